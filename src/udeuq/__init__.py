@@ -1,0 +1,29 @@
+"""How far to trust a universal differential equation."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from udeuq.errors import InputError
+
+if TYPE_CHECKING:
+    from udeuq.problem import Problem
+
+__all__ = ["InputError", "load"]
+
+
+def load(config: str | Path, problem: str, engine: str | None = None) -> "Problem":
+    """Build one problem of a config file. This turns on float64 in JAX.
+
+    Parameters
+    ----------
+    config
+        Path of the config file.
+    problem
+        A name under `problems`.
+    engine
+        `auto`, `native` or `diffrax`; by default the config's `solver.engine`.
+    """
+    # Imported here so that planning a workflow never loads JAX.
+    from udeuq.stages.build import load_problem
+
+    return load_problem(Path(config), problem, engine)

@@ -1,0 +1,1 @@
+"""Observations, and reading them from tables."""

@@ -1,0 +1,1 @@
+"""Bands and scores: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""One module per method. None knows of ODEs, files or schedulers."""

@@ -1,0 +1,1 @@
+"""The symbolic model: expressions, parameters, networks and distributions."""

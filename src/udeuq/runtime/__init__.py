@@ -1,0 +1,1 @@
+"""MPI, threads, shards, checkpoints and stores."""

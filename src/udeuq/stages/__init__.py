@@ -1,0 +1,1 @@
+"""What each workflow rule runs: read, call the layers below, write."""

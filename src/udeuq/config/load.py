@@ -1,0 +1,67 @@
+"""From a config file to each problem's resolved settings."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from udeuq.config.document import Document, Keys, read_document
+from udeuq.config.settings import ConfigFile, ProblemSettings, Sections
+from udeuq.errors import InputError, suggest
+
+# A name becomes a folder, a workflow wildcard and a command-line argument.
+NAME = re.compile(r"\w[\w.+-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Config:
+    document: Document
+    seed: int
+    results: Path
+    problems: dict[str, ProblemSettings]
+
+    def problem(self, name: str) -> ProblemSettings:
+        if name not in self.problems:
+            raise InputError(
+                f"{self.document.path}: no problem is called '{name}'. "
+                f"{suggest(name, self.problems)}"
+            )
+        return self.problems[name]
+
+    def file(self, relative: str, keys: Keys) -> Path:
+        """An input file that the config names at `keys`."""
+        path = self.document.path.parent / Path(relative).expanduser()
+        if not path.is_file():
+            nearby = sorted(each.name for each in path.parent.glob(f"*{path.suffix}"))
+            raise self.document.error(
+                keys,
+                f"there is no file {path}. Paths are relative to the config file. "
+                + (suggest(path.name, nearby) if nearby else ""),
+            )
+        return path
+
+
+def load_config(path: Path, results: Path | None = None) -> Config:
+    document = read_document(path)
+    top = document.validate(ConfigFile, document.data)
+    if not top.problems:
+        raise document.error((), "nothing to do. Add an entry under `problems`.")
+    shared = {key: document.data[key] for key in Sections.model_fields if key in document.data}
+    problems: dict[str, ProblemSettings] = {}
+    for name, own in top.problems.items():
+        keys = ("problems", name)
+        if not NAME.fullmatch(name) or name == "report.html":
+            raise document.error(
+                keys, "this name becomes a folder. Use only letters, digits and _ . + -."
+            )
+        if name.casefold() in map(str.casefold, problems):
+            raise document.error(keys, "differs from another name only by case. Rename one.")
+        problems[name] = document.validate(ProblemSettings, _override(shared, own), keys)
+    folder = results or path.parent / Path(top.results).expanduser()
+    return Config(document, top.seed, folder, problems)
+
+
+def _override(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _override(base.get(key), value) for key, value in own.items()}

@@ -1,0 +1,156 @@
+"""What a config file may say. `docs/config.md` explains each key."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from udeuq.config.document import Schema
+
+
+def _whole(value: Any) -> Any:
+    """Let `1e4` be a count."""
+    try:
+        return int(value)
+    except (TypeError, ValueError):
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _auto(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_whole)]
+Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+CountOrAuto = Annotated[Count | None, BeforeValidator(_auto)]
+OneOrMore = BeforeValidator(_listed)
+Method = Literal["ensemble", "nuts", "tempering", "vi"]
+
+
+class Solver(Schema):
+    engine: Literal["auto", "native", "diffrax"] = "auto"
+    rtol: Annotated[float, Field(ge=1e-14, lt=1)] = 1e-6
+    atol: Positive = 1e-8
+    max_steps: Count = 10_000
+
+
+class MethodSettings(Schema):
+    # Keys that add work, place it, or act after it. All others determine the work's bits.
+    outside_identity: ClassVar[set[str]] = set()
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude=self.outside_identity)
+
+
+class Adam(Schema):
+    steps: Natural = 4000
+    rate: Positive = 0.01
+
+
+class Bfgs(Schema):
+    steps: Natural = 1000
+
+
+class Ensemble(MethodSettings):
+    outside_identity = {"starts", "starts_per_shard", "threshold", "significance"}  # noqa: RUF012
+
+    starts: Count = 256
+    starts_per_shard: CountOrAuto = None
+    scheme: Literal["multistart"] = "multistart"
+    validation: Annotated[float, Field(ge=0, lt=1)] = 0.17
+    adam: Adam = Adam()
+    bfgs: Bfgs = Bfgs()
+    weight_penalty: Annotated[float, Field(ge=0)] = 1e-5
+    threshold: Literal["joint", "pointwise", "mean", "none"] = "joint"
+    significance: Share = 0.05
+
+
+class Nuts(MethodSettings):
+    outside_identity = {"chains", "draws"}  # noqa: RUF012
+
+    chains: Count = 4
+    warmup: Count = 1000
+    draws: Count = 1000
+
+
+class Tempering(MethodSettings):
+    outside_identity = {"chains", "rounds"}  # noqa: RUF012
+
+    chains: Count = 2
+    temperatures: Annotated[Count, Field(ge=2, le=1000)] = 12
+    rounds: Annotated[Count, Field(ge=2, le=30)] = 10
+
+
+class Vi(MethodSettings):
+    family: Literal["mean_field", "full_rank", "low_rank"] = "mean_field"
+
+
+class Data(Schema):
+    file: str
+    time: str | None = None
+    origin: str | None = None
+    columns: dict[str, str] = Field(default_factory=dict)
+
+
+class Times(Schema):
+    start: Annotated[float, Field(ge=0)] = 0
+    stop: Positive
+    count: Annotated[Count, Field(le=100_000)]
+    endpoint: bool = True
+
+    @model_validator(mode="after")
+    def _forwards(self) -> Self:
+        if self.stop <= self.start:
+            raise ValueError("`stop` must be later than `start`.")
+        return self
+
+
+class Simulate(Schema):
+    model: str
+    seed: Natural = 1
+    times: Times
+
+
+class Predict(Schema):
+    until: str | None = None
+    draws: Count = 500
+
+
+class Sections(Schema):
+    """The sections that stand at the top level and may be overridden per problem."""
+
+    solver: Solver = Solver()
+    predict: Predict = Predict()
+    ensemble: Ensemble = Ensemble()
+    nuts: Nuts = Nuts()
+    tempering: Tempering = Tempering()
+    vi: Vi = Vi()
+
+
+class ProblemSettings(Sections):
+    model: str
+    data: Data | None = None
+    simulate: Simulate | None = None
+    methods: Annotated[list[Method], Field(min_length=1), OneOrMore] = ["ensemble"]
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.data is None) == (self.simulate is None):
+            raise ValueError("give exactly one of `data` (a table) and `simulate` (a truth model).")
+        if len(set(self.methods)) < len(self.methods):
+            raise ValueError("a method is listed twice. Keep one.")
+        return self
+
+
+class ConfigFile(Sections):
+    seed: Natural = 1
+    results: str = "results"
+    problems: dict[str, dict[str, Any]] = Field(default_factory=dict)

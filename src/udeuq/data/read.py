@@ -1,0 +1,83 @@
+"""From a wide table to the observations of a model."""
+
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+
+from udeuq.config.settings import Data
+from udeuq.data.clock import Moment, earlier, elapsed, to_moment, to_text
+from udeuq.data.observations import Observations, check_support, collect, shortfall
+from udeuq.data.table import Table, read_table, to_number
+from udeuq.errors import InputError
+from udeuq.model.symbolic import Model
+
+TIME_HEADINGS = ("time", "t", "date", "day")
+
+
+def read_observations(path: Path, settings: Data, model: Model) -> Observations:
+    table = read_table(path)
+    times, origin = _times(table, settings)
+    columns = [(times, _values(table, settings, model, name)) for name in model.observables]
+    for name, (_, values) in zip(model.observables, columns, strict=True):
+        if missing := shortfall(model, name, times[~np.isnan(values)]):
+            raise InputError(
+                f"{path}: the first `increment` of {name} has a window that is empty or starts "
+                f"before t = 0. Set `data.origin` to {to_text(earlier(origin, missing))}."
+            )
+    blanks = sum(int(np.isnan(values).sum()) for _, values in columns)
+    source = f"{path.name}: {len(times) * len(columns) - blanks} observations"
+    source += f", {blanks} blank cells skipped" * bool(blanks)
+    return collect(columns, to_text(origin), source)
+
+
+def _times(table: Table, settings: Data) -> tuple[np.ndarray, Moment]:
+    present = [heading for heading in TIME_HEADINGS if table.find(heading) is not None]
+    if not settings.time and len(present) != 1:
+        raise InputError(
+            f"{table.path}: cannot tell which of the columns {', '.join(table.headings[:20])} "
+            "is time. Name it in `data.time`."
+        )
+    column = table.column(settings.time or present[0], "data.time")
+    row = 0
+    try:
+        moments = []
+        for row in range(len(table.rows)):
+            moments.append(to_moment(table.rows[row][column]))
+        dates = [moment for moment in moments if isinstance(moment, datetime)]
+        origin = to_moment(settings.origin) if settings.origin else min(dates, default=Decimal(0))
+        times = np.empty(len(moments))
+        for row, moment in enumerate(moments):
+            times[row] = elapsed(origin, moment)
+            if times[row] < 0:
+                raise InputError(
+                    f"{to_text(moment)} is before t = 0, which is {to_text(origin)}. "
+                    "Set `data.origin` to the first time or earlier."
+                )
+    except InputError as failure:
+        raise table.error(row, column, str(failure)) from None
+    return times, origin
+
+
+def _values(table: Table, settings: Data, model: Model, name: str) -> np.ndarray:
+    column = table.column(settings.columns.get(name, name), "data.columns")
+    values = np.empty(len(table.rows))
+    for row, cells in enumerate(table.rows):
+        value = to_number(cells[column])
+        try:
+            if value is None:
+                raise InputError(
+                    f"'{cells[column][:40]}' is not a number. Correct it, or leave it blank."
+                )
+            if not np.isnan(value):
+                check_support(model, name, value)
+        except InputError as failure:
+            raise table.error(row, column, str(failure)) from None
+        values[row] = value
+    if np.isnan(values).all():
+        raise InputError(
+            f"{table.path}: the column '{table.headings[column]}' is empty. Fill it, or remove "
+            f"{name} from `observables`."
+        )
+    return values

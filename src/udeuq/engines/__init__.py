@@ -1,0 +1,1 @@
+"""From the symbolic model to a differentiable JAX function that solves it."""

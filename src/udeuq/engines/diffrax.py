@@ -1,0 +1,111 @@
+"""The diffrax engine: the reference, and the fallback where there is no compiler."""
+
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from udeuq.config.settings import Solver
+from udeuq.engines.stiffness import feedback
+from udeuq.engines.timeline import DIVERGED, OK, TOO_MANY_STEPS, Integrate
+from udeuq.model.calculus import jacobian
+from udeuq.model.evaluate import Values, bind_states, evaluate
+from udeuq.model.graph import node
+from udeuq.model.switches import Dynamics
+from udeuq.model.symbolic import Model
+
+STABLE = 3.0  # Tsit5 is stable for h * rate < 3.5
+SHORTEST = 1e-14  # as a share of the interval
+
+
+class _StableController(diffrax.AbstractStepSizeController):
+    """Error control that also keeps each step within the method's region of stability.
+
+    Error control alone steps past it when a fast state lies below atol. The solution stays right
+    and the gradient explodes. The bound on the fastest rate is the one in `native/solver.h`.
+    """
+
+    inner: diffrax.PIDController
+    field: Any
+    loops: Array
+    perron: Array
+
+    def wrap(self, direction: Any) -> "_StableController":
+        return self
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:
+        end, state = self.inner.init(terms, t0, t1, y0, dt0, *rest)
+        return end, (state, self.perron, dt0)
+
+    def adapt_step_size(self, t0: Any, t1: Any, y0: Any, y1: Any, args: Any, *rest: Any) -> Any:
+        error, order, (state, perron, intended) = rest
+        keep, start, end, jumped, state, result = self.inner.adapt_step_size(
+            t0, t1, y0, y1, args, error, order, state
+        )
+        at = jax.lax.stop_gradient((start, jnp.where(keep, y1, y0), args))
+        product = jnp.where(self.loops, jnp.abs(jax.jacfwd(self.field, 1)(*at)), 0) @ perron
+        bound = jnp.nan_to_num(jnp.max(product / perron), posinf=0)
+        perron = jnp.sqrt(perron * jnp.clip(jnp.nan_to_num(product / bound, nan=1), 1e-15, 1))
+        step = jnp.where(keep & (t1 == 1), jnp.maximum(end - start, intended), end - start)
+        step = jax.lax.stop_gradient(jnp.minimum(step, jnp.maximum(STABLE / bound, 0.2 * intended)))
+        return keep, start, start + step, jumped, (state, perron, step), result
+
+
+def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
+    size = len(model.initial)
+    loops = np.zeros((size, size), bool)
+    entries = jacobian(dynamics.rates, [node("state", label=name) for name in model.initial])
+    for entry in feedback(list(entries), size):
+        loops[entry] = True
+    errors = diffrax.PIDController(solver.rtol, solver.atol, dtmin=SHORTEST, force_dtmin=False)
+
+    def integrate(
+        values: Values, initial: Array, stops: Array, modes: Array
+    ) -> tuple[Array, Array]:
+        # Each interval is mapped to [0, 1], so its ends get their gradient even when they coincide.
+        def field(s: Array, y: Array, args: Any) -> Array:
+            parameters, weights, start, length, levels, alive = args
+            known = bind_states(model, start + s * length, y)
+            known |= {mode: levels[i] for i, mode in enumerate(dynamics.modes)}
+            current = Values(values.constants, parameters, weights)
+            rates = jnp.stack(evaluate(model, dynamics.rates, current, known))
+            return jnp.where(alive, length * rates, 0)
+
+        def cross(carry: Any, interval: Any) -> Any:
+            y, start, step, perron, steps, status = carry
+            stop, levels = interval
+            length, alive = stop - start, status == OK
+            span = jax.lax.stop_gradient(length)
+            solution = diffrax.diffeqsolve(
+                diffrax.ODETerm(field),
+                diffrax.Tsit5(),
+                0.0,
+                1.0,
+                jnp.where(alive & (step < span), step / span, 1.0),
+                jnp.where(alive, y, 0),
+                (values.parameters, values.weights, start, length, levels, alive),
+                saveat=diffrax.SaveAt(t1=True, controller_state=True),
+                stepsize_controller=_StableController(errors, field, jnp.asarray(loops), perron),
+                max_steps=solver.max_steps,
+                throw=False,
+            )
+            y = solution.ys[0]
+            _, perron, share = solution.controller_state
+            steps += solution.stats["num_steps"] - 1
+            solved = (solution.result == diffrax.RESULTS.successful) & jnp.isfinite(y).all()
+            outcome = jnp.where(solved, OK, DIVERGED)
+            outcome = jnp.where(steps >= solver.max_steps - 1, TOO_MANY_STEPS, outcome)
+            status = jnp.where(alive, outcome, status).astype(jnp.int32)
+            step = jnp.where(span > step, share * span, jnp.minimum(step, 10 * share * step))
+            y = jnp.where(status == OK, y, jnp.nan)
+            return (y, stop, *jax.lax.stop_gradient((step, perron)), steps, status), y
+
+        step = jax.lax.stop_gradient(1e-3 * stops[-1])
+        first = (initial, jnp.zeros(()), step, jnp.ones(size), jnp.zeros((), int), jnp.int32(OK))
+        last, states = jax.lax.scan(cross, first, (stops, modes))
+        return states, last[-1]
+
+    return integrate

@@ -1,0 +1,1 @@
+"""The native engine: generated C++, one fit per SIMD lane, with a discrete adjoint."""

@@ -1,0 +1,178 @@
+"""The C++ source of one model.
+
+The right-hand side is cut in three by what each part depends on. *Coefficients* are fixed during a
+solve, and JAX computes them. *Forcings* depend on time but not on the state, so all stages of a
+step are computed at once. Only the rest runs stage by stage.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from udeuq.engines.native.printer import Memo, Printer
+from udeuq.engines.stiffness import feedback
+from udeuq.model.calculus import jacobian, pull_back
+from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, ordered, rewrite
+from udeuq.model.switches import Dynamics
+from udeuq.model.symbolic import Model
+
+_SOURCE = """#include "handlers.h"
+using namespace udeuq;
+
+struct Model {{
+  static constexpr int STATES = {states}, COEFFICIENTS = {coefficients}, MODES = {modes};
+  static constexpr int FORCINGS = {forcings}, FORCING_MEMO = {forcing_memo};
+  static constexpr int RATE_MEMO = {rate_memo};
+
+  template <int K>
+  static INLINE void forcing(const V* __restrict p, const V* __restrict modes, const V* t,
+                             V (*__restrict memo)[K]) {{
+{forcing}
+  }}
+
+  template <int K>
+  static INLINE void forcing_vjp(const V* __restrict p, const V* __restrict modes, const V* t,
+                                 const V (*__restrict memo)[K], const V (*forcing_bar)[K],
+                                 V* __restrict p_bar) {{
+{forcing_vjp}
+  }}
+
+  template <int K>
+  static {inline} void rate(const V* __restrict p, const V (*forcing)[K], int at, const V* y,
+                          V (*__restrict memo)[1], V* __restrict rate) {{
+{rate}
+  }}
+
+  template <int K>
+  static {inline} void rate_vjp(const V* __restrict p, const V (*forcing)[K], int at, const V* y,
+                              const V (*__restrict memo)[1], const V* rate_bar,
+                              V* __restrict y_bar, V (*forcing_bar)[K], V* __restrict p_bar) {{
+{rate_vjp}
+  }}
+
+  // |Jacobian| times v.
+  template <int K>
+  static {inline} void stiffness(const V* p, const V (*forcing)[K], int at, const V* y,
+                               const V (*memo)[1], const V* v, V* __restrict product) {{
+{stiffness}
+  }}
+}};
+
+EXPORT_HANDLER(forward, Model)
+EXPORT_HANDLER(backward, Model)
+"""
+# Copying a longer right-hand side into every stage costs compile time and gains nothing.
+_INLINE_LINES = 60
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    # The kernel's coefficient vector is these, then the weights of these networks.
+    coefficients: tuple[Node, ...]
+    networks: tuple[str, ...]
+
+
+def generate(model: Model, dynamics: Dynamics) -> Kernel:
+    rates = rewrite(dynamics.rates, _cheapen)
+    states = [node("state", label=name) for name in model.initial]
+    coefficients = _frontier(rates, lambda x: x.static) or [ZERO]
+    forcings = [x for x in _frontier(rates, _stateless) if not x.static]
+    used = {x.label for x in ordered(rates, lambda x: x.static) if x.op == "network"}
+    networks, size = {}, len(coefficients)
+    for name, network in model.networks.items():
+        if name in used:
+            networks[name], size = (network, size), size + network.size
+
+    fixed = {x: f"p[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
+    of_time = fixed | {TIME: "t[k]"} | {x: f"modes[{i}]" for i, x in enumerate(dynamics.modes)}
+    of_state = fixed | {x: f"y[{i}]" for i, x in enumerate(states)}
+    forcing = Printer(networks, Memo(), dict(of_time), wide=True, fills_memo=True)
+    for x in forcings:
+        value, row = forcing.value(x), forcing.memo.reserve(x)
+        if value != f"memo[{row}][k]":
+            forcing.do(f"memo[{row}][k] = {value}")
+        of_state[x] = f"forcing[{row}][at]"
+
+    rate = Printer(networks, Memo(), dict(of_state), wide=False, fills_memo=True)
+    for i, x in enumerate(rates):
+        rate.do(f"rate[{i}] = {rate.value(x)}")
+
+    sums = {x: f"p_bar[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
+    forcing_vjp = Printer(networks, forcing.memo, dict(of_time), wide=True)
+    _print_vjp(forcing_vjp, forcings, "forcing_bar[{}][k]", lambda x: x.static, sums)
+
+    rate_vjp = Printer(networks, rate.memo, dict(of_state), wide=False)
+    sums |= {x: f"forcing_bar[{i}][at]" for i, x in enumerate(forcings)}
+    cotangents = _print_vjp(rate_vjp, rates, "rate_bar[{}]", _stateless, sums)
+    for i, x in enumerate(states):
+        rate_vjp.do(f"y_bar[{i}] = {rate_vjp.value(cotangents.get(x, ZERO))}")
+
+    stiffness = Printer(networks, rate.memo, dict(of_state), wide=False)
+    _print_stiffness(stiffness, jacobian(rates, states), len(states))
+
+    small = len(rate.lines) <= _INLINE_LINES
+    source = _SOURCE.format(
+        states=len(states),
+        coefficients=size,
+        modes=max(len(dynamics.modes), 1),
+        forcings=max(len(forcings), 1),
+        forcing_memo=max(forcing.memo.size, 1),
+        rate_memo=max(rate.memo.size, 1),
+        inline="INLINE" if small else "__attribute__((noinline))",
+        forcing=forcing.body(),
+        forcing_vjp=forcing_vjp.body(),
+        rate=rate.body(),
+        rate_vjp=rate_vjp.body(),
+        stiffness=stiffness.body(),
+    )
+    return Kernel(source, tuple(coefficients), tuple(networks))
+
+
+def _stateless(each: Node) -> bool:
+    return "state" not in each.uses
+
+
+def _frontier(roots: Sequence[Node], below: Callable[[Node], bool]) -> list[Node]:
+    """The largest subexpressions for which `below` holds, other than plain numbers."""
+    return [x for x in ordered(roots, stop=below) if below(x) and x.op != "number"]
+
+
+def _cheapen(_: Node, new: Node) -> Node:
+    """Multiplications in place of divisions by fixed values, and of small whole powers."""
+    if new.static or not new.args:
+        return new
+    base, other = new.args[0], new.args[-1]
+    if new.op == "div" and other.static:
+        return base * (ONE / other)
+    if new.op == "pow" and other.op == "number" and other.label in range(-8, 9):
+        product = ONE
+        for _count in range(abs(int(other.label))):
+            product *= base
+        return product if other.label >= 0 else ONE / product
+    return new
+
+
+def _print_vjp(
+    printer: Printer,
+    outputs: Sequence[Node],
+    seed_name: str,
+    is_leaf: Callable[[Node], bool],
+    sums: dict[Node, str],
+) -> dict[Node, Node]:
+    seeds = [node("seed", label=i) for i in range(len(outputs))]
+    printer.names |= {seed: seed_name.format(seed.label) for seed in seeds}
+    cotangents, pullbacks = pull_back(list(zip(outputs, seeds, strict=True)), is_leaf)
+    for pullback in pullbacks:
+        printer.value(pullback)
+    for leaf, name in sums.items():
+        if cotangents.get(leaf, ZERO) is not ZERO:
+            printer.do(f"{name} += {printer.value(cotangents[leaf])}")
+    return cotangents
+
+
+def _print_stiffness(printer: Printer, entries: dict[tuple[int, int], Node], size: int) -> None:
+    terms: list[list[str]] = [[] for _ in range(size)]
+    for i, j in feedback(list(entries), size):
+        terms[i].append(f"{printer.value(apply('abs', entries[i, j]))} * v[{j}]")
+    for i, row in enumerate(terms):
+        printer.do(f"product[{i}] = {' + '.join(row) or 'V{}'}")

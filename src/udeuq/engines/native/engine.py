@@ -1,0 +1,63 @@
+"""A compiled kernel as a JAX function with a custom VJP. `vmap` fills its lanes."""
+
+import ctypes
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from udeuq.config.settings import Solver
+from udeuq.engines.native.build import build
+from udeuq.engines.native.codegen import generate
+from udeuq.engines.timeline import Integrate
+from udeuq.model.evaluate import Values, evaluate
+from udeuq.model.switches import Dynamics
+from udeuq.model.symbolic import Model
+
+Inputs = tuple[Array, Array, Array, Array]  # coefficients, initial states, stops, modes
+
+
+@functools.cache
+def _register(library: Path) -> str:
+    loaded = ctypes.CDLL(str(library))
+    for name in ("forward", "backward"):
+        handler = jax.ffi.pycapsule(getattr(loaded, f"udeuq_{name}"))
+        jax.ffi.register_ffi_target(f"udeuq_{library.stem}_{name}", handler, platform="cpu")
+    return f"udeuq_{library.stem}"
+
+
+def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
+    kernel = generate(model, dynamics)
+    target = _register(build(kernel.source))
+
+    def call(
+        name: str, results: list[jax.ShapeDtypeStruct], taped: bool, *args: Array
+    ) -> tuple[Array, ...]:
+        options = np.array([solver.rtol, solver.atol, solver.max_steps, taped], float)
+        function = jax.ffi.ffi_call(f"{target}_{name}", results, vmap_method="broadcast_all")
+        return tuple(function(*args, options=options))
+
+    def forward(inputs: Inputs, taped: bool = False) -> tuple[Array, ...]:
+        states = jax.ShapeDtypeStruct((len(inputs[2]), len(inputs[1])), jnp.float64)
+        return call("forward", [states, jax.ShapeDtypeStruct((), jnp.int32)], taped, *inputs)
+
+    def backward(inputs: Inputs, cotangents: tuple[Array, Array]) -> tuple[Inputs]:
+        results = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs[:3]]
+        coefficients, initial, stops = call("backward", results, True, *inputs, cotangents[0])
+        return ((coefficients, initial, stops, jnp.zeros_like(inputs[3])),)
+
+    solve = jax.custom_vjp(lambda inputs: forward(inputs))
+    solve.defvjp(lambda inputs: (forward(inputs, taped=True), inputs), backward)
+
+    def integrate(
+        values: Values, initial: Array, stops: Array, modes: Array
+    ) -> tuple[Array, Array]:
+        scalars = jnp.stack(evaluate(model, kernel.coefficients, values))
+        coefficients = jnp.concatenate([scalars, *(values.weights[x] for x in kernel.networks)])
+        states, status = solve((coefficients, initial, stops, modes))
+        return states, status
+
+    return integrate

@@ -1,0 +1,138 @@
+// The two XLA entry points. They use XLA's C interface, because its C++ header alone takes
+// several times as long to compile as a model does.
+#pragma once
+#include <mutex>
+
+#include "network.h"
+#include "solver.h"
+#include "xla/ffi/api/c_api.h"
+
+namespace udeuq {
+
+// A solver with the inputs of its tape. JAX calls forward and backward separately; backward reuses
+// the tape if it is of the very same inputs, and otherwise solves again, so both stay pure.
+template <class Model>
+struct Workspace {
+  Solver<Model> solver;
+  std::vector<double> taped_inputs;
+};
+
+// Lends a workspace for one call: callers may be on any thread, and on several at once.
+template <class Model>
+class Loan {
+  using Held = std::unique_ptr<Workspace<Model>>;
+  static inline std::mutex lock;
+  static inline std::vector<Held> idle;
+  Held held;
+
+ public:
+  Loan() {
+    std::lock_guard guard(lock);
+    if (idle.empty()) idle.emplace_back(new Workspace<Model>());
+    held = std::move(idle.back());
+    idle.pop_back();
+  }
+  ~Loan() {
+    std::lock_guard guard(lock);
+    idle.push_back(std::move(held));
+  }
+  Workspace<Model>* operator->() { return held.get(); }
+};
+
+template <class T = double>
+struct Buffer {
+  T* data;
+  int64_t size = 1, last = 1;
+  explicit Buffer(void* raw) {
+    const auto* buffer = static_cast<XLA_FFI_Buffer*>(raw);
+    data = static_cast<T*>(buffer->data);
+    for (int64_t axis = 0; axis < buffer->rank; ++axis) size *= last = buffer->dims[axis];
+  }
+  void fill(T value) const { std::fill_n(data, size, value); }
+};
+
+// Arguments: coefficients, initial states, stops, modes. Options: rtol, atol, max_steps, taped.
+struct Call {
+  Batch batch;
+  bool taped;
+  std::vector<double> inputs;
+
+  explicit Call(XLA_FFI_CallFrame* frame) {
+    const auto* options =
+        static_cast<double*>(static_cast<XLA_FFI_Array*>(frame->attrs.attrs[0])->data);
+    const Buffer<> p(frame->args.args[0]), y(frame->args.args[1]), times(frame->args.args[2]),
+        modes(frame->args.args[3]);
+    batch = {times.size / times.last, times.last, p.data, y.data, times.data, modes.data,
+             options[0], options[1], options[2]};
+    taped = options[3];
+    if (!taped) return;
+    inputs.reserve(3 + p.size + y.size + times.size + modes.size);
+    inputs.assign(options, options + 3);
+    for (const auto& x : {p, y, times, modes}) inputs.insert(inputs.end(), x.data, x.data + x.size);
+  }
+};
+
+template <class Model>
+void forward(XLA_FFI_CallFrame* frame) {
+  Call call(frame);
+  const Buffer<> states(frame->rets.rets[0]);
+  states.fill(NOT_A_NUMBER);
+  Loan<Model> work;
+  work->taped_inputs.clear();
+  work->solver.schedule(call.batch.fits);
+  const int64_t next = work->solver.solve(call.batch, 0, call.taped, states.data);
+  if (next == call.batch.fits) work->taped_inputs.swap(call.inputs);
+  else work->solver.solve(call.batch, next, false, states.data);
+  std::copy_n(work->solver.status.data(), call.batch.fits,
+              Buffer<int32_t>(frame->rets.rets[1]).data);
+}
+
+template <class Model>
+void backward(XLA_FFI_CallFrame* frame) {
+  const Call call(frame);
+  const Buffer<> states(frame->args.args[4]), p(frame->rets.rets[0]), y(frame->rets.rets[1]),
+      times(frame->rets.rets[2]);
+  p.fill(NOT_A_NUMBER), y.fill(NOT_A_NUMBER), times.fill(0);
+  const Cotangents bar{states.data, p.data, y.data, times.data};
+  Loan<Model> work;
+  const auto& held = work->taped_inputs;
+  if (held.size() == call.inputs.size() &&
+      !std::memcmp(held.data(), call.inputs.data(), sizeof(double) * held.size()))
+    return work->solver.sweep(call.batch, bar);
+  work->taped_inputs.clear();
+  work->solver.schedule(call.batch.fits);
+  for (int64_t next = 0; next < call.batch.fits;) {
+    next = work->solver.solve(call.batch, next, true, nullptr);
+    work->solver.sweep(call.batch, bar);
+  }
+}
+
+inline XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*run)(XLA_FFI_CallFrame*)) {
+  // XLA first calls a handler only to ask which version of the interface it was built for.
+  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                             XLA_FFI_API_MINOR};
+    metadata->traits = 0;
+    metadata->state_type_id = XLA_FFI_UNKNOWN_TYPE_ID;
+    return nullptr;
+  }
+  try {
+    run(frame);
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    XLA_FFI_Error_Create_Args error{
+        XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr,
+        "Out of memory for the solver's tape. Lower solver.max_steps, or ask for more memory.",
+        XLA_FFI_Error_Code_RESOURCE_EXHAUSTED};
+    return frame->api->XLA_FFI_Error_Create(&error);
+  }
+}
+
+}  // namespace udeuq
+
+#define EXPORT_HANDLER(name, Model)                                             \
+  extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* udeuq_##name( \
+      XLA_FFI_CallFrame* frame) {                                               \
+    return udeuq::handle(frame, udeuq::name<Model>);                            \
+  }

@@ -1,0 +1,72 @@
+// Layers of a network, on K points at once: x[unit][point]. The points share the weights, and
+// their independent arithmetic keeps the processor's pipelines full.
+#pragma once
+#include "simd.h"
+
+#define EACH UNROLL for (int k = 0; k < K; ++k)
+
+namespace udeuq {
+
+template <int IN, int OUT, int K>
+INLINE void dense(const V* __restrict w, const V (*__restrict x)[K], V (*__restrict y)[K]) {
+  // With one point, several units are summed side by side instead.
+  constexpr int SIDE = K > 1 ? 1 : OUT % 8 == 0 ? 8 : OUT % 4 == 0 ? 4 : 1;
+  for (int first = 0; first < OUT; first += SIDE) {
+    V sum[SIDE][K];
+    UNROLL for (int o = 0; o < SIDE; ++o) EACH sum[o][k] = w[OUT * IN + first + o];
+    UNROLL for (int i = 0; i < IN; ++i)
+      UNROLL for (int o = 0; o < SIDE; ++o) EACH sum[o][k] += w[(first + o) * IN + i] * x[i][k];
+    UNROLL for (int o = 0; o < SIDE; ++o) EACH y[first + o][k] = sum[o][k];
+  }
+}
+
+template <int IN, int OUT, int K>
+INLINE void dense_inputs_vjp(const V* __restrict w, const V (*__restrict y_bar)[K],
+                             V (*__restrict x_bar)[K]) {
+  constexpr int SIDE = K > 1 ? 1 : IN % 8 == 0 ? 8 : IN % 4 == 0 ? 4 : 1;
+  for (int first = 0; first < IN; first += SIDE) {
+    V sum[SIDE][K];
+    UNROLL for (int i = 0; i < SIDE; ++i) EACH sum[i][k] = w[first + i] * y_bar[0][k];
+    UNROLL for (int o = 1; o < OUT; ++o)
+      UNROLL for (int i = 0; i < SIDE; ++i) EACH sum[i][k] += w[o * IN + first + i] * y_bar[o][k];
+    UNROLL for (int i = 0; i < SIDE; ++i) EACH x_bar[first + i][k] = sum[i][k];
+  }
+}
+
+template <int IN, int OUT, int K>
+INLINE void dense_weights_vjp(const V (*__restrict x)[K], const V (*__restrict y_bar)[K],
+                              V* __restrict w_bar) {
+  for (int o = 0; o < OUT; ++o) {
+    UNROLL for (int i = 0; i < IN; ++i) {
+      V sum = w_bar[o * IN + i];
+      EACH sum += y_bar[o][k] * x[i][k];
+      w_bar[o * IN + i] = sum;
+    }
+    EACH w_bar[OUT * IN + o] += y_bar[o][k];
+  }
+}
+
+enum Activation { TANH, RELU, RBF, SOFTPLUS };
+
+// In place. Where the slope does not follow from the value, it goes in the next N rows.
+template <Activation A, int N, int K>
+INLINE void activate(V (*x)[K]) {
+  for (int i = 0; i < N; ++i) EACH {
+    const V z = x[i][k];
+    if constexpr (A == TANH) x[i][k] = op_tanh(z);
+    if constexpr (A == RELU) x[i][k] = upper(V{}, z);
+    if constexpr (A == RBF) x[i][k] = op_exp(-z * z), x[N + i][k] = -2 * z * x[i][k];
+    if constexpr (A == SOFTPLUS) x[i][k] = op_softplus(z), x[N + i][k] = op_sigmoid(z);
+  }
+}
+
+template <Activation A, int N, int K>
+INLINE void activate_vjp(const V (*__restrict x)[K], V (*__restrict x_bar)[K]) {
+  for (int i = 0; i < N; ++i) EACH {
+    if constexpr (A == TANH) x_bar[i][k] *= 1 - x[i][k] * x[i][k];
+    else if constexpr (A == RELU) x_bar[i][k] = select(x[i][k] > 0, x_bar[i][k], V{});
+    else x_bar[i][k] *= x[N + i][k];
+  }
+}
+
+}  // namespace udeuq

@@ -1,0 +1,168 @@
+"""Printing expression graphs as C++ statements. Symbols are numbered: no user's text gets in."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from udeuq.model.graph import Node, ordered
+from udeuq.model.symbolic import Network
+
+_FORMS = {
+    "add": "{} + {}",
+    "sub": "{} - {}",
+    "mul": "{} * {}",
+    "div": "{} / {}",
+    "neg": "-{}",
+    "lt": "truth({} < {})",
+    "le": "truth({} <= {})",
+    "eq": "truth({} == {})",
+    "ne": "truth({} != {})",
+    "and": "truth(({} != 0) & ({} != 0))",
+    "or": "truth(({} != 0) | ({} != 0))",
+    "where": "select({} != 0, {}, {})",
+}
+# Kept from the forward pass for the adjoint. Anything else is cheaper to compute again.
+_COSTLY = ("exp", "log", "log10", "pow", "sin", "cos", "tan", "tanh", "sigmoid", "softplus")
+
+
+@dataclass
+class Memo:
+    """Rows of the array `memo[row][point]` that a forward pass fills."""
+
+    rows: dict[Node, int] = field(default_factory=dict)
+    size: int = 0
+
+    def reserve(self, each: Node, count: int = 1) -> int:
+        if each not in self.rows:
+            self.rows[each], self.size = self.size, self.size + count
+        return self.rows[each]
+
+
+@dataclass
+class Printer:
+    """The body of one function, which works on one point or, if `wide`, on K points."""
+
+    networks: Mapping[str, tuple[Network, int]]  # each with its offset in the coefficients
+    memo: Memo
+    names: dict[Node, str]
+    wide: bool
+    fills_memo: bool = False
+    lines: list[str] = field(default_factory=list)
+
+    @property
+    def point(self) -> str:
+        return "k" if self.wide else "0"
+
+    @property
+    def points(self) -> str:
+        return "K" if self.wide else "1"
+
+    def do(self, statement: str) -> None:
+        self.lines.append(f"{'EACH ' * self.wide}{statement};")
+
+    def value(self, root: Node) -> str:
+        """Print whatever `root` still needs, and return its name."""
+        for each in ordered([root], stop=self._available):
+            if each not in self.names:
+                self.names[each] = self._define(each)
+        return self.names[root]
+
+    def body(self) -> str:
+        return "\n".join(f"    {line}" for line in self.lines)
+
+    def _available(self, each: Node) -> bool:
+        return each in self.names or (not self.fills_memo and each in self.memo.rows)
+
+    def _define(self, each: Node) -> str:
+        if each.op == "number":
+            return f"all({_literal(each.label)})"
+        if each.op == "network":
+            return self._network(each)
+        if each.op in ("pullback", "slopes"):
+            return self._pullback(each) if each.op == "pullback" else self._slopes(each)
+        if each.op == "item":
+            return f"{self.names[each.args[0]]}[{each.label}][{self.point}]"
+        if self._available(each):
+            return f"memo[{self.memo.rows[each]}][{self.point}]"
+        args = [self.names[arg] for arg in each.args]
+        text = _FORMS.get(each.op, f"op_{each.op}({', '.join('{}' for _ in args)})").format(*args)
+        if self.fills_memo and each.op in _COSTLY:
+            name = f"memo[{self.memo.reserve(each)}][{self.point}]"
+        elif self.wide:
+            name = f"v{len(self.lines)}[k]"
+            self.lines.append(f"V v{len(self.lines)}[K];")
+        else:
+            self.lines.append(f"const V v{len(self.lines)} = {text};")
+            return f"v{len(self.lines) - 1}"
+        self.do(f"{name} = {text}")
+        return name
+
+    def _layers(self, each: Node) -> list[tuple[int, int, int, int, int]]:
+        """Per layer: offset of weights, inputs, outputs, and the memo rows of those two."""
+        network, base = self.networks[each.label]
+        copies = 2 if network.activation in ("rbf", "softplus") else 1
+        first, *hidden, last = network.widths
+        sizes = [first, *(copies * width for width in hidden), last]
+        row = self.memo.reserve(each, sum(sizes))
+        return [
+            (base + offset, n_in, n_out, row + sum(sizes[:i]), row + sum(sizes[: i + 1]))
+            for i, (offset, n_in, n_out) in enumerate(network.layers)
+        ]
+
+    def _network(self, each: Node) -> str:
+        layers, k = self._layers(each), self.points
+        if self.fills_memo:
+            activation = self.networks[each.label][0].activation.upper()
+            for i, arg in enumerate(each.args):
+                self.do(f"memo[{layers[0][3] + i}][{self.point}] = {self.names[arg]}")
+            for depth, (offset, n_in, n_out, source, target) in enumerate(layers):
+                if depth:
+                    self.lines.append(f"activate<{activation}, {n_in}, {k}>(memo + {source});")
+                self.lines.append(
+                    f"dense<{n_in}, {n_out}, {k}>(p + {offset}, memo + {source}, memo + {target});"
+                )
+        return f"(memo + {layers[-1][4]})"
+
+    def _reverse(self, each: Node, seeds: Iterable[tuple[int, str]], weights: bool) -> str:
+        """Backpropagate cotangents of outputs, and return the array of those of the inputs."""
+        layers, k = self._layers(each), self.points
+        activation = self.networks[each.label][0].activation.upper()
+        after = f"g{len(self.lines)}"
+        self.lines.append(f"V {after}[{layers[-1][2]}][{k}] = {{}};")
+        for output, seed in seeds:
+            self.do(f"{after}[{output}][{self.point}] = {seed}")
+        for depth, (offset, n_in, n_out, source, _) in reversed(list(enumerate(layers))):
+            before, shape = f"g{len(self.lines)}", f"<{n_in}, {n_out}, {k}>"
+            self.lines.append(f"V {before}[{n_in}][{k}];")
+            if weights:
+                self.lines.append(
+                    f"dense_weights_vjp{shape}(memo + {source}, {after}, p_bar + {offset});"
+                )
+            self.lines.append(f"dense_inputs_vjp{shape}(p + {offset}, {after}, {before});")
+            if depth:
+                self.lines.append(
+                    f"activate_vjp<{activation}, {n_in}, {k}>(memo + {source}, {before});"
+                )
+            after = before
+        return after
+
+    def _pullback(self, each: Node) -> str:
+        network, *cotangents = each.args
+        seeds = zip(each.label, (self.names[x] for x in cotangents), strict=True)
+        return self._reverse(network, seeds, weights=True)
+
+    def _slopes(self, each: Node) -> str:
+        n_in, *_, n_out = self.networks[each.args[0].label][0].widths
+        name = f"s{len(self.lines)}"
+        self.lines.append(f"V {name}[{n_in * n_out}][{self.points}];")
+        for output in range(n_out):
+            row = self._reverse(each.args[0], [(output, "all(1)")], weights=False)
+            for i in range(n_in):
+                self.do(f"{name}[{output * n_in + i}][{self.point}] = {row}[{i}][{self.point}]")
+        return name
+
+
+def _literal(value: float) -> str:
+    if math.isfinite(value):
+        return repr(value)
+    return "NOT_A_NUMBER" if math.isnan(value) else "INF" if value > 0 else "-INF"

@@ -1,0 +1,244 @@
+// Adaptive solving of a batch, one fit per lane, and the reverse sweep over its tape.
+//
+// Each lane has its own time and step size, and takes the next fit as soon as it finishes one. The
+// tape holds whole vectors; two lists of events tell the reverse sweep which fit was where.
+#pragma once
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "tsit5.h"
+
+namespace udeuq {
+
+enum Status { OK, TOO_MANY_STEPS, DIVERGED };
+
+struct Batch {
+  int64_t fits, stops;
+  // One row per fit. modes[fit][i] holds from stop i - 1 to stop i.
+  const double *coefficients, *initial, *times, *modes;
+  double rtol, atol, max_steps;
+};
+
+struct Cotangents {
+  const double* states;
+  double *coefficients, *initial, *times;
+};
+
+template <class Model>
+class Solver {
+  using Method = Tsit5<Model>;
+  using Record = typename Method::Record;
+  static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
+  static constexpr int LAST = Method::STAGES - 1;
+  static constexpr size_t PAGE = 64, TAPE_BYTES = 96 << 20;
+
+  struct Event {
+    size_t step;
+    int64_t fit, stop;
+    int lane;
+  };
+
+  std::vector<std::unique_ptr<Record[]>> pages;
+  std::vector<Event> arrivals, departures;  // steps that end at a stop; steps that restart
+  std::vector<int64_t> queue;
+  std::vector<double> steps_taken;
+  size_t length = 0;
+  V p[P], p_bar[P], modes[M];
+
+  Record& record(size_t step) {
+    if (step / PAGE == pages.size()) pages.emplace_back(new Record[PAGE]);
+    return pages[step / PAGE][step % PAGE];
+  }
+
+  static void load(V* target, int lane, const double* row, int count) {
+    for (int i = 0; i < count; ++i) target[i][lane] = row[i];
+  }
+
+  static bool restarts(const Batch& batch, int64_t fit, int64_t stop) {
+    const double* row = batch.modes + (fit * batch.stops + stop) * M;
+    return !std::equal(row, row + M, row - M);
+  }
+
+  static bool has_nan(const double* row, int64_t count) {
+    return std::any_of(row, row + count, [](double x) { return x != x; });
+  }
+
+  // A rejected step gets cotangent zero, but zero times an overflow is NaN.
+  static void sanitise(Record& r, int lane) {
+    for (V* x = r.y[0]; x != reinterpret_cast<V*>(&r + 1); ++x) (*x)[lane] = 1;
+  }
+
+  // An upper bound on the Jacobian's spectral radius: max (|J| v)_i / v_i, for any positive v
+  // (Collatz-Wielandt). Nudging v towards the Perron vector makes it tight whatever the units.
+  INLINE V fastest_rate(const Record& r, V* perron) const {
+    V product[N], bound{};
+    Model::stiffness(p, r.forcing, Method::TIMES - 1, r.y[LAST], r.memo[LAST], perron, product);
+    for (int i = 0; i < N; ++i) bound = upper(product[i] / perron[i], bound);
+    bound = select(bound < 1e300, bound, V{});
+    const V inverse = 1 / bound;
+    for (int i = 0; i < N; ++i) {
+      // The geometric mean, to within a few percent.
+      const V next = upper(lower(product[i] * inverse, all(1)), all(1e-15));
+      perron[i] = (V)(((Bits)next >> 1) + ((Bits)perron[i] >> 1));
+    }
+    return bound;
+  }
+
+ public:
+  std::vector<int32_t> status;
+
+  // Long fits go first, so that lanes finish together. A caller's next batch is usually much like
+  // its last, and the order changes no result.
+  void schedule(int64_t fits) {
+    steps_taken.resize(fits);
+    status.assign(fits, OK);
+    queue.resize(fits);
+    for (int64_t fit = 0; fit < fits; ++fit) queue[fit] = fit;
+    std::sort(queue.begin(), queue.end(),
+              [&](int64_t a, int64_t b) { return steps_taken[a] > steps_taken[b]; });
+  }
+
+  // Solves from position `next` of the queue until it is empty or the tape is full, and returns
+  // the new position. States are written up to the stop where a fit fails, if `states` is given.
+  int64_t solve(const Batch& batch, int64_t next, bool taped, double* states) {
+    V y[N] = {}, rate[N] = {}, perron[N] = {}, error[N];
+    V t{}, h{}, target{}, budget{}, shortest{};
+    Mask live{}, restart{};
+    int64_t fit[LANES], stop[LANES];
+    length = 0;
+    arrivals.clear();
+    departures.clear();
+
+    const auto enter = [&](int lane) {
+      load(modes, lane, batch.modes + (fit[lane] * batch.stops + stop[lane]) * M, M);
+      for (int i = 0; i < N; ++i) rate[i][lane] = 0;
+      restart[lane] = -1;
+      if (taped) departures.push_back({length, fit[lane], stop[lane], lane});
+    };
+    const auto refill = [&](int lane) {
+      live[lane] = 0;
+      while (next < batch.fits && length * sizeof(Record) < TAPE_BYTES) {
+        const int64_t f = fit[lane] = queue[next++];
+        const double *coefficients = batch.coefficients + f * P, *initial = batch.initial + f * N;
+        const double* times = batch.times + f * batch.stops;
+        // Callers pad batches with NaN, which must cost nothing.
+        if (has_nan(coefficients, P) || has_nan(initial, N) || has_nan(times, batch.stops)) {
+          status[f] = DIVERGED;
+          continue;
+        }
+        load(p, lane, coefficients, P);
+        load(y, lane, initial, N);
+        for (int i = 0; i < N; ++i) perron[i][lane] = 1;
+        t[lane] = 0, target[lane] = times[0], stop[lane] = 0, live[lane] = -1;
+        h[lane] = 1e-3 * times[batch.stops - 1], shortest[lane] = 1e-30 * h[lane];
+        budget[lane] = batch.max_steps + 2 * batch.stops;
+        return enter(lane);
+      }
+    };
+    const auto finish = [&](int lane, Status outcome) {
+      status[fit[lane]] = outcome;
+      steps_taken[fit[lane]] = batch.max_steps - budget[lane];
+      refill(lane);
+    };
+    const auto arrive = [&](int lane) {
+      const int64_t f = fit[lane];
+      do {
+        if (taped) arrivals.push_back({length - 1, f, stop[lane], lane});
+        if (states)
+          for (int i = 0; i < N; ++i) states[(f * batch.stops + stop[lane]) * N + i] = y[i][lane];
+        if (++stop[lane] == batch.stops) return finish(lane, OK);
+        target[lane] = batch.times[f * batch.stops + stop[lane]];
+        if (restarts(batch, f, stop[lane])) return enter(lane);
+      } while (target[lane] <= t[lane]);
+    };
+
+    for (int lane = 0; lane < LANES; ++lane) refill(lane);
+    while (any(live)) {
+      Record& r = record(length);
+      length += taped;
+      const V left = target - t;
+      const Mask lands = (1.05 * h >= left) & (~restart | (left <= 0));
+      r.t = t;
+      const V tried = r.h = select(restart, V{}, select(lands, left, h));
+      Method::step(p, modes, y, rate, r, error);
+
+      V squared{};
+      for (int i = 0; i < N; ++i) {
+        const V size = upper(op_abs(y[i]), op_abs(r.y[LAST][i]));
+        const V scaled = error[i] / (batch.atol + batch.rtol * size);
+        squared += scaled * scaled + 0 * size;  // an infinite state must not pass
+      }
+      squared = lower(squared * (1.0 / N), all(1e300));
+      const Mask accepted = r.accepted = squared <= 1, wild = squared > 1e20;
+      r.h = select(accepted, tried, V{});
+      for (int i = 0; i < N; ++i) {
+        y[i] = select(accepted, r.y[LAST][i], y[i]);
+        rate[i] = select(accepted, r.end_rate[i], rate[i]);
+      }
+      const Mask arrived = accepted & lands;
+      t = select(arrived, target, t + r.h);
+
+      V proposed = tried * lower(upper(0.9 * Method::growth(squared), all(0.2)), all(10));
+      // A step cut short by a stop says little about the next.
+      proposed = select(accepted & (tried < h), upper(h, proposed), proposed);
+      // The bound is loose for a step or two after the Jacobian changes shape.
+      const V stable = upper(Method::STABLE / fastest_rate(r, perron), 0.2 * h);
+      h = lower(stable, proposed);
+      budget -= 1;
+
+      const Mask stuck = ~accepted & restart, tiny = h < upper(4e-15 * t, shortest);
+      restart = Mask{};
+      if (!any(live & (arrived | wild | tiny | (budget < 0)))) continue;
+      for (int lane = 0; lane < LANES; ++lane) {
+        if (!live[lane]) continue;
+        if (wild[lane]) sanitise(r, lane);
+        if (arrived[lane]) arrive(lane);
+        else if (stuck[lane] || tiny[lane]) finish(lane, DIVERGED);
+        else if (budget[lane] < 0) finish(lane, TOO_MANY_STEPS);
+      }
+    }
+    return next;
+  }
+
+  // Sweeps the tape backwards. Rows of failed fits are left as they are.
+  void sweep(const Batch& batch, const Cotangents& bar) {
+    V y_bar[N] = {}, rate_bar[N] = {};
+    auto arrival = arrivals.rbegin(), departure = departures.rbegin();
+    for (size_t step = length; step-- > 0;) {
+      const Record& r = record(step);
+      // Moving a stop by dt lengthens one interval and shortens the next.
+      const auto push = [&](int lane) {
+        V sum{};
+        for (int i = 0; i < N; ++i) sum += op_scale(y_bar[i], r.end_rate[i]);
+        return sum[lane];
+      };
+      for (; arrival != arrivals.rend() && arrival->step == step; ++arrival) {
+        const auto [_, fit, stop, lane] = *arrival;
+        const int64_t row = fit * batch.stops + stop;
+        if (stop == batch.stops - 1) {
+          load(p, lane, batch.coefficients + fit * P, P);
+          for (int i = 0; i < P; ++i) p_bar[i][lane] = 0;
+          for (int i = 0; i < N; ++i) y_bar[i][lane] = rate_bar[i][lane] = 0;
+        }
+        load(modes, lane, batch.modes + row * M, M);
+        for (int i = 0; i < N; ++i) y_bar[i][lane] += bar.states[row * N + i];
+        if (stop < batch.stops - 1 && restarts(batch, fit, stop + 1)) bar.times[row] += push(lane);
+      }
+      Method::step_vjp(p, modes, r, y_bar, rate_bar, p_bar);
+      for (; departure != departures.rend() && departure->step == step; ++departure) {
+        const auto [_, fit, stop, lane] = *departure;
+        if (status[fit] != OK) continue;
+        if (stop > 0) {
+          bar.times[fit * batch.stops + stop - 1] -= push(lane);
+          continue;
+        }
+        for (int i = 0; i < P; ++i) bar.coefficients[fit * P + i] = p_bar[i][lane];
+        for (int i = 0; i < N; ++i) bar.initial[fit * N + i] = y_bar[i][lane];
+      }
+    }
+  }
+};
+
+}  // namespace udeuq

@@ -1,0 +1,141 @@
+"""Expressions as a graph in which equal subexpressions are one node.
+
+Named expressions refer to one another freely, so written out as trees they can be exponentially
+large. Every pass here is linear in the number of nodes, and none recurses.
+"""
+
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from udeuq.model.operations import operations
+
+NUMPY = operations(np)
+COMPARISONS = ("lt", "le", "eq", "ne")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """An operation of `operations`, or one of these.
+
+    - Leaves: `number`, `constant`, `parameter`, `state`, `time`, `mode`; `label` says which.
+    - `network`: the vector of raw outputs of the network `label`; `item` picks one entry.
+    - `increment`: of the first argument, over the window given by the second, if any.
+    """
+
+    op: str
+    args: tuple["Node", ...]
+    label: Any
+    # The kinds of leaf at or below this node. A network's weights count as `parameter`.
+    uses: frozenset[str]
+
+    @property
+    def static(self) -> bool:
+        """Whether the value is the same at all times."""
+        return self.uses <= {"constant", "parameter"}
+
+    def __add__(self, other: "Node | float") -> "Node":
+        return apply("add", self, other)
+
+    def __sub__(self, other: "Node | float") -> "Node":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: "Node | float") -> "Node":
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: "Node | float") -> "Node":
+        return apply("div", self, other)
+
+    def __neg__(self) -> "Node":
+        return apply("neg", self)
+
+
+_NODES: "weakref.WeakValueDictionary[tuple[Any, ...], Node]" = weakref.WeakValueDictionary()
+_KINDS = {kind: kind for kind in ("constant", "parameter", "state", "time", "mode", "increment")}
+_KINDS["network"] = "parameter"
+
+
+def node(op: str, args: tuple[Node, ...] = (), label: Any = None) -> Node:
+    key = (op, args, repr(label))
+    found = _NODES.get(key)
+    if found is None:
+        own = frozenset([_KINDS[op]] if op in _KINDS else [])
+        found = _NODES[key] = Node(op, args, label, own.union(*(arg.uses for arg in args)))
+    return found
+
+
+def number(value: float) -> Node:
+    return node("number", label=float(value) + 0.0)  # adding zero turns -0.0 into 0.0
+
+
+ZERO, ONE, TIME = number(0), number(1), node("time")
+
+
+def apply(op: str, *operands: Node | float) -> Node:
+    """An operation on nodes, with numbers folded and identities dropped."""
+    args = tuple(x if isinstance(x, Node) else number(x) for x in operands)
+    if op not in NUMPY:
+        return node(op, args)
+    if all(arg.op == "number" for arg in args):
+        with np.errstate(all="ignore"):
+            return number(NUMPY[op](*(np.float64(arg.label) for arg in args)))
+    first, last = args[0], args[-1]
+    if op == "where" and (first.op == "number" or args[1] is last):
+        return last if first is ZERO else args[1]
+    if op in ("mul", "scale") and ZERO in args:
+        return ZERO
+    if (op in ("add", "sub") and last is ZERO) or (
+        op in ("mul", "scale", "div", "pow") and last is ONE
+    ):
+        return first
+    if (op == "add" and first is ZERO) or (op in ("mul", "scale") and first is ONE):
+        return last
+    return node(op, args)
+
+
+def ordered(roots: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+    """Each node once, after its arguments. Nodes where `stop` holds are taken as leaves."""
+    done: dict[Node, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        current, expanded = stack.pop()
+        if current in done:
+            continue
+        if expanded or not current.args or stop(current):
+            done[current] = None
+        else:
+            stack.append((current, True))
+            stack.extend((arg, False) for arg in reversed(current.args))
+    return list(done)
+
+
+def rebuild(old: Node, args: tuple[Node, ...]) -> Node:
+    if args == old.args:
+        return old
+    return apply(old.op, *args) if old.op in NUMPY else node(old.op, args, old.label)
+
+
+def rewrite(roots: Iterable[Node], rule: Callable[[Node, Node], Node]) -> list[Node]:
+    """Replace each node, from the leaves up, by `rule(original, with_new_arguments)`."""
+    roots = list(roots)
+    new: dict[Node, Node] = {}
+    for old in ordered(roots):
+        new[old] = rule(old, rebuild(old, tuple(new[arg] for arg in old.args)))
+    return [new[root] for root in roots]
+
+
+def evaluate_numpy(root: Node, constants: Mapping[str, float], time: Any = None) -> Any:
+    """The value of an expression of constants and, if given, of time."""
+    values: dict[Node, Any] = {TIME: time}
+    with np.errstate(all="ignore"):
+        for each in ordered([root]):
+            if each.op == "number":
+                values[each] = np.float64(each.label)
+            elif each.op == "constant":
+                values[each] = np.float64(constants[each.label])
+            elif each is not TIME:
+                values[each] = NUMPY[each.op](*(values[arg] for arg in each.args))
+    return values[root]

@@ -1,0 +1,186 @@
+"""From a model file to a checked symbolic model."""
+
+import graphlib
+import json
+import math
+from pathlib import Path
+
+from udeuq.config.document import Document, Keys, read_document
+from udeuq.errors import suggest
+from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
+from udeuq.model.parser import IDENTIFIER, names_in
+from udeuq.model.schema import ModelFile
+from udeuq.model.scope import Scope
+from udeuq.model.switches import find_switches
+from udeuq.model.symbolic import Model, Network, Observable
+from udeuq.model.unknowns import build_network, build_parameter
+
+RESERVED = ("t", "time", "chain", "draw", "start", "condition", "pi", "inf", "and", "or")
+MAX_STATES = 1000
+MAX_FREE = 100_000
+LOG_FLOOR = 1e-300
+
+
+def load_model(path: Path) -> Model:
+    document = read_document(path)
+    file = document.validate(ModelFile, document.data)
+    declared = _declarations(document, file)
+    _match_equations(document, file)
+    scope = Scope(document)
+    for kind, section in (("state", file.states), ("parameter", file.parameters)):
+        scope.names.update({name: node(kind, label=name) for name in section})
+    scope.names.update({name: node("constant", label=name) for name in file.constants})
+    for name, text in file.constants.items():
+        value = scope.expression(text, ("constants", name))
+        if value.op != "number":
+            raise document.error(
+                ("constants", name), "a constant is a number. Move formulas to `expressions`."
+            )
+        scope.constants[name] = value.label
+    networks, outputs = _define(scope, file, declared)
+    equations = {x: scope.expression(file.equations[x], ("equations", x)) for x in file.states}
+    with scope.document.at(("equations",)):
+        scope.notes += find_switches(list(equations.values())).notes
+    initial = {name: _initial(scope, name, text) for name, text in file.states.items()}
+    observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
+    parameters = {name: build_parameter(scope, name, x) for name, x in file.parameters.items()}
+    fitted = [*equations.values(), *initial.values()]
+    fitted += [arg for observable in observables.values() for arg in observable.args]
+    used = {each.label for each in ordered(fitted) if each.op in ("parameter", "network")}
+    scope.notes += [
+        f"{name} affects no equation, initial state or observable, so the data say nothing of it."
+        for name in (*parameters, *networks)
+        if name not in used
+    ]
+    model = Model(
+        constants=scope.constants,
+        initial=initial,
+        equations=equations,
+        parameters=parameters,
+        networks=networks,
+        outputs=outputs,
+        expressions={name: scope.names[name] for name in file.expressions},
+        observables=observables,
+        text=document.text,
+        canonical=json.dumps(file.model_dump(exclude_defaults=True)),
+        notes=tuple(scope.notes),
+    )
+    if model.dim > MAX_FREE:
+        raise document.error(
+            ("networks",), f"{model.dim:,} free values; the limit is {MAX_FREE:,}. Use fewer units."
+        )
+    return model
+
+
+def _declarations(document: Document, file: ModelFile) -> dict[str, Keys]:
+    """Where each name is declared."""
+    sections = ("constants", "states", "parameters", "expressions")
+    found = [(name, (section, name)) for section in sections for name in getattr(file, section)]
+    for name, entry in file.networks.items():
+        own = entry.outputs or [name]
+        found += [(x, ("networks", name)) for x in own + [name] * (name not in own)]
+        found.append((f"{name}_weights", ("networks", name)))  # its name in the stores
+    declared: dict[str, Keys] = {}
+    for name, keys in found:
+        if not IDENTIFIER.fullmatch(name):
+            raise document.error(
+                keys, f"'{name}' is not a name. Use letters, digits and _, starting with a letter."
+            )
+        if name in RESERVED:
+            raise document.error(keys, f"'{name}' is reserved. Choose another name.")
+        if name in declared:
+            raise document.error(
+                keys, f"'{name}' is already declared in `{declared[name][0]}`. Rename one."
+            )
+        declared[name] = keys
+    return declared
+
+
+def _match_equations(document: Document, file: ModelFile) -> None:
+    if len(file.states) > MAX_STATES:
+        raise document.error(("states",), f"more than {MAX_STATES} states. Use a smaller model.")
+    for name in file.equations:
+        if name not in file.states:
+            raise document.error(
+                ("equations", name), f"'{name}' is not in `states`. {suggest(name, file.states)}"
+            )
+    for name in file.states:
+        if name not in file.equations:
+            raise document.error(
+                ("states", name), f"has no equation. Add `{name}: …` under `equations`."
+            )
+
+
+def _define(
+    scope: Scope, file: ModelFile, declared: dict[str, Keys]
+) -> tuple[dict[str, Network], dict[str, Node]]:
+    """Parse expressions and networks, each after the names it uses."""
+    texts: dict[Keys, list[str]] = {("expressions", k): [x] for k, x in file.expressions.items()}
+    texts |= {("networks", name): entry.inputs for name, entry in file.networks.items()}
+    needs: dict[Keys, list[Keys]] = {}
+    for keys, parts in texts.items():
+        with scope.document.at(keys):
+            names = [name for text in parts for name in names_in(text)]
+        for name in names:
+            if name not in declared and name not in RESERVED:
+                raise scope.document.error(
+                    keys, f"unknown name '{name}'. {suggest(name, declared)}"
+                )
+        needs[keys] = [declared[name] for name in names if declared.get(name) in texts]
+    try:
+        order = list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError as failure:
+        cycle = failure.args[1][::-1]
+        path = " → ".join(keys[1] for keys in cycle)
+        raise scope.document.error(
+            cycle[0], f"defined in a cycle: {path}. Write one of them without the others."
+        ) from None
+    built = {}
+    for keys in order:
+        name = str(keys[1])
+        if keys[0] == "expressions":
+            scope.names[name] = scope.expression(file.expressions[name], keys)
+        else:
+            built[name] = build_network(scope, name, file.networks[name])
+            scope.names.update(built[name][1])
+    networks = {name: built[name][0] for name in file.networks}
+    return networks, {k: x for name in file.networks for k, x in built[name][1].items()}
+
+
+def _initial(scope: Scope, name: str, text: str) -> Node:
+    keys = ("states", name)
+    value = scope.expression(text, keys)
+    if not value.static:
+        raise scope.document.error(
+            keys, "an initial value cannot use t or a state. Use constants and parameters."
+        )
+    if value.uses <= {"constant"} and not math.isfinite(evaluate_numpy(value, scope.constants)):
+        raise scope.document.error(keys, "the initial value is not finite. Check its arithmetic.")
+    return value
+
+
+def _observable(scope: Scope, name: str, text: str) -> Observable:
+    keys = ("observables", name)
+    # These become variable names in the stores.
+    if name in ("time", "chain", "draw", "condition", "statistic", "", ".") or "/" in name:
+        raise scope.document.error(
+            keys,
+            f"'{name}' cannot name an observable. Choose another name, and point it at the "
+            "column with `data.columns` in the config.",
+        )
+    family, args = scope.call(text, keys)
+    for each in ordered(args):
+        if each.op != "increment":
+            continue
+        if "increment" in each.args[0].uses:
+            raise scope.document.error(keys, "an increment of an increment. Subtract two instead.")
+        if each.args[1:] and not 0 < scope.value(each.args[1], keys) < math.inf:
+            raise scope.document.error(keys, "the window of an increment is empty. Make it > 0.")
+    return Observable(family, tuple(rewrite(args, _floor_logarithm)))
+
+
+def _floor_logarithm(_: Node, new: Node) -> Node:
+    """Solvers leave a vanishing state slightly negative, which must still score finitely."""
+    if new.op in ("log", "log10") and "state" in new.uses:
+        return apply(new.op, apply("max", new.args[0], LOG_FLOOR))
+    return new

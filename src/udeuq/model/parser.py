@@ -1,0 +1,176 @@
+"""Expression text to graph, by precedence climbing. Nothing is ever evaluated as Python."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Mapping
+from functools import reduce
+
+from udeuq.errors import InputError, suggest
+from udeuq.model.graph import TIME, Node, apply, node, number
+from udeuq.model.operations import FUNCTIONS
+
+MAX_DEPTH = 100
+MAX_LENGTH = 100_000
+
+IDENTIFIER = re.compile(r"[^\W\d]\w*")
+BUILT_IN = {"t": TIME, "pi": number(math.pi), "inf": number(math.inf)}
+_NUMBER = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_TOKEN = re.compile(rf"{_NUMBER}|{IDENTIFIER.pattern}|\*\*|[<>=!]=|\S")
+
+_COMPARE, _SIGN = 3, 6
+_INFIX = {
+    "or": (1, "or"),
+    "and": (2, "and"),
+    **{sign: (_COMPARE, op) for sign, op in [("<", "lt"), ("<=", "le"), ("==", "eq")]},
+    **{sign: (_COMPARE, op) for sign, op in [(">", "lt"), (">=", "le"), ("!=", "ne")]},
+    "+": (4, "add"),
+    "-": (4, "sub"),
+    "*": (5, "mul"),
+    "/": (5, "div"),
+    "**": (7, "pow"),
+    "^": (7, "pow"),
+}
+_HINTS = {"%": "Use mod(a, b).", "&": "Use `and`.", "|": "Use `or`.", "=": "Use ==."}
+# What word processors and PDFs turn operators into, and YAML's spelling of infinity.
+_TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", ".inf": "inf"}
+
+
+def tokens(text: str) -> list[str]:
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"longer than {MAX_LENGTH:,} characters. Name its parts in `expressions`.")
+    for typeset, plain in _TYPESET.items():
+        text = text.replace(typeset, plain)
+    return _TOKEN.findall(unicodedata.normalize("NFC", text))
+
+
+def names_in(text: str) -> list[str]:
+    """The identifiers in `text` that are not being called."""
+    found = [*tokens(text), ""]
+    return [x for i, x in enumerate(found) if IDENTIFIER.fullmatch(x) and found[i + 1] != "("]
+
+
+def parse(text: str, names: Mapping[str, Node]) -> Node:
+    parser = _Parser(text, names)
+    result = parser.expression(0)
+    parser.expect("")
+    return result
+
+
+def parse_call(text: str, names: Mapping[str, Node]) -> tuple[str, list[Node]]:
+    """Parse `name(a, b, …)`, where the caller knows which names may be called."""
+    parser = _Parser(text, names)
+    name = parser.take()
+    if not IDENTIFIER.fullmatch(name) or parser.peek() != "(":
+        raise InputError(f"`{text[:80]}` is not a distribution. Write one like normal(mean, sd).")
+    args = parser.arguments()
+    parser.expect("")
+    return name, args
+
+
+class _Parser:
+    def __init__(self, text: str, names: Mapping[str, Node]) -> None:
+        self.text = text if len(text) < 80 else text[:77] + "…"
+        self.names = names
+        self.pending = tokens(text)[::-1]
+        self.depth = 0
+
+    def peek(self) -> str:
+        return self.pending[-1] if self.pending else ""
+
+    def take(self) -> str:
+        return self.pending.pop() if self.pending else ""
+
+    def unexpected(self, token: str, remedy: str) -> InputError:
+        found = f"`{token}`" if token else "end"
+        return InputError(f"unexpected {found} in `{self.text}`. {_HINTS.get(token, remedy)}")
+
+    def expect(self, wanted: str) -> None:
+        token = self.take()
+        if token == wanted:
+            return
+        if token in ("", ")"):
+            raise self.unexpected(token, "Check the parentheses.")
+        if token == ",":
+            raise self.unexpected(token, "Write decimals with a point.")
+        raise self.unexpected(token, "Put an operator, such as *, between terms.")
+
+    def expression(self, lowest: int) -> Node:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise InputError(f"nested more than {MAX_DEPTH} deep. Name its parts in `expressions`.")
+        left = self.operand()
+        compared: Node | None = None  # the right side of the last comparison, for chains
+        while self.peek() in _INFIX and _INFIX[self.peek()][0] >= lowest:
+            sign = self.take()
+            level, op = _INFIX[sign]
+            right = self.expression(_SIGN if op == "pow" else level + 1)
+            if level == _COMPARE:
+                pair = (compared or left, right)
+                test = apply(op, *(pair[::-1] if sign.startswith(">") else pair))
+                left, compared = (apply("and", left, test) if compared else test), right
+            else:
+                left, compared = self.fold(op, left, right), None
+        self.depth -= 1
+        return left
+
+    def operand(self) -> Node:
+        token = self.take()
+        if token in ("-", "+"):
+            value = self.expression(_SIGN)
+            return -value if token == "-" else value
+        if token == "(":
+            value = self.expression(0)
+            self.expect(")")
+            return value
+        if re.fullmatch(_NUMBER, token):
+            return number(float(token))
+        if not IDENTIFIER.fullmatch(token) or token in _INFIX:
+            raise self.unexpected(token, "A number, a name or a parenthesis belongs here.")
+        if self.peek() == "(":
+            return self.call(token)
+        known = self.names.get(token) or BUILT_IN.get(token)
+        if known is None:
+            remedy = "Time is `t`." if token == "time" else suggest(token, [*self.names, "t"])
+            raise InputError(f"unknown name '{token}' in `{self.text}`. {remedy}")
+        return known
+
+    def arguments(self) -> list[Node]:
+        self.expect("(")
+        args = [self.expression(0)]
+        while self.peek() == ",":
+            self.take()
+            args.append(self.expression(0))
+        self.expect(")")
+        return args
+
+    def call(self, name: str) -> Node:
+        if name not in FUNCTIONS and name != "increment":
+            remedy = (
+                f"Use '{name}' by its name alone, and write * to multiply."
+                if name in self.names
+                else suggest(name, FUNCTIONS)
+            )
+            raise InputError(f"'{name}' is not a function, in `{self.text}`. {remedy}")
+        args = self.arguments()
+        if name == "increment" and len(args) <= 2:
+            return node("increment", tuple(args))
+        if name in ("min", "max") and len(args) >= 2:
+            return reduce(lambda a, b: apply(name, a, b), args)
+        if len(args) != FUNCTIONS.get(name):
+            raise InputError(
+                f"{name} takes {FUNCTIONS.get(name, '1 or 2')} argument(s) and has {len(args)} "
+                f"in `{self.text}`. Check the commas."
+            )
+        return self.fold(name, *args)
+
+    def fold(self, op: str, *args: Node) -> Node:
+        result = apply(op, *args)
+        if result.op == "number" and not math.isfinite(result.label):
+            finite = all(arg.op == "number" and math.isfinite(arg.label) for arg in args)
+            if finite or math.isnan(result.label):
+                raise InputError(
+                    f"`{self.text}` has arithmetic that overflows or is undefined. "
+                    "Check its numbers."
+                )
+        return result

@@ -1,0 +1,115 @@
+"""Jumps in the right-hand side, which a solver would otherwise step over.
+
+Each jump that can be located in time is replaced by a *mode*: a value that is constant between two
+stops of the solver. The right-hand side that the engines see is then smooth between stops.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from udeuq.errors import InputError
+from udeuq.model.graph import (
+    COMPARISONS,
+    ONE,
+    TIME,
+    ZERO,
+    Node,
+    apply,
+    evaluate_numpy,
+    node,
+    ordered,
+    rewrite,
+)
+
+SEARCH_POINTS = 2**17
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    rates: tuple[Node, ...]
+    # The mode ("switch", i) is 1 once the time `switches[i]`, which may be estimated, has passed.
+    switches: tuple[Node, ...]
+    # The mode ("stair", i) is the value of `stairs[i]`, a step function of t and constants.
+    stairs: tuple[Node, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def modes(self) -> list[Node]:
+        return [node("mode", label=("switch", i)) for i in range(len(self.switches))] + [
+            node("mode", label=("stair", i)) for i in range(len(self.stairs))
+        ]
+
+
+def find_switches(rates: list[Node]) -> Dynamics:
+    switches: dict[Node, int] = {}
+    stairs: dict[Node, int] = {}
+    unlocated = []
+
+    def rule(old: Node, new: Node) -> Node:
+        if old.static or old.op not in (*COMPARISONS, "floor", "mod"):
+            return new
+        if old.op == "mod":
+            x, period = new.args
+            quotient = apply("floor", old.args[0] / old.args[1])
+            return x - period * rule(quotient, apply("floor", x / period))
+        if line := old.op in COMPARISONS and _line(old.args[1] - old.args[0]):
+            if old.op in ("eq", "ne"):
+                raise InputError(
+                    "an equation tests t for equality, which holds for no length of time. "
+                    "Use an interval, such as 5 <= t < 6."
+                )
+            slope, offset = line
+            index = switches.setdefault(-offset / slope, len(switches))
+            passed = node("mode", label=("switch", index))
+            holds = apply("where", apply("lt", 0, slope), passed, ONE - passed)
+            return apply("where", apply("ne", slope, 0), holds, apply(old.op, 0, offset))
+        if not new.uses & {"time", "state"}:
+            return new
+        if old.uses <= {"time", "constant"}:
+            return node("mode", label=("stair", stairs.setdefault(old, len(stairs))))
+        unlocated.append(old)
+        return new
+
+    smooth = rewrite(rates, rule)
+    note = (
+        "An equation jumps at a moment that depends on a state, or non-linearly on a parameter. "
+        "The solver cannot stop there, so it may miss a brief change, and gradients ignore the "
+        "jump's timing. If the rate is not continuous there, smooth it with sigmoid."
+    )
+    return Dynamics(tuple(smooth), tuple(switches), tuple(stairs), (note,) * bool(unlocated))
+
+
+def _line(root: Node) -> tuple[Node, Node] | None:
+    """Slope and offset, if `root` is a straight line in t."""
+    lines: dict[Node, tuple[Node, Node]] = {}
+    for each in ordered([root], stop=lambda x: x.static):
+        if each.static or each is TIME:
+            lines[each] = (ZERO, each) if each.static else (ONE, ZERO)
+        elif each.op in ("add", "sub", "neg"):
+            slopes, offsets = zip(*(lines[arg] for arg in each.args), strict=True)
+            lines[each] = apply(each.op, *slopes), apply(each.op, *offsets)
+        elif each.op in ("mul", "div") and each.args[1].static:
+            slope, offset = lines[each.args[0]]
+            factor = each.args[1] if each.op == "mul" else ONE / each.args[1]
+            lines[each] = slope * factor, offset * factor
+        elif each.op == "mul" and each.args[0].static:
+            slope, offset = lines[each.args[1]]
+            lines[each] = slope * each.args[0], offset * each.args[0]
+        else:
+            return None
+    return lines[root]
+
+
+def jump_times(stair: Node, constants: Mapping[str, float], end: float) -> np.ndarray:
+    """Where a step function jumps in (0, end]. Steps shorter than the search grid are missed."""
+    grid = np.linspace(0, end, SEARCH_POINTS + 1)
+    values = np.nan_to_num(evaluate_numpy(stair, constants, grid))
+    cells = np.flatnonzero(values[:-1] != values[1:])
+    before, after = grid[cells], grid[cells + 1]
+    for _ in range(52):
+        middle = (before + after) / 2
+        same = evaluate_numpy(stair, constants, middle) == values[cells]
+        before, after = np.where(same, middle, before), np.where(same, after, middle)
+    return after

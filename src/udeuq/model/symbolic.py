@@ -1,0 +1,140 @@
+"""The symbolic model, from which both engines are generated."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from udeuq.model.distributions import Distribution
+from udeuq.model.graph import Node, apply, node, number, ordered
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The map from a free value, any real number, to a natural value between the bounds."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    shift: float = 0.0
+    log: bool = False
+
+    @property
+    def two_sided(self) -> bool:
+        return math.isfinite(self.low) and math.isfinite(self.high)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The two bounds on the scale to which the rule applies."""
+        return (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
+
+    def constrain(self, free: Node) -> Node:
+        if self.two_sided:
+            low, high = self.ends
+            # (tanh(x) + 1) / 2, in the form that keeps its digits near the lower bound.
+            value = apply("sigmoid", (free - self.shift) * 2) * (high - low) + low
+            return apply("exp", value) if self.log else value
+        if math.isfinite(self.low):
+            return apply("exp", free) + self.low
+        return number(self.high) - apply("exp", free) if math.isfinite(self.high) else free
+
+    def log_jacobian(self, free: Node) -> Node:
+        if not self.two_sided:
+            return free if math.isfinite(self.low) or math.isfinite(self.high) else number(0)
+        low, high = self.ends
+        x = (free - self.shift) * 2
+        slope = -apply("softplus", x) - apply("softplus", -x) + math.log(2 * (high - low))
+        return slope + apply("sigmoid", x) * (high - low) + low if self.log else slope
+
+    def unconstrain(self, value: Any) -> np.ndarray:
+        """The inverse of `constrain`. A value on a bound is moved just inside."""
+        value, tiny = np.asarray(value, float), np.finfo(float).tiny
+        if self.two_sided:
+            low, high = self.ends
+            share = ((np.log(value) if self.log else value) - low) / (high - low)
+            share = np.clip(share, tiny, 1 - 1e-16)
+            return self.shift + (np.log(share) - np.log1p(-share)) / 2
+        if math.isfinite(self.low):
+            return np.log(np.maximum(value - self.low, tiny))
+        return np.log(np.maximum(self.high - value, tiny)) if math.isfinite(self.high) else value
+
+
+@dataclass(frozen=True)
+class Parameter:
+    transform: Transform
+    prior: Distribution
+    prior_on_free: bool = False
+    start: Distribution | None = None
+
+    def free_quantile(self, q: Any, of_start: bool = False) -> np.ndarray:
+        """The free value at quantile `q` of the prior, or of the starting distribution."""
+        if of_start and self.start:
+            return self.transform.unconstrain(self.start.quantile(q))
+        value = self.prior.quantile(q)
+        return value if self.prior_on_free else self.transform.unconstrain(value)
+
+
+@dataclass(frozen=True)
+class Network:
+    widths: tuple[int, ...]  # inputs, hidden layers, outputs
+    activation: str
+    weight_prior: Distribution
+
+    @property
+    def layers(self) -> list[tuple[int, int, int]]:
+        """Offset into the weights, inputs and outputs of each layer."""
+        layers, offset = [], 0
+        for inputs, outputs in pairwise(self.widths):
+            layers.append((offset, inputs, outputs))
+            offset += outputs * (inputs + 1)
+        return layers
+
+    @property
+    def size(self) -> int:
+        return sum(outputs * (inputs + 1) for inputs, outputs in pairwise(self.widths))
+
+
+class Observable(NamedTuple):
+    family: str
+    args: tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    constants: Mapping[str, float]
+    initial: Mapping[str, Node]  # in the order of the state vector, as is `equations`
+    equations: Mapping[str, Node]
+    parameters: Mapping[str, Parameter]
+    networks: Mapping[str, Network]
+    outputs: Mapping[str, Node]  # of networks, after their bounds
+    expressions: Mapping[str, Node]
+    observables: Mapping[str, Observable]
+    text: str
+    # What the file says, less comments and layout: the model's part in a result's identity.
+    canonical: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def dim(self) -> int:
+        return len(self.parameters) + sum(network.size for network in self.networks.values())
+
+    @property
+    def weight_slices(self) -> dict[str, slice]:
+        """Where each network lies in the free vector."""
+        slices, offset = {}, len(self.parameters)
+        for name, network in self.networks.items():
+            slices[name] = slice(offset, offset + network.size)
+            offset += network.size
+        return slices
+
+    @property
+    def quantities(self) -> dict[str, Node]:
+        """Everything with a name that is reported, other than parameters."""
+        states = {name: node("state", label=name) for name in self.initial}
+        return {**states, **self.outputs, **self.expressions}
+
+    def states_in(self, roots: Iterable[Node]) -> list[str]:
+        read = {each.label for each in ordered(roots) if each.op == "state"}
+        return [name for name in self.initial if name in read]

@@ -1,0 +1,29 @@
+"""The processor, and the cache of things built for it."""
+
+import functools
+import hashlib
+import os
+import platform
+from pathlib import Path
+
+import platformdirs
+
+
+@functools.cache
+def _cpu_fields() -> dict[str, str]:
+    info = Path("/proc/cpuinfo")
+    first = info.read_text().split("\n\n")[0] if info.exists() else ""
+    pairs = (line.partition(":") for line in first.splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def cpu_name() -> str:
+    return _cpu_fields().get("model name") or platform.processor() or platform.machine()
+
+
+def cache_folder(purpose: str) -> Path:
+    """A folder for this type of processor alone: a cluster's node types share one home."""
+    fields = ("cpu family", "model", "flags", "CPU part", "Features")
+    kind = [platform.machine(), *platform.libc_ver(), *map(_cpu_fields().get, fields), cpu_name()]
+    root = os.environ.get("UDEUQ_CACHE") or platformdirs.user_cache_dir("udeuq")
+    return Path(root) / hashlib.sha256(repr(kind).encode()).hexdigest()[:12] / purpose

@@ -1,0 +1,105 @@
+"""Reading and checking all that a problem is made from. Imports no JAX."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from udeuq.config.load import Config
+from udeuq.config.settings import ProblemSettings, Simulate
+from udeuq.data.clock import elapsed, to_moment
+from udeuq.data.observations import Observations, shortfall
+from udeuq.data.read import read_observations
+from udeuq.errors import InputError, suggest
+from udeuq.model.load import load_model
+from udeuq.model.symbolic import Model
+
+# Raise this when a change to the code changes results, so that old shards are not mixed with new.
+ALGORITHM_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Inputs:
+    name: str
+    seed: int
+    settings: ProblemSettings
+    model: Model
+    observations: Observations | None  # None if they are yet to be simulated
+    truth: Model | None
+    until: float
+
+    @property
+    def identity(self) -> str:
+        """A hash of what determines the log-likelihood and the prior."""
+        if self.observations:
+            read = self.observations
+            data = [read.observable.tolist(), read.time.tolist(), read.value.tolist()]
+        else:
+            assert self.truth and self.settings.simulate
+            data = [self.truth.canonical, self.settings.simulate.model_dump(exclude={"model"})]
+        solver = self.settings.solver.model_dump()
+        return digest(ALGORITHM_VERSION, self.model.canonical, data, solver)
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+
+
+def simulated_times(settings: Simulate) -> np.ndarray:
+    times = settings.times
+    return np.linspace(times.start, times.stop, times.count, endpoint=times.endpoint)
+
+
+def read_inputs(config: Config, name: str) -> Inputs:
+    settings, keys = config.problem(name), ("problems", name)
+    model = load_model(config.file(settings.model, (*keys, "model")))
+    observations, truth = None, None
+    if settings.data:
+        data = settings.data
+        for observable in data.columns:
+            if observable not in model.observables:
+                raise config.document.error(
+                    (*keys, "data", "columns", observable),
+                    f"the model has no such observable. {suggest(observable, model.observables)}",
+                )
+        if data.origin:
+            with config.document.at((*keys, "data", "origin")):
+                to_moment(data.origin)
+        path = config.file(data.file, (*keys, "data", "file"))
+        observations = read_observations(path, data, model)
+        last, origin = float(observations.time.max()), observations.origin
+    else:
+        assert settings.simulate
+        truth = load_model(config.file(settings.simulate.model, (*keys, "simulate", "model")))
+        times = simulated_times(settings.simulate)
+        with config.document.at((*keys, "simulate")):
+            _check_truth(model, truth, times)
+        last, origin = float(times.max()), "0"
+    until = last
+    if settings.predict.until:
+        with config.document.at((*keys, "predict", "until")):
+            until = elapsed(to_moment(origin), to_moment(settings.predict.until))
+            if until < last:
+                raise InputError("this is before the last observation. Give a later time.")
+    return Inputs(name, config.seed, settings, model, observations, truth, until)
+
+
+def _check_truth(model: Model, truth: Model, times: np.ndarray) -> None:
+    if truth.dim:
+        raise InputError(
+            "a truth model has no parameters or networks. Give "
+            f"{next(iter([*truth.parameters, *truth.networks]))} a value in `constants` or "
+            "`expressions`."
+        )
+    for name in model.observables:
+        if name not in truth.observables:
+            raise InputError(f"the truth model lacks the observable {name}. Add it there.")
+    for each in (model, truth):
+        for name in each.observables:
+            if missing := shortfall(each, name, times):
+                raise InputError(
+                    f"the first `increment` of {name} has a window that is empty or starts before "
+                    f"t = 0. Set `times.start` to {times[0] + missing:g}."
+                )

@@ -1,0 +1,39 @@
+"""Marginal densities of draws."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+from udeuq.evaluation.bands import Array
+
+BINS = 256
+FEWEST_DRAWS = 5
+
+
+def central_range(draws: Array) -> tuple[float, float]:
+    """The draws that bound the central 99%, so that a stray one cannot set the scale."""
+    return (
+        float(np.quantile(draws, 0.005, method="lower")),
+        float(np.quantile(draws, 0.995, method="higher")),
+    )
+
+
+def density(draws: Array) -> tuple[Array, Array] | None:
+    """A grid and a Gaussian kernel estimate on it, or None if the draws are too few or alike.
+
+    The estimate is binned, so its cost is linear in the draws, and reflected at the ends of
+    their range, so it puts no mass beyond a parameter's bounds.
+    """
+    draws = draws[np.isfinite(draws)]
+    if draws.size < FEWEST_DRAWS:
+        return None
+    low, high = central_range(draws)
+    if high - low <= 1e-9 * max(abs(low), abs(high)):
+        return None
+    unit = (draws[(draws >= low) & (draws <= high)] - low) / (high - low)
+    heights, edges = np.histogram(unit, BINS, range=(0, 1), density=True)
+    # Silverman's rule of thumb.
+    spread = min(unit.std(), np.ptp(np.quantile(unit, [0.25, 0.75])) / 1.34)
+    bandwidth = max(0.9 * spread * unit.size**-0.2 * BINS, 2.0)
+    centres = (edges[:-1] + edges[1:]) / 2
+    smooth = gaussian_filter1d(heights, bandwidth, mode="reflect")
+    return low + centres * (high - low), smooth / (high - low)

@@ -1,0 +1,183 @@
+"""Grids of panels, their axes and their legends, rendered to PNG."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import matplotlib.dates as mdates
+import matplotlib.style
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from udeuq.evaluation.bands import Array
+from udeuq.report.plate import Plate
+from udeuq.report.style import GREY, INK, colour
+
+STYLE: dict[Any, Any] = {
+    # Names come from users, and a dollar sign in one is a dollar sign.
+    "text.parse_math": False,
+    "font.size": 8.5,
+    "text.color": INK,
+    "axes.edgecolor": GREY,
+    "axes.labelcolor": INK,
+    "axes.linewidth": 0.7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 9.5,
+    "axes.titleweight": "bold",
+    # A fixed height spares matplotlib from measuring every tick to place the title.
+    "axes.titley": 1.0,
+    "axes.formatter.limits": (-3, 5),
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "lines.linewidth": 1.4,
+    "legend.frameon": False,
+}
+
+# Inches. Fixed margins draw in half the time of a layout engine, and align across figures.
+WIDTH, LEFT, RIGHT, ABOVE, BELOW, LEGEND = 9.0, 0.72, 0.22, 0.32, 0.5, 0.32
+HEADING = 0.16
+ROWS = 4
+MOST_PAGES = 5
+
+
+@dataclass(frozen=True)
+class Panel:
+    """`draw` labels the artists that belong in the legend.
+
+    Panels with a `method` stand side by side: a row shares its title and its y axis.
+    """
+
+    title: str
+    draw: Callable[[Axes], None]
+    method: str = ""
+
+
+def plates(
+    stem: str,
+    title: str,
+    caption: str,
+    panels: Sequence[Panel],
+    *,
+    columns: int = 3,
+    height: float | None = None,
+    left: float = LEFT,
+) -> Iterator[Plate]:
+    """Lay panels out over as many pages as they need. `stem` must hold no text of the user's."""
+    if not panels:
+        return
+    if not panels[0].method:
+        # Even rows: four panels make two rows of two, not one of three and an orphan.
+        columns = math.ceil(len(panels) / math.ceil(len(panels) / columns))
+    height = height or (2.6 if columns == 1 else 2.1 if columns == 2 else 1.6)
+    size = columns * ROWS
+    shown = panels[: size * MOST_PAGES]
+    pages = [shown[first : first + size] for first in range(0, len(shown), size)]
+    if len(shown) < len(panels):
+        caption += f" The first {len(shown)} of {len(panels)} panels are drawn."
+    for number, page in enumerate(pages, 1):
+        yield Plate(
+            file=f"{stem}.png" if number == 1 else f"{stem}-{number}.png",
+            title=title if len(pages) == 1 else f"{title} ({number} of {len(pages)})",
+            caption=caption,
+            png=_render(page, columns, height, left),
+        )
+
+
+def _render(panels: Sequence[Panel], columns: int, height: float, left: float) -> bytes:
+    side_by_side = bool(panels[0].method)
+    cell_width, cell_height = WIDTH / columns, HEADING * side_by_side + ABOVE + height + BELOW
+    total = LEGEND + math.ceil(len(panels) / columns) * cell_height
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = Figure(figsize=(WIDTH, total))
+        axes: list[Axes] = []
+        legend: dict[str, Artist] = {}
+        for position, panel in enumerate(panels):
+            row, column = divmod(position, columns)
+            ax = figure.add_axes(
+                (
+                    (column * cell_width + left) / WIDTH,
+                    1 - (LEGEND + (row + 1) * cell_height - BELOW) / total,
+                    (cell_width - left - RIGHT) / WIDTH,
+                    height / total,
+                )
+            )
+            ax.xaxis.set_major_locator(MaxNLocator(9 - columns - columns // 2, steps=[1, 2, 5, 10]))
+            ax.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            if not side_by_side:
+                ax.set_title(shorten(panel.title, int(10 * (cell_width - left))))
+            else:
+                ax.set_title(panel.method, color=colour(panel.method), fontsize=8.5)
+                if column == 0:
+                    corner = (0.2 / WIDTH, ax.get_position().y1 + 0.28 / total)
+                    figure.text(*corner, shorten(panel.title, 90), fontsize=9.5, weight="bold")
+            panel.draw(ax)
+            for handle, name in zip(*ax.get_legend_handles_labels(), strict=True):
+                legend.setdefault(name, handle)
+            axes.append(ax)
+        if side_by_side:
+            for first in range(0, len(axes), columns):
+                _share_y(axes[first : first + columns])
+        if legend:
+            figure.legend(
+                legend.values(), legend.keys(), loc="upper center", ncols=len(legend),
+                columnspacing=1.3, handletextpad=0.5, borderaxespad=0.2,
+            )  # fmt: skip
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=160, metadata={"Software": None})
+    return png.getvalue()
+
+
+def _share_y(axes: Sequence[Axes]) -> None:
+    limits = np.array([ax.get_ylim() for ax in axes])
+    for ax in axes:
+        ax.set_ylim(limits.min(), limits.max())
+
+
+def shorten(text: str, most: int) -> str:
+    """One line, cut in the middle: long names tend to differ at their ends."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def drawable(values: Array) -> Array:
+    """Cap values so large that the arithmetic of an axis would overflow."""
+    return np.clip(values, -1e100, 1e100)
+
+
+def time_axis(ax: Axes, origin: str, until: float) -> float:
+    """Mark the x axis in the data's own time; return what to add to t to plot on it."""
+    try:
+        offset = float(origin)
+    except ValueError:
+        offset = float(mdates.date2num(datetime.fromisoformat(origin).replace(tzinfo=None)))
+        # The calendar ends with the year 9999.
+        if offset + until > mdates.date2num(datetime(9000, 1, 1)):
+            ax.set_xlabel(f"days since {origin}")
+            return 0.0
+        inches = ax.get_position().width * WIDTH
+        locator = mdates.AutoDateLocator(minticks=2, maxticks=max(5, int(1.6 * inches)))
+        formatter = mdates.ConciseDateFormatter(
+            locator,
+            formats=["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+            zero_formats=["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+            offset_formats=["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y %H:%M"],
+        )
+        ax.xaxis.set_major_locator(locator)
+        ax.xaxis.set_major_formatter(formatter)
+        return offset
+    ax.set_xlabel("time")
+    ax.ticklabel_format(axis="x", useOffset=False)
+    return offset

@@ -1,0 +1,132 @@
+"""Panels of bands: over time, and against a network's states."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from udeuq.evaluation.bands import Array, Band
+from udeuq.evaluation.scores import outside
+from udeuq.report.canvas import drawable, shorten, time_axis
+from udeuq.report.fit import Curve, Fit, LearnedTerm, Observable, Slice
+from udeuq.report.style import ALERT, GREY, INK, colour
+
+# How far a band may stretch an axis, in multiples of the size of the data and the quartiles.
+HEADROOM = 5
+
+
+def draw_observable(ax: Axes, fit: Fit, observable: Observable) -> None:
+    curve, noisy = observable.expected, observable.predictive
+    shade = colour(fit.method)
+    offset = _over_time(ax, fit, curve)
+    x = curve.time + offset
+    _fill(ax, x, noisy.lower, noisy.upper, shade, 0.15, "95% predictive")
+    _fill(ax, x, curve.band.lower, curve.band.upper, shade, 0.38, "95% epistemic")
+    _lines(ax, x, curve.band, curve.truth, shade)
+    missed = outside(observable.predicted(), observable.values)
+    size = 3.6 if missed.size <= 100 else 1.8
+    for rows, marker, ink, name in (
+        (~missed, "o", INK, "observed"),
+        (missed, "D", ALERT, "observed, outside the band"),
+    ):
+        if rows.any():
+            ax.plot(
+                observable.times[rows] + offset, observable.values[rows], marker, color=ink,
+                markersize=size, markeredgewidth=0, label=name, clip_on=False, zorder=4,
+            )  # fmt: skip
+    _limit(ax, curve.band, curve.truth, observable.values)
+
+
+def draw_curve(ax: Axes, fit: Fit, curve: Curve) -> None:
+    _band(ax, curve.time + _over_time(ax, fit, curve), curve.band, curve.truth, colour(fit.method))
+
+
+def draw_slice(ax: Axes, fit: Fit, along: Slice) -> None:
+    _band(ax, along.grid, along.band, along.truth, colour(fit.method))
+    visited = along.visited[np.isfinite(along.visited)]
+    if visited.size:
+        for ends in ((along.grid[0], visited.min()), (visited.max(), along.grid[-1])):
+            if ends[0] < ends[1]:
+                _grey(ax, *ends, "not visited")
+        ax.plot(
+            visited, np.full(visited.size, 0.02), "|", color=INK, markersize=6, alpha=0.5,
+            markeredgewidth=0.6, transform=ax.get_xaxis_transform(), label="visited",
+        )  # fmt: skip
+    ax.margins(x=0)
+    ax.set_xlabel(shorten(along.state, 30))
+
+
+def draw_surface(ax: Axes, term: LearnedTerm, values: Array, colours: str) -> None:
+    x, y = term.slices
+    box = ax.get_position()
+    ax.set_position((box.x0, box.y0, 0.8 * box.width, box.height))
+    mesh = ax.pcolormesh(x.grid, y.grid, drawable(values).T, cmap=colours, shading="gouraud")
+    ax.figure.colorbar(mesh, cax=ax.inset_axes((1.03, 0, 0.04, 1))).outline.set_visible(False)
+    ax.plot(x.visited, y.visited, color="white", linewidth=3.2)
+    ax.plot(x.visited, y.visited, color=INK, label="path of the median fit")
+    ax.set_xlabel(shorten(x.state, 30))
+    ax.set_ylabel(shorten(y.state, 30))
+
+
+def _over_time(ax: Axes, fit: Fit, curve: Curve) -> float:
+    end = curve.time[-1]
+    offset = time_axis(ax, str(fit.attrs.get("origin", "0")), end)
+    if end > curve.time[0]:
+        ax.set_xlim(curve.time[0] + offset, end + offset)
+    ends = [
+        o.times.max()
+        for o in fit.observables
+        if o.times.size and o.expected.condition == curve.condition
+    ]
+    if ends and max(ends) < end:
+        _grey(ax, max(ends) + offset, end + offset, "after the data")
+    return offset
+
+
+def _grey(ax: Axes, start: float, stop: float, name: str) -> None:
+    ax.axvspan(start, stop, color=GREY, alpha=0.14, linewidth=0, zorder=0, label=name)
+
+
+def _band(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
+    _fill(ax, x, band.lower, band.upper, shade, 0.2, "95% epistemic")
+    _fill(ax, x, band.lower_quartile, band.upper_quartile, shade, 0.36, "50% epistemic")
+    _lines(ax, x, band, truth, shade)
+    _limit(ax, band, truth)
+
+
+def _fill(
+    ax: Axes, x: Array, lower: Array, upper: Array, shade: str, alpha: float, name: str
+) -> None:
+    lower, upper = drawable(lower), drawable(upper)
+    ax.fill_between(x, lower, upper, color=shade, alpha=alpha, linewidth=0, label=name)
+    if (alone := _isolated(lower + upper)).any():
+        ax.vlines(x[alone], lower[alone], upper[alone], color=shade, alpha=alpha, linewidth=4)
+
+
+def _isolated(values: Array) -> NDArray[np.bool_]:
+    """Points between two gaps, which neither a line nor a filled area would show."""
+    defined = np.pad(np.isfinite(values), 1)
+    return defined[1:-1] & ~defined[:-2] & ~defined[2:]
+
+
+def _lines(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
+    median = drawable(band.median)
+    ax.plot(x, median, color=shade, label="median")
+    if (alone := _isolated(median)).any():
+        ax.plot(x[alone], median[alone], "_", color=shade)
+    if np.isnan(median).all():
+        ax.text(0.5, 0.5, "not defined", color=GREY, ha="center", transform=ax.transAxes)
+    if np.isfinite(truth).any():
+        ax.plot(x, drawable(truth), "--", color=INK, linewidth=1.1, label="truth")
+
+
+def _limit(ax: Axes, band: Band, *others: Array) -> None:
+    """Let a wild band run off the panel, and keep rounding error from filling it."""
+    core = drawable(np.concatenate([band.lower_quartile, band.upper_quartile, *others]))
+    if np.isnan(core).all():
+        return
+    low, high = np.nanmin(core), np.nanmax(core)
+    size = max(abs(low), abs(high))
+    reach = HEADROOM * size or np.inf
+    bottom, top = max(ax.dataLim.y0, low - reach), min(ax.dataLim.y1, high + reach)
+    margin = 0.05 * (top - bottom if top - bottom > 1e-6 * size else size or 1)
+    ax.set_ylim(bottom - margin, top + margin)

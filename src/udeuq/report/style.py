@@ -1,0 +1,42 @@
+"""Colours and words that the figures, the warnings and the page share."""
+
+import math
+from collections.abc import Sequence
+
+# Okabe and Ito's palette, which survives colour blindness.
+METHOD_COLOURS = {"ensemble": "#0072b2", "nuts": "#009e73", "tempering": "#cc79a7", "vi": "#e69f00"}
+INK = "#1c2430"
+GREY = "#8a93a0"
+ALERT = "#d55e00"
+
+
+def colour(method: str) -> str:
+    return METHOD_COLOURS.get(method, "#56b4e9")
+
+
+def number(value: float, digits: int = 4) -> str:
+    """Some significant digits, with every digit before the point up to a million."""
+    if math.isnan(value):
+        return "–"
+    plain = 10**digits <= abs(value) < 1e6
+    return (f"{value:.0f}" if plain else f"{value:.{digits}g}").replace("-", "−")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.3g} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def listing(items: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def label(name: str, condition: str, conditions: Sequence[str]) -> str:
+    """A quantity's name, with its condition when there is a choice."""
+    return f"{name} [{condition}]" if condition and len(conditions) > 1 else name

@@ -1,0 +1,32 @@
+"""Stores to figures."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from udeuq.report.figures import draw_all
+from udeuq.report.fit import read_fits
+from udeuq.runtime.files import atomic, write_text
+
+
+def draw_figures(folder: Path, methods: Sequence[str]) -> None:
+    """Write `figures/*.png` and `figures/index.json`, and remove figures no longer made."""
+    figures = folder / "figures"
+    earlier = _listed(figures / "index.json")
+    index = []
+    for plate in draw_all(read_fits(folder, methods)):
+        with atomic(figures / plate.file) as scratch:
+            scratch.write_bytes(plate.png)
+        index.append({"file": plate.file, "title": plate.title, "caption": plate.caption})
+    # Before the index is replaced, so that an interruption leaves no orphan.
+    for path in figures.glob("*.png"):
+        if path.name in earlier and all(path.name != entry["file"] for entry in index):
+            path.unlink()
+    write_text(figures / "index.json", json.dumps(index, indent=2, ensure_ascii=False) + "\n")
+
+
+def _listed(index: Path) -> set[str]:
+    try:
+        return {entry["file"] for entry in json.loads(index.read_text(encoding="utf-8"))}
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return set()

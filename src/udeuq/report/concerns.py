@@ -1,0 +1,188 @@
+"""Reasons to doubt a fit, in plain words and with a remedy. `docs/report.md` lists them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from udeuq.evaluation.bands import relative_width
+from udeuq.evaluation.scores import MISS_RATE, miss_probability, outside
+from udeuq.report.fit import Fit
+from udeuq.report.style import count, label, listing, number
+
+# The range of n draws spans (n - 1)/(n + 1) of their distribution on average: 90% at about 20.
+FEWEST_MEMBERS = 20
+COLLAPSED_WIDTH = 1e-3
+FAILED_SHARE = 0.2
+FALSE_ALARM_RATE = 0.01
+# Neighbouring times miss together, so a calibrated band often covers well under 95% of one curve.
+TRUTH_COVERAGE = 0.8
+
+# For each status of a failed start: what it means, and what to try.
+CAUSES = {
+    "too_many_steps": (
+        "the solver ran out of steps",
+        "Raise solver.max_steps, or bound the rates that make the equations stiff.",
+    ),
+    "solution_diverged": (
+        "the solution diverged",
+        "Bound the parameters and networks, or narrow each parameter's start distribution.",
+    ),
+    "likelihood_not_finite": (
+        "the likelihood was not finite",
+        "Check that scales stay positive and that each distribution can produce its data.",
+    ),
+    "gradient_not_finite": (
+        "the gradient was not finite",
+        "Look for a sqrt, log or power of a quantity that reaches zero.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Concern:
+    method: str
+    title: str
+    text: str
+    remedy: str
+
+
+def find_concerns(fit: Fit) -> list[Concern]:
+    checks = (
+        _few_members,
+        _collapse,
+        _failed_starts,
+        _failed_predictions,
+        _missed_observations,
+        _missed_truth,
+        _unmatched,
+        _notes,
+    )
+    return [concern for check in checks for concern in check(fit)]
+
+
+def cause(status: str) -> tuple[str, str]:
+    return CAUSES.get(status, (status.replace("_", " "), "See the problem's logs."))
+
+
+def _few_members(fit: Fit) -> Iterator[Concern]:
+    if fit.starts is None or (kept := int(fit.starts.kept.sum())) >= FEWEST_MEMBERS:
+        return
+    excluded = fit.starts.nll.size - fit.starts.failed > kept
+    yield Concern(
+        fit.method,
+        "Too few members",
+        f"Only {kept} of {count(fit.starts.nll.size, 'start')} {'was' if kept == 1 else 'were'} "
+        f"kept. With fewer than {FEWEST_MEMBERS} members, bands and intervals are too narrow and "
+        "change from seed to seed.",
+        "Raise ensemble.starts" + (", or choose a wider ensemble.threshold." if excluded else "."),
+    )
+
+
+def _collapse(fit: Fit) -> Iterator[Concern]:
+    # One member has no spread by construction, and has its own warning.
+    if fit.draws < 2:
+        return
+    bands = [scalar.band for scalar in fit.scalars] + [curve.band for curve in fit.latent()]
+    widths = [width for width in map(relative_width, bands) if np.isfinite(width)]
+    if not widths or max(widths) >= COLLAPSED_WIDTH:
+        return
+    yield Concern(
+        fit.method,
+        "Collapsed to a point",
+        f"The {count(fit.draws, 'member' if fit.starts else 'draw')} agree to within "
+        f"{COLLAPSED_WIDTH:.1%} on every quantity. Unless the data are almost free of noise, the "
+        "bands show one optimum and not the uncertainty around it.",
+        "Raise ensemble.validation, so that each start fits a different part of the data."
+        if fit.starts
+        else "Compare with another method before trusting the bands.",
+    )
+
+
+def _failed_starts(fit: Fit) -> Iterator[Concern]:
+    starts = fit.starts
+    if starts is None or starts.failed <= FAILED_SHARE * starts.nll.size:
+        return
+    status, times = Counter(starts.failures).most_common(1)[0]
+    meaning, remedy = cause(status)
+    yield Concern(
+        fit.method,
+        "Many failed starts",
+        f"{starts.failed:,} of {count(starts.nll.size, 'start')} failed, {times:,} of them because "
+        f"{meaning}. The ensemble may lack whole regions of good fits.",
+        remedy,
+    )
+
+
+def _failed_predictions(fit: Fit) -> Iterator[Concern]:
+    if failed := int(fit.attrs.get("failed_predictions", 0)):
+        yield Concern(
+            fit.method,
+            "Failed predictions",
+            f"{failed:,} of {count(fit.predicted_draws, 'prediction')} could not be solved to the "
+            "end. From each failure on, the bands describe only the rest, and may be too narrow.",
+            "Shorten predict.until, bound the networks, or raise solver.max_steps.",
+        )
+
+
+def _missed_observations(fit: Fit) -> Iterator[Concern]:
+    misses: Counter[str] = Counter()
+    points: Counter[str] = Counter()
+    for observable in fit.observables:
+        score = observable.score()
+        misses[observable.expected.name] += score.misses
+        points[observable.expected.name] += score.points
+    # With thousands of points a harmless excess is significant, so it must be large as well.
+    missed = [
+        f"{misses[name]:,} of {count(n, 'observation')} of {name}"
+        for name, n in points.items()
+        if misses[name] > 2 * MISS_RATE * n
+        and miss_probability(misses[name], n) < FALSE_ALARM_RATE / len(points)
+    ]
+    if missed:
+        yield Concern(
+            fit.method,
+            "Band misses the data",
+            f"The 95% predictive band misses {listing(missed)}; it should miss about 1 in 20.",
+            "Misses in runs call for a more flexible model; scattered ones for more noise or a "
+            "heavier-tailed distribution.",
+        )
+
+
+def _missed_truth(fit: Fit) -> Iterator[Concern]:
+    scalars = [
+        f"{label(s.name, s.condition, fit.conditions)} ({number(s.truth)} against "
+        f"{number(float(s.band.lower))} to {number(float(s.band.upper))})"
+        for s in fit.scalars
+        if outside(s.band, s.truth)
+    ]
+    curves = [
+        f"{label(c.name, c.condition, fit.conditions)} (at {1 - coverage:.0%} of times)"
+        for c in fit.latent()
+        if (coverage := c.score().coverage) < TRUTH_COVERAGE
+    ]
+    if scalars or curves:
+        yield Concern(
+            fit.method,
+            "Truth outside the band",
+            f"The known truth lies outside the 95% band of {listing(scalars + curves)}.",
+            "One miss in 20 is chance: try another simulate.seed. If it persists, the bands are "
+            "too narrow or the model cannot represent the truth.",
+        )
+
+
+def _unmatched(fit: Fit) -> Iterator[Concern]:
+    if names := fit.parsed("unmatched", []):
+        yield Concern(
+            fit.method,
+            "Unmatched names",
+            "These names are in only one of the truth and the fitted model, so they are not "
+            f"compared: {listing(names, most=40)}.",
+            "If two of them mean the same thing, give them the same name.",
+        )
+
+
+def _notes(fit: Fit) -> Iterator[Concern]:
+    for note in fit.parsed("notes", []):
+        yield Concern(fit.method, "Note", note, "")

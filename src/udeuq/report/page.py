@@ -1,0 +1,74 @@
+"""The self-contained HTML page."""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+
+from udeuq.evaluation.bands import standard_deviation
+from udeuq.evaluation.scores import outside
+from udeuq.report.concerns import Concern, cause
+from udeuq.report.fit import Fit, Scalar
+from udeuq.report.plate import Plate
+from udeuq.report.style import colour, count, duration, label, number
+from udeuq.report.tables import scores
+
+# The folders of an absolute path. A slash after a word or a bracket is a division or a unit.
+FOLDERS = re.compile(r"""(?<![^\s'"(=,])/(?:[^\s/'"]+/)+""")
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """Everything that the page says about one problem."""
+
+    name: str
+    fits: list[Fit]
+    plates: list[Plate]
+    concerns: list[Concern]
+
+    @property
+    def observations(self) -> int:
+        return sum(observable.values.size for observable in self.fits[0].observables)
+
+    def estimates(self) -> list[tuple[Fit, Scalar]]:
+        """The scalars in the model's order, with the methods of each together."""
+        rows = zip(*(fit.scalars for fit in self.fits), strict=True)
+        return [pair for row in rows for pair in zip(self.fits, row, strict=True)]
+
+
+def render(chapters: Sequence[Chapter]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("udeuq.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        base64=lambda data: base64.b64encode(data).decode("ascii"),
+        colour=colour,
+        counted=count,
+        duration=duration,
+        flattened=lambda settings: list(_flattened(settings)),
+        number=number,
+        pathless=lambda text: FOLDERS.sub("", str(text)),
+        sd=standard_deviation,
+    )
+    environment.tests.update(known=math.isfinite)
+    return environment.get_template("report.html").render(
+        chapters=chapters, cause=cause, label=label, outside=outside, scores=scores
+    )
+
+
+def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Settings under their dotted names, as the warnings spell them."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield prefix + key, value if isinstance(value, str) else json.dumps(value)

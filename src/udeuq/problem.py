@@ -16,6 +16,7 @@ from udeuq.data.observations import Observations, window_starts
 from udeuq.engines.system import Query, System
 from udeuq.errors import InputError, suggest
 from udeuq.model.densities import LOG_DENSITY
+from udeuq.model.evaluate import Values
 from udeuq.model.prior import log_prior
 
 if TYPE_CHECKING:
@@ -76,7 +77,9 @@ class Problem:
         settable = [*model.constants, *model.initial]
         for name in overrides:
             if name not in settable:
-                raise InputError(f"set: '{name}' is no constant or state. {suggest(name, settable)}")
+                raise InputError(
+                    f"set: '{name}' is no constant or state. {suggest(name, settable)}"
+                )
         when = np.atleast_1d(np.asarray(times, float))
         if when.ndim != 1 or not when.size or not all(0 <= t < math.inf for t in when):
             raise InputError("times: give a flat list of finite times, none before t = 0.")
@@ -104,21 +107,25 @@ class Problem:
 
 
 def observed_arguments(
-    system: System, observations: Observations, u: Array
+    system: System, observations: Observations, values: Values
 ) -> tuple[list[list[Array]], Array]:
     """The arguments of each observable's distribution at its times, and the solve's status."""
     queries: list[Query] = []
     for i, (name, observable) in enumerate(system.model.observables.items()):
         times = observations.time[observations.rows(i)]
         queries.append((observable.args, times, window_starts(system.model, name, times, times)))
-    return system.answer(system.values(u), queries)
+    return system.answer(values, queries)
 
 
 def pointwise_log_likelihood(
     system: System, observations: Observations, u: Array
 ) -> tuple[Array, Array]:
+    return score(system, observations, system.values(u))
+
+
+def score(system: System, observations: Observations, values: Values) -> tuple[Array, Array]:
     """One term per observation, all NaN if the solve failed; and the solve's status."""
-    arguments, status = observed_arguments(system, observations, u)
+    arguments, status = observed_arguments(system, observations, values)
     terms = [
         LOG_DENSITY[observable.family](observations.value[observations.rows(i)], *arguments[i])
         for i, observable in enumerate(system.model.observables.values())

@@ -45,7 +45,9 @@ class System:
 
         def at(times: np.ndarray) -> dict[Node, Array]:
             rows = np.searchsorted(stops, np.nan_to_num(times))
-            return bind_states(model, times, states if np.array_equal(stops, times) else states[rows])
+            return bind_states(
+                model, times, states if np.array_equal(stops, times) else states[rows]
+            )
 
         answers = []
         for roots, times, windows in queries:

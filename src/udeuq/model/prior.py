@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from udeuq.errors import InputError
 from udeuq.model.densities import LOG_DENSITY
 from udeuq.model.distributions import Distribution
 from udeuq.model.evaluate import Values, evaluate
@@ -16,24 +15,19 @@ from udeuq.model.symbolic import Model
 
 def log_prior(model: Model, u: Array) -> Array:
     total, free = jnp.zeros(()), node("parameter")
-    for i, (name, parameter) in enumerate(model.parameters.items()):
+    for i, parameter in enumerate(model.parameters.values()):
         if parameter.prior_on_free:
             total += _log_density(parameter.prior, u[i])
             continue
-        mass = _mass(name, parameter.prior)
         maps = [parameter.transform.constrain(free), parameter.transform.log_jacobian(free)]
         value, log_jacobian = evaluate(model, maps, Values({}, {}, {}), {free: u[i]})
-        total += _log_density(parameter.prior, value) + log_jacobian - math.log(mass)
+        total += (
+            _log_density(parameter.prior, value) + log_jacobian - math.log(parameter.prior.mass)
+        )
     for name, where in model.weight_slices.items():
         total += _log_density(model.networks[name].weight_prior, u[where]).sum()
     # Far out, a value rounds onto a bound where its density may be infinite.
     return jnp.where(jnp.isfinite(total), total, -jnp.inf)
-
-
-def check_priors(model: Model) -> None:
-    for name, parameter in model.parameters.items():
-        for distribution in filter(None, (parameter.prior, parameter.start)):
-            _mass(name, distribution)
 
 
 def prior_quantiles(model: Model, q: np.ndarray) -> np.ndarray:
@@ -60,13 +54,3 @@ def start_quantiles(model: Model, q: np.ndarray) -> np.ndarray:
 
 def _log_density(distribution: Distribution, x: Array) -> Array:
     return LOG_DENSITY[distribution.family](x, *distribution.args)
-
-
-def _mass(name: str, distribution: Distribution) -> float:
-    mass = distribution.mass
-    if not mass > 0:
-        raise InputError(
-            f"parameters.{name}: {distribution} has no probability within the bounds "
-            f"[{distribution.low:g}, {distribution.high:g}]. Change one of them."
-        )
-    return mass

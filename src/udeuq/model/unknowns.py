@@ -83,7 +83,7 @@ def _truncate(
     scope: Scope, whole: Distribution, low: float, high: float, keys: Keys
 ) -> Distribution:
     truncated = replace(whole, low=low, high=high)
-    if truncated.support[0] >= truncated.support[1]:
+    if truncated.support[0] >= truncated.support[1] or not truncated.mass > 0:
         raise scope.document.error(
             keys, f"{whole} lies outside the bounds [{low:g}, {high:g}]. Change one of them."
         )

@@ -1,9 +1,11 @@
-"""The processor, and the cache of things built for it."""
+"""The processor, its compiler, and the cache of things built for it."""
 
 import functools
 import hashlib
 import os
 import platform
+import shlex
+import shutil
 from pathlib import Path
 
 import platformdirs
@@ -27,3 +29,14 @@ def cache_folder(purpose: str) -> Path:
     kind = [platform.machine(), *platform.libc_ver(), *map(_cpu_fields().get, fields), cpu_name()]
     root = os.environ.get("UDEUQ_CACHE") or platformdirs.user_cache_dir("udeuq")
     return Path(root) / hashlib.sha256(repr(kind).encode()).hexdigest()[:12] / purpose
+
+
+def find_compiler() -> list[str]:
+    """The command that compiles C++; empty if there is none."""
+    named = shlex.split(os.environ.get("CXX", ""))
+    choices = [named] if named else [["c++"], ["g++"], ["clang++"]]
+    return next((command for command in choices if shutil.which(command[0])), [])
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,10 +1,13 @@
 """netCDF-4 stores. `docs/stores.md` gives their layout."""
 
 import os
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import h5netcdf
 import xarray as xr
 
 from udeuq.errors import InputError
@@ -34,3 +37,30 @@ def open_store(path: Path) -> xr.DataTree:
             "have it made again."
         )
     return store
+
+
+@contextmanager
+def extend_store(source: Path, target: Path) -> Iterator[Path]:
+    """Yield a copy of `source` to add to, which then becomes `target`."""
+    with atomic(target) as scratch:
+        shutil.copyfile(source, scratch)
+        yield scratch
+
+
+def add_group(path: Path, name: str, group: xr.Dataset) -> None:
+    """Add a group, or add variables and attributes to one that exists."""
+    group.to_netcdf(path, mode="a", group=name, engine="h5netcdf")
+
+
+def put_rows(
+    file: h5netcdf.File, path: str, sizes: Mapping[str, int], where: Any, rows: Any, **attrs: Any
+) -> None:
+    """Write part of a variable that is too large to hold, creating it on first use."""
+    group_name, name = path.split("/")
+    group = file[group_name]
+    if name not in group.variables:
+        for dim, size in sizes.items():
+            if dim not in group.dimensions:
+                group.dimensions[dim] = size
+        group.create_variable(name, tuple(sizes), float).attrs.update(attrs)
+    group[name][where] = rows

@@ -1,5 +1,6 @@
 """From checked inputs to a problem."""
 
+from functools import partial
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ from udeuq.data.observations import Observations, check_support, collect, window
 from udeuq.engines.choose import choose_engine
 from udeuq.engines.system import System
 from udeuq.errors import InputError, suggest
+from udeuq.inference.target import Target
 from udeuq.model.distributions import sample
-from udeuq.model.prior import check_priors
-from udeuq.problem import Problem
+from udeuq.model.prior import prior_quantiles, start_quantiles
+from udeuq.problem import Problem, pointwise_log_likelihood
 from udeuq.runtime.streams import stream
 from udeuq.stages.inputs import Inputs, read_inputs, simulated_times
 
@@ -26,7 +28,6 @@ def load_problem(config: Path, name: str, engine: str | None = None) -> Problem:
 
 
 def assemble(inputs: Inputs, engine: str | None = None) -> tuple[System, Observations]:
-    check_priors(inputs.model)
     system = build_system(inputs, engine)
     return system, inputs.observations or simulate(inputs, system.engine.name)
 
@@ -37,6 +38,20 @@ def build_system(inputs: Inputs, engine: str | None) -> System:
     solver = inputs.settings.solver
     solver = solver.model_copy(update={"engine": engine or solver.engine})
     return System(inputs.model, choose_engine(inputs.model, solver))
+
+
+def build_target(system: System, observations: Observations) -> Target:
+    problem, model = Problem(system, observations), system.model
+    return Target(
+        dim=model.dim,
+        log_likelihood=problem.log_likelihood,
+        log_prior=problem.log_prior,
+        pointwise=partial(pointwise_log_likelihood, system, observations),
+        term_times=observations.time,
+        is_weight=np.arange(model.dim) >= len(model.parameters),
+        prior_quantiles=partial(prior_quantiles, model),
+        start_quantiles=partial(start_quantiles, model),
+    )
 
 
 def truth_system(inputs: Inputs, engine: str) -> System:

@@ -3,8 +3,6 @@
 import hashlib
 import os
 import platform
-import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,7 +10,7 @@ import jax
 import jaxlib
 
 from udeuq.runtime.files import atomic
-from udeuq.runtime.machine import cache_folder
+from udeuq.runtime.machine import cache_folder, find_compiler
 
 HEADERS = Path(__file__).parent
 # No -ffast-math: failures are found by their NaNs. Hidden symbols keep models' kernels apart.
@@ -29,14 +27,13 @@ class BuildError(RuntimeError):
 
 def build(source: str) -> Path:
     """The shared library for `source`. Any number of processes may ask at once."""
-    compiler = shlex.split(os.environ.get("CXX", ""))
     headers = [path.read_text() for path in sorted(HEADERS.glob("*.h"))]
-    key = repr((source, headers, compiler, FLAGS, jaxlib.__version__))
+    key = repr((source, headers, os.environ.get("CXX"), FLAGS, jaxlib.__version__))
     library = cache_folder("kernels") / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.so"
     if library.exists():
         return library
-    compiler = compiler or [name for name in ("c++", "g++", "clang++") if shutil.which(name)][:1]
-    if not compiler or not shutil.which(compiler[0]):
+    compiler = find_compiler()
+    if not compiler:
         raise BuildError("no C++ compiler was found. Install g++ or clang++, or name one in CXX")
     includes = ["-I", str(HEADERS), "-isystem", jax.ffi.include_dir()]
     try:

@@ -1,0 +1,15 @@
+# Reads config.yaml, or the file given with --configfile in its place.
+from udeuq.bundle import bundled
+
+
+include: bundled("workflow/rules/common.smk")
+include: bundled("workflow/rules/prepare.smk")
+include: bundled("workflow/rules/ensemble.smk")
+include: bundled("workflow/rules/predict.smk")
+include: bundled("workflow/rules/report.smk")
+
+
+rule all:
+    default_target: True
+    input:
+        JOBS.everything(),

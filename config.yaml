@@ -1,0 +1,43 @@
+# The default run. docs/config.md lists every key. Paths are relative to this file.
+seed: 1
+results: results
+
+problems:
+  # Simulated data, so the report can set the truth beside each band.
+  seir_waves:
+    model: examples/seir/ude.yaml
+    simulate:
+      model: examples/seir/waves.yaml
+      seed: 1
+      times: {start: 0, stop: 130, count: 30, endpoint: false}
+    methods: [ensemble]
+
+  # Real data, with a constant transmission rate ...
+  flu:
+    model: examples/flu/constant.yaml
+    data: &outbreak
+      file: examples/flu/cases.csv
+      time: date
+      origin: 1978-01-21        # the date at t = 0
+    methods: [ensemble]
+
+  # ... and with a learned one.
+  flu_ude:
+    model: examples/flu/learned.yaml
+    data: *outbreak
+    methods: [ensemble]
+
+# Each section below can be overridden inside a problem.
+solver:
+  engine: auto                  # native if there is a C++ compiler, else diffrax
+  rtol: 1.0e-6
+  atol: 1.0e-8
+
+ensemble:
+  starts: 256
+  validation: 0.17              # share of time points that each start holds out
+  adam: {steps: 4000, rate: 0.01}
+  bfgs: {steps: 1000}
+  weight_penalty: 1.0e-5
+  threshold: joint              # which starts are kept: joint, pointwise, mean or none
+  significance: 0.05

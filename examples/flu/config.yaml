@@ -1,0 +1,19 @@
+# Paths are relative to this file. `udeuq check config.yaml` shows what is read from it.
+seed: 1
+results: results
+
+problems:
+  flu:
+    model: constant.yaml
+    data: &outbreak
+      file: cases.csv
+      time: date
+      origin: 1978-01-21        # the date at t = 0
+    methods: [ensemble]
+  flu_ude:
+    model: learned.yaml
+    data: *outbreak
+    methods: [ensemble]
+
+ensemble:
+  starts: 128                   # raising this later only adds the new starts

@@ -1,0 +1,93 @@
+"""The command line. Each command imports what it needs, so that all of them start quickly."""
+
+import json
+import math
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from udeuq.config.load import load_config
+from udeuq.errors import InputError
+from udeuq.runtime.machine import usable_cores
+
+app = typer.Typer(
+    help="How far to trust a universal differential equation.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A config file.")]
+Results = Annotated[Path | None, typer.Option(help="In place of the config's results folder.")]
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
+    """Write a working example to edit."""
+    from udeuq.stages.init import init_folder
+
+    init_folder(folder)
+    print(f"Wrote an example to {folder}. Next: udeuq run {folder / 'config.yaml'}")
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def run(context: typer.Context, config: ConfigPath, results: Results = None) -> None:
+    """Run the workflow, on all cores by default. Further options go to Snakemake."""
+    from udeuq.stages.launch import run_workflow
+
+    raise typer.Exit(run_workflow(load_config(config, results), context.args))
+
+
+@app.command()
+def check(config: ConfigPath, results: Results = None) -> None:
+    """Validate a config, and show what was read and what would run."""
+    from udeuq.stages.plan import make_plan
+
+    plan = make_plan(load_config(config, results), local_cores=usable_cores())
+    from udeuq.stages.check import describe
+
+    for line in describe(plan):
+        print(line, flush=True)
+
+
+@app.command()
+def loglik(
+    config: ConfigPath,
+    problem: str,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="By default, the prior's median."),
+    ] = None,
+    engine: Annotated[str | None, typer.Option(help="auto, native or diffrax.")] = None,
+    gradient: Annotated[bool, typer.Option("--gradient", help="On the natural scale.")] = False,
+) -> None:
+    """Print the log-likelihood at given parameter values, as JSON. Weights are zero."""
+    from udeuq.stages.inputs import read_inputs
+
+    inputs = read_inputs(load_config(config), problem)
+    values = dict(map(_assignment, assignments or []))
+    from udeuq.stages.loglik import loglik as compute
+
+    print(json.dumps(compute(inputs, values, engine, gradient)))
+
+
+def _assignment(text: str) -> tuple[str, float]:
+    name, _, value = text.partition("=")
+    try:
+        if math.isfinite(float(value)):
+            return name.strip(), float(value)
+    except ValueError:
+        pass
+    raise InputError(f"--set {text}: write NAME=VALUE, with a finite number for the value.")
+
+
+def main() -> None:
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    try:
+        app()
+    except (InputError, OSError) as failure:
+        print(f"Error: {failure}", file=sys.stderr)
+        sys.exit(2)

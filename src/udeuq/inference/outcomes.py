@@ -1,0 +1,38 @@
+"""How a start of the ensemble can end, and which starts are kept. Imports no JAX."""
+
+import math
+
+import numpy as np
+
+# Starts are fitted in blocks of this width, start i always at position i % BLOCK. XLA may round
+# differently for another shape or position.
+BLOCK = 16
+
+STATUS = {
+    "ok": "",
+    "too_many_steps": "the solver ran out of steps. The model may be stiff there: raise "
+    "solver.max_steps, or narrow the parameters' `start` or `bounds`",
+    "solution_diverged": "the solution became infinite or undefined. Check the equations, or "
+    "narrow the parameters' `start` or `bounds`",
+    "likelihood_not_finite": "the data were impossible under the model. Check that each "
+    "observable's scale is positive and that its distribution allows the observed values",
+    "gradient_not_finite": "the gradient was undefined. Check for 0/0, log(0) or overflow in "
+    "the model",
+}
+TERMINATION = ("converged", "iteration_limit", "stalled", "failed")
+
+
+def cutoff(best: float, rule: str, significance: float, dim: int, observations: int) -> float:
+    """The largest NLL that is kept. `docs/ensemble.md` compares the rules."""
+    from scipy.special import chdtri
+
+    if rule == "none":
+        return math.inf
+    margin = chdtri(dim if rule == "joint" else 1, significance) / 2
+    return best + float(margin) * (observations if rule == "mean" else 1)
+
+
+def explain_failures(status: np.ndarray) -> str:
+    counts = np.bincount(status, minlength=len(STATUS))
+    causes = zip(counts[1:], list(STATUS.values())[1:], strict=True)
+    return " ".join(f"In {count}, {cause}." for count, cause in causes if count)

@@ -1,0 +1,41 @@
+"""What a method is given, and what it gives back to whoever runs it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+
+@dataclass(frozen=True)
+class Target:
+    """A posterior over a flat vector `u`. A `u` that holds NaN must be cheap to evaluate."""
+
+    dim: int
+    log_likelihood: Callable[[Array], Array]
+    log_prior: Callable[[Array], Array]
+    # The log-likelihood's terms, and a status that is 0 unless the solve failed.
+    pointwise: Callable[[Array], tuple[Array, Array]]
+    term_times: np.ndarray
+    is_weight: np.ndarray
+    # Each maps uniform numbers of shape (..., dim) to free vectors.
+    prior_quantiles: Callable[[np.ndarray], np.ndarray]
+    start_quantiles: Callable[[np.ndarray], np.ndarray]
+
+
+class Run(NamedTuple):
+    """Work that can stop and resume. Its state is a tree of arrays.
+
+    How the steps are divided between calls of `advance` changes no bit of the result.
+    """
+
+    initial: Any
+    advance: Callable[[Any, int], Any]  # by at most this many steps
+    progress: Callable[[Any], float]  # exactly 1 when done
+
+
+def choose(condition: Array, yes: Any, no: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)

@@ -1,0 +1,57 @@
+"""Starting ranks, and the little that they say to one another."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from udeuq.errors import InputError
+
+
+class World:
+    """The ranks of one job. A job with one rank never loads MPI."""
+
+    def __init__(self, expected: int = 1) -> None:
+        self.rank, self.size, self._comm = 0, 1, None
+        if expected == 1:
+            return
+        from mpi4py import MPI
+
+        self._comm = MPI.COMM_WORLD
+        self.rank, self.size = self._comm.rank, self._comm.size
+        if self.size != expected:
+            raise InputError(
+                f"This job asked for {expected} MPI ranks and found itself in a world of "
+                f"{self.size}, so the launcher does not match the MPI library "
+                f"({MPI.get_vendor()[0]}). In the profile, set `launcher` to 'srun --mpi=pmi2' for "
+                "MPICH on SLURM, 'srun --mpi=pmix' for Open MPI on SLURM, or 'mpiexec' elsewhere."
+            )
+
+    def allgather(self, item: Any) -> list[Any]:
+        """Every rank's item, in order of rank."""
+        return self._comm.allgather(item) if self._comm else [item]
+
+    def gather(self, item: Any) -> list[Any]:
+        """The same on rank 0, and nothing on the others."""
+        return (self._comm.gather(item) or []) if self._comm else [item]
+
+    def abort(self, status: int) -> NoReturn:
+        """End every rank; the others would wait for this one for ever."""
+        if self._comm:
+            self._comm.Abort(status)
+        sys.exit(status)
+
+
+def launch_command(launcher: str, ranks: int, command: list[str]) -> list[str]:
+    program, *options = shlex.split(launcher) or ["mpiexec"]
+    # The mpich wheel puts its mpiexec beside Python, which need not be on the PATH.
+    search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    found = shutil.which(program, path=search)
+    if not found:
+        raise InputError(
+            f"The MPI launcher '{program}' was not found. Set `launcher` in the profile, or set "
+            "`ranks` to 1."
+        )
+    return [found, *options, "-n", str(ranks), *command]

@@ -1,0 +1,93 @@
+"""What a config would do, in words."""
+
+import time
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from udeuq.config.settings import ProblemSettings
+from udeuq.engines.system import System
+from udeuq.inference.outcomes import BLOCK, explain_failures
+from udeuq.inference.target import Target
+from udeuq.runtime.streams import stream
+from udeuq.stages.build import assemble, build_target
+from udeuq.stages.plan import Plan
+
+
+def describe(plan: Plan) -> Iterator[str]:
+    total = 0.0
+    for name, layout in plan.layouts.items():
+        inputs, model = layout.inputs, layout.inputs.model
+        system, observations = assemble(inputs)
+        weights = model.dim - len(model.parameters)
+        yield name
+        yield (
+            f"  model    {inputs.settings.model}: {len(model.initial)} states, "
+            f"{len(model.parameters)} parameters, {weights} weights"
+        )
+        yield f"  data     {observations.source}; t = 0 is {observations.origin}"
+        for i, (observable, (family, _)) in enumerate(model.observables.items()):
+            times, values = (
+                x[observations.rows(i)] for x in (observations.time, observations.value)
+            )
+            yield (
+                f"           {observable} ({family}): {len(values)} values from {values.min():g} "
+                f"to {values.max():g}, at t = {times.min():g} to {times.max():g}"
+            )
+        yield from _priors(system)
+        reason = system.engine.fallback or (
+            "a C++ compiler works here" if inputs.settings.solver.engine == "auto" else "as set"
+        )
+        yield f"  engine   {system.engine.name} ({reason})"
+        seconds, status = _trial(build_target(system, observations))
+        for method in inputs.settings.methods:
+            units = plan.units[name, method]
+            done = sum(path.exists() for path in units)
+            hours = gradients(inputs.settings, method) * seconds / 3600
+            total += hours * (1 - done / len(units))
+            yield f"  {method:8} {len(units)} jobs, {done} done; about {hours:.2g} core-hours"
+        if status.any():
+            yield f"  warning  {np.count_nonzero(status)} of {BLOCK} trial starts failed."
+            yield f"           {explain_failures(status)}"
+        yield from (f"  warning  {note}" for note in (*model.notes, *observations.notes))
+        yield ""
+    yield f"The config is valid. About {total:.2g} core-hours of work remain."
+
+
+def gradients(settings: ProblemSettings, method: str) -> float:
+    """Roughly how many gradients a method takes."""
+    ensemble = settings.ensemble
+    return ensemble.starts * (ensemble.adam.steps + 1.3 * ensemble.bfgs.steps)
+
+
+def _priors(system: System) -> Iterator[str]:
+    model, levels = system.model, np.array([0.025, 0.5, 0.975])
+    u = np.zeros((len(levels), model.dim))
+    for i, parameter in enumerate(model.parameters.values()):
+        u[:, i] = parameter.free_quantile(levels)
+    natural = jax.vmap(lambda free: system.values(free).parameters)(jnp.asarray(u))
+    width = max(map(len, model.parameters), default=0)
+    if model.parameters:
+        yield f"  priors   {'':{width}}{'2.5%':>11}{'50%':>11}{'97.5%':>11}"
+    for name in model.parameters:
+        yield f"           {name:{width}}" + "".join(f"{x:11.4g}" for x in np.sort(natural[name]))
+
+
+def _trial(target: Target) -> tuple[float, np.ndarray]:
+    """CPU seconds per gradient at starting values, and the status that each would have."""
+
+    def total(u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        terms, status = target.pointwise(u)
+        return terms.sum(), status
+
+    starts = target.start_quantiles(stream("check").random((BLOCK, target.dim)))
+    batch = jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
+    (value, status), _ = jax.device_get(batch(starts))
+    began, calls = time.process_time(), 0
+    while time.process_time() - began < 0.2:
+        jax.block_until_ready(batch(starts))
+        calls += 1
+    seconds = (time.process_time() - began) / calls / BLOCK
+    return seconds, np.where((status == 0) & ~np.isfinite(value), 3, status)

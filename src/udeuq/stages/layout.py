@@ -1,0 +1,47 @@
+"""Where a problem's work lives. Work's identity is in its path, so none is taken for another's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from udeuq.config.load import Config
+from udeuq.runtime.shards import parse_shard
+from udeuq.stages.inputs import Inputs, digest, read_inputs
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: Inputs
+    folder: Path
+
+    @cached_property
+    def problem_identity(self) -> str:
+        return self.inputs.identity
+
+    @property
+    def prepared(self) -> Path:
+        return self.folder / "shards" / f"problem-{self.problem_identity}.json"
+
+    def identity(self, method: str) -> str:
+        inputs = self.inputs
+        recipe = getattr(inputs.settings, method).identity()
+        return digest(self.problem_identity, inputs.name, inputs.seed, method, recipe)
+
+    def work(self, method: str) -> Path:
+        return self.folder / "shards" / f"{method}-{self.identity(method)}"
+
+    def unit(self, method: str, name: str) -> Path:
+        """The result of one job."""
+        return self.work(method) / f"{name}.npz"
+
+    def finished_shards(self) -> list[range]:
+        found = (parse_shard(path.stem) for path in self.work("ensemble").glob("starts-*.npz"))
+        return [starts for starts in found if starts]
+
+
+def unit_identity(path: Path) -> str:
+    return f"{path.parent.name}/{path.stem}"
+
+
+def problem_layout(config: Config, name: str) -> Layout:
+    return Layout(read_inputs(config, name), config.results / name)

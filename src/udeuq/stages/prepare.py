@@ -1,0 +1,44 @@
+"""Once per problem: choose and build the engine, and simulate the data if there is no table."""
+
+import json
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from udeuq.data.observations import Observations
+from udeuq.engines.choose import FallbackWarning
+from udeuq.engines.system import System
+from udeuq.runtime.files import write_text
+from udeuq.stages.build import assemble, build_system
+from udeuq.stages.layout import Layout
+
+
+class Prepared(NamedTuple):
+    system: System
+    observations: Observations
+    fallback: str
+
+
+def prepare(layout: Layout) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FallbackWarning)  # the report repeats it
+        system, observations = assemble(layout.inputs)
+    record = {
+        "engine": system.engine.name,
+        "fallback": system.engine.fallback,
+        "observations": len(observations),
+        "simulated": None if layout.inputs.observations else vars(observations),
+    }
+    write_text(layout.prepared, json.dumps(record, default=np.ndarray.tolist))
+
+
+def load_prepared(layout: Layout) -> Prepared:
+    """The same engine and data in every job, whatever node it runs on."""
+    record = json.loads(layout.prepared.read_text(encoding="utf-8"))
+    observations = layout.inputs.observations
+    if observations is None:
+        fields = record["simulated"]
+        arrays = {name: np.array(fields[name]) for name in ("observable", "time", "value")}
+        observations = Observations(**(fields | arrays))
+    return Prepared(build_system(layout.inputs, record["engine"]), observations, record["fallback"])

@@ -1,0 +1,14 @@
+rule predict:
+    input:
+        draws=PROBLEM + "/shards/{method}.draws.nc",
+        prepared=ancient(JOBS.prepared),
+    output:
+        PROBLEM + "/{method}.nc",
+    log:
+        PROBLEM + "/logs/predict-{method}.log",
+    resources:
+        mem_mb=2000,
+        runtime=30,
+    shell:
+        "exec {JOB} predict --name={wildcards.name:q} --method={wildcards.method}"
+        " --input={input.draws:q} --output={output:q} --log={log:q}"

@@ -1,0 +1,10 @@
+rule prepare:
+    output:
+        PROBLEM + "/shards/problem-{identity}.json",
+    log:
+        PROBLEM + "/logs/prepare-{identity}.log",
+    resources:
+        mem_mb=2000,
+        runtime=20,
+    shell:
+        "exec {JOB} prepare --name={wildcards.name:q} --output={output:q} --log={log:q}"

@@ -60,7 +60,7 @@ class Bfgs(Schema):
 
 
 class Ensemble(MethodSettings):
-    outside_identity = {"starts", "starts_per_shard", "threshold", "significance"}  # noqa: RUF012
+    outside_identity = {"starts", "starts_per_shard", "threshold", "significance"}
 
     starts: Count = 256
     starts_per_shard: CountOrAuto = None
@@ -74,7 +74,7 @@ class Ensemble(MethodSettings):
 
 
 class Nuts(MethodSettings):
-    outside_identity = {"chains", "draws"}  # noqa: RUF012
+    outside_identity = {"chains", "draws"}
 
     chains: Count = 4
     warmup: Count = 1000
@@ -82,7 +82,7 @@ class Nuts(MethodSettings):
 
 
 class Tempering(MethodSettings):
-    outside_identity = {"chains", "rounds"}  # noqa: RUF012
+    outside_identity = {"chains", "rounds"}
 
     chains: Count = 2
     temperatures: Annotated[Count, Field(ge=2, le=1000)] = 12

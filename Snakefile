@@ -5,6 +5,7 @@ from udeuq.bundle import bundled
 include: bundled("workflow/rules/common.smk")
 include: bundled("workflow/rules/prepare.smk")
 include: bundled("workflow/rules/ensemble.smk")
+include: bundled("workflow/rules/samplers.smk")
 include: bundled("workflow/rules/predict.smk")
 include: bundled("workflow/rules/report.smk")
 

@@ -79,6 +79,12 @@ class Nuts(MethodSettings):
     chains: Count = 4
     warmup: Count = 1000
     draws: Count = 1000
+    metric: Literal["fisher", "blend", "diagonal"] = "fisher"
+    target_accept: Share = 0.8
+    max_tree_depth: Annotated[Count, Field(le=20)] = 10
+
+    def jobs(self) -> list[str]:
+        return [f"chain-{i}.draws-{self.draws}" for i in range(self.chains)]
 
 
 class Tempering(MethodSettings):
@@ -87,10 +93,25 @@ class Tempering(MethodSettings):
     chains: Count = 2
     temperatures: Annotated[Count, Field(ge=2, le=1000)] = 12
     rounds: Annotated[Count, Field(ge=2, le=30)] = 10
+    max_leapfrogs: Count = 64
+
+    def jobs(self) -> list[str]:
+        return [f"chain-{i}.rounds-{self.rounds}" for i in range(self.chains)]
 
 
 class Vi(MethodSettings):
+    outside_identity = {"restarts"}
+
     family: Literal["mean_field", "full_rank", "low_rank"] = "mean_field"
+    rank: Count = 8
+    restarts: Count = 3
+    steps: Count = 5000
+    samples: Count = 30
+    rate: Positive = 0.02
+    draws: Annotated[Count, Field(ge=100)] = 4000
+
+    def jobs(self) -> list[str]:
+        return [f"restart-{i}" for i in range(self.restarts)]
 
 
 class Data(Schema):

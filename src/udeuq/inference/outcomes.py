@@ -7,6 +7,8 @@ import numpy as np
 # Starts are fitted in blocks of this width, start i always at position i % BLOCK. XLA may round
 # differently for another shape or position.
 BLOCK = 16
+# Samplers choose their starting points among this many starts, however many more there are.
+INITIAL_STARTS = 64
 
 STATUS = {
     "ok": "",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,31 @@ class Run(NamedTuple):
     initial: Any
     advance: Callable[[Any, int], Any]  # by at most this many steps
     progress: Callable[[Any], float]  # exactly 1 when done
+
+    def finish(self) -> Any:
+        state = self.initial
+        while self.progress(state) < 1:
+            state = self.advance(state, 10**6)
+        return state
+
+
+class Chain(NamedTuple):
+    """What one chain of a sampler is given besides the target."""
+
+    seed: int
+    point: np.ndarray
+    ranks: "Ranks"
+
+
+class Ranks(Protocol):
+    rank: int
+    size: int
+
+    def allgather(self, item: Any) -> list[Any]: ...
+
+
+# One chain's part of a store: "group/variable" -> (dimensions, values).
+Result = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 
 def choose(condition: Array, yes: Any, no: Any) -> Any:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from udeuq.inference.target import Run
+from udeuq.inference.target import Ranks, Run
 
 SLICE_SECONDS = 1.0
 REPORT_SECONDS = 15.0
@@ -32,7 +32,8 @@ class Progress:
         log.info("%s: %.0f%% done, about %s left", self.label, 100 * share, wait)
 
 
-def drive(run: Run, report: Callable[[float], None]) -> Any:
+def drive(run: Run, report: Callable[[float], None], ranks: Ranks | None = None) -> Any:
+    """`ranks` are those that advance this run together, and so must slice it alike."""
     state, budget = run.initial, 1
     share = run.progress(state)
     while share < 1:
@@ -42,4 +43,5 @@ def drive(run: Run, report: Callable[[float], None]) -> Any:
         report(share)
         pace = SLICE_SECONDS / max(time.monotonic() - began, 1e-6)
         budget = max(1, min(int(budget * min(pace, 4)), 100_000))
+        budget = ranks.allgather(budget)[0] if ranks else budget
     return state

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from udeuq.config.settings import ProblemSettings
 from udeuq.engines.system import System
 from udeuq.inference.outcomes import BLOCK, explain_failures
 from udeuq.inference.target import Target
 from udeuq.runtime.streams import stream
 from udeuq.stages.build import assemble, build_target
+from udeuq.stages.cost import gradients
 from udeuq.stages.plan import Plan
 
 
@@ -45,7 +45,7 @@ def describe(plan: Plan) -> Iterator[str]:
         for method in inputs.settings.methods:
             units = plan.units[name, method]
             done = sum(path.exists() for path in units)
-            hours = gradients(inputs.settings, method) * seconds / 3600
+            hours = gradients(inputs, method) * seconds / 3600
             total += hours * (1 - done / len(units))
             yield f"  {method:8} {len(units)} jobs, {done} done; about {hours:.2g} core-hours"
         if status.any():
@@ -54,12 +54,6 @@ def describe(plan: Plan) -> Iterator[str]:
         yield from (f"  warning  {note}" for note in (*model.notes, *observations.notes))
         yield ""
     yield f"The config is valid. About {total:.2g} core-hours of work remain."
-
-
-def gradients(settings: ProblemSettings, method: str) -> float:
-    """Roughly how many gradients a method takes."""
-    ensemble = settings.ensemble
-    return ensemble.starts * (ensemble.adam.steps + 1.3 * ensemble.bfgs.steps)
 
 
 def _priors(system: System) -> Iterator[str]:

@@ -58,7 +58,8 @@ def _run(args: argparse.Namespace, world: World) -> None:
         return
     layout = problem_layout(config, args.name)
     methods_of_problem = layout.inputs.settings.methods
-    expected = {"prepare": layout.prepared, "shard": layout.unit(args.method, args.output.stem)}
+    unit = layout.unit(args.method, args.output.stem)
+    expected = {"prepare": layout.prepared, "shard": unit, "chain": unit}
     if expected.get(args.stage, args.output) != args.output:
         raise InputError(f"The inputs of {args.name} changed while it ran. Run it again.")
     match args.stage:
@@ -70,6 +71,14 @@ def _run(args: argparse.Namespace, world: World) -> None:
             from udeuq.stages.shard import run_shard
 
             run_shard(layout, args.output, world)
+        case "chain":
+            from udeuq.stages.chain import run_chain
+
+            run_chain(layout, args.method, args.output, world)
+        case "combine":
+            from udeuq.stages.combine import combine_chains
+
+            combine_chains(layout, args.method, args.output)
         case "gather":
             from udeuq.stages.gather import gather_starts
 
@@ -91,8 +100,9 @@ def _run(args: argparse.Namespace, world: World) -> None:
 
 
 def _title(args: argparse.Namespace) -> str:
-    task = {"shard": args.output.stem, "predict": f"predict {args.method}"}.get(args.stage)
-    return ", ".join(filter(None, (args.name, task or args.stage)))
+    task = args.output.stem if args.stage in ("shard", "chain") else args.stage
+    method = args.stage not in ("prepare", "figures", "report", "embed") and args.method
+    return ", ".join(filter(None, (args.name, method, task)))
 
 
 def main() -> None:

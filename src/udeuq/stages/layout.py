@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from udeuq.config.load import Config
+from udeuq.inference.outcomes import INITIAL_STARTS
 from udeuq.runtime.shards import parse_shard
 from udeuq.stages.inputs import Inputs, digest, read_inputs
 
@@ -22,9 +23,17 @@ class Layout:
     def prepared(self) -> Path:
         return self.folder / "shards" / f"problem-{self.problem_identity}.json"
 
+    @property
+    def initial_starts(self) -> int:
+        """How many of the ensemble's starts the samplers choose their starting points from."""
+        settings = self.inputs.settings
+        return min(settings.ensemble.starts, INITIAL_STARTS) * ("ensemble" in settings.methods)
+
     def identity(self, method: str) -> str:
         inputs = self.inputs
         recipe = getattr(inputs.settings, method).identity()
+        if method != "ensemble" and self.initial_starts:
+            recipe["started_from"] = [self.identity("ensemble"), self.initial_starts]
         return digest(self.problem_identity, inputs.name, inputs.seed, method, recipe)
 
     def work(self, method: str) -> Path:
@@ -33,6 +42,9 @@ class Layout:
     def unit(self, method: str, name: str) -> Path:
         """The result of one job."""
         return self.work(method) / f"{name}.npz"
+
+    def chains(self, method: str) -> list[Path]:
+        return [self.unit(method, name) for name in getattr(self.inputs.settings, method).jobs()]
 
     def finished_shards(self) -> list[range]:
         found = (parse_shard(path.stem) for path in self.work("ensemble").glob("starts-*.npz"))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from udeuq.config.load import Config
-from udeuq.errors import InputError
 from udeuq.inference.outcomes import BLOCK
 from udeuq.runtime.shards import plan_shards, shard_name
 from udeuq.stages.inputs import digest
@@ -44,17 +43,18 @@ class Plan:
 def make_plan(config: Config, ranks: int = 1, local_cores: int | None = None) -> Plan:
     """Read and check every input. `local_cores` is None if jobs go to a scheduler."""
     layouts = {name: problem_layout(config, name) for name in config.problems}
-    units = {}
+    units: dict[tuple[str, str], list[Path]] = {}
     for name, layout in layouts.items():
         if not layout.inputs.model.dim:
             raise config.document.error(
                 ("problems", name, "model"), "nothing to estimate. Add a parameter or a network."
             )
         for method in layout.inputs.settings.methods:
-            if method != "ensemble":
-                raise InputError(f"The method {method} is not available. Use ensemble.")
-            names = map(shard_name, _shards(layout, ranks, local_cores))
-            units[name, method] = [layout.unit(method, each) for each in names]
+            if method == "ensemble":
+                names = map(shard_name, _shards(layout, ranks, local_cores))
+                units[name, method] = [layout.unit(method, each) for each in names]
+            else:
+                units[name, method] = layout.chains(method)
     return Plan(config, layouts, units)
 
 

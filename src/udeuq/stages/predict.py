@@ -14,13 +14,14 @@ from udeuq.data.observations import DEFAULT_CONDITION
 from udeuq.engines.system import System
 from udeuq.runtime.stores import add_group, extend_store, open_store, put_rows
 from udeuq.stages.build import truth_system
+from udeuq.stages.diagnose import convergence_group
 from udeuq.stages.layout import Layout
 from udeuq.stages.learned import learned_groups
 from udeuq.stages.prepare import Prepared, load_prepared
 from udeuq.stages.trajectories import in_blocks, scalars, solve_draws, time_grid, trajectory_groups
 from udeuq.stages.truth import truth_group
 
-PACKAGES = ("udeuq", "jax", "jaxlib", "numpy", "scipy", "optax", "diffrax")
+PACKAGES = ("udeuq", "jax", "jaxlib", "numpy", "scipy", "optax", "numpyro", "diffrax")
 VALUES_AT_ONCE = 2**20
 
 
@@ -28,11 +29,12 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
     inputs, prepared = layout.inputs, load_prepared(layout)
     system, observations, model = prepared.system, prepared.observations, inputs.model
     with open_store(draws) as store:
-        every = store["unconstrained_posterior"]["free"]
+        every = store["unconstrained_posterior"].to_dataset()["free"]
         chains, length = every.shape[:2]
         count = min(length, -(-inputs.settings.predict.draws // chains))
         picked = np.linspace(0, length - 1, count).round().astype(int)
-        free = every[:, picked].values.reshape(-1, model.dim)
+        markov = every.to_numpy() if method in ("nuts", "tempering") else None
+        free = every[:, picked].to_numpy().reshape(-1, model.dim)
         coords = {"chain": every["chain"].values, "draw": picked}
         notes = json.loads(store.attrs.get("notes", "[]"))
 
@@ -45,6 +47,8 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
     if truth:
         groups["truth"], about = truth_group(truth, model, observations, times)
         attrs |= about
+    if markov is not None:
+        groups["convergence"] = convergence_group(system, observations, markov)
     seen = times <= observations.time.max()
     paths = {name: quantities[name][:, seen] for name in model.initial}
     groups |= learned_groups(system, truth, free, paths, times[seen], coords)

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from udeuq.config.load import load_config
 from udeuq.errors import InputError
 from udeuq.runtime.machine import find_compiler, usable_cores
+from udeuq.runtime.shards import parse_shard
 from udeuq.stages.plan import Plan, make_plan
 
 
@@ -41,6 +42,12 @@ class Jobs:
 
     def prepared(self, wildcards: Any) -> str:
         return str(self.plan.layouts[wildcards.name].prepared)
+
+    def chain_inputs(self, wildcards: Any) -> list[str]:
+        needed = self.plan.layouts[wildcards.name].initial_starts
+        shards = self.plan.units.get((wildcards.name, "ensemble"), [])
+        first = [path for path in shards if (parse_shard(path.stem) or range(0)).start < needed]
+        return [self.prepared(wildcards), *map(str, first)]
 
     def units(self, name: str, method: str) -> list[str]:
         return [str(path) for path in self.plan.units[name, method]]

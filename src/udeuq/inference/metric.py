@@ -1,0 +1,77 @@
+"""Preconditioners for gradient-based samplers.
+
+A metric is held as a `factor` L such that u = L z makes z roughly a standard normal. It is a
+matrix, or for many unknowns the diagonal of one.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from udeuq.inference.target import Target
+
+PROBES = 8
+MAX_DENSE = 400  # beyond this many unknowns, a matrix costs more than a gradient
+
+
+def colour(factor: Array, z: Array) -> Array:
+    return factor @ z if factor.ndim == 2 else factor * z
+
+
+def whiten_gradient(factor: Array, gradient: Array) -> Array:
+    return gradient @ factor if factor.ndim == 2 else factor * gradient
+
+
+def curvature(target: Target, u: Array, key: Array) -> tuple[Array, Array]:
+    """Random vectors whose mean outer product is the Fisher matrix; and the prior's curvature.
+
+    The Fisher matrix is the sum over observations of each one's score times itself: a Gauss–Newton
+    matrix that serves for any noise model. Summing the scores with random signs estimates it at a
+    cost that does not grow with the data.
+    """
+    terms, pull_back = jax.vjp(lambda x: target.pointwise(x)[0], u)
+    signs = jax.random.rademacher(key, (PROBES, len(terms)), float)
+    (probes,) = jax.vmap(pull_back)(signs)
+    # The prior's coordinates are independent, so this product is its Hessian's diagonal.
+    _, bend = jax.jvp(jax.grad(target.log_prior), (u,), (jnp.ones_like(u),))
+    return probes, -bend
+
+
+def prior_precision(target: Target) -> np.ndarray:
+    low, high = target.prior_quantiles(np.repeat([[0.16], [0.84]], target.dim, axis=1))
+    return np.asarray((2 / (high - low)) ** 2)
+
+
+def fisher_factor(
+    probes: np.ndarray, bends: np.ndarray, floor: np.ndarray, beta: float = 1.0
+) -> np.ndarray:
+    """From `curvature` at some points, for the likelihood raised to the power `beta`."""
+    dim = len(floor)
+    probes = probes.reshape(-1, dim)
+    probes = np.sqrt(beta) * probes[np.isfinite(probes).all(axis=1)]
+    prior = np.maximum(np.nan_to_num(bends.reshape(-1, dim)).mean(axis=0), floor)
+    diagonal = (probes**2).sum(axis=0) / max(len(probes), 1) + prior
+    if dim > MAX_DENSE:
+        return np.asarray(diagonal**-0.5)
+    # In units of the diagonal, so that scales of 1e10 and 1e-10 can share a matrix.
+    scaled = probes / np.sqrt(diagonal)
+    precision = scaled.T @ scaled / max(len(probes), 1) + np.diag(prior / diagonal)
+    return np.asarray(diagonal[:, None] ** -0.5 * _power(precision, -0.5))
+
+
+def stretch(factor: np.ndarray, draws: np.ndarray, power: float = 0.5) -> np.ndarray:
+    """Move a metric towards the covariance of `draws`; half-way is their geometric mean."""
+    centred = draws - draws.mean(axis=0)
+    dim = len(factor)
+    if factor.ndim == 1:
+        spread = (((centred / factor) ** 2).sum(axis=0) + 5) / (len(draws) + 5)
+        return np.asarray(factor * spread ** (power / 2))
+    z = np.linalg.solve(factor, centred.T)
+    spread = (z @ z.T + dim * np.eye(dim)) / (len(draws) + dim)
+    return np.asarray(factor @ _power(spread, power / 2))
+
+
+def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors * np.maximum(values, 1e-14 * values.max()) ** exponent @ vectors.T)

@@ -39,15 +39,17 @@ class Info(NamedTuple):
 
 def _dense() -> optax.GradientTransformation:
     def init(point: Array) -> Any:
-        return jnp.eye(len(point)), point, jnp.zeros_like(point)
+        return jnp.eye(len(point)), point, jnp.zeros_like(point), jnp.array(False)
 
     def update(gradient: Array, state: Any, point: Array) -> Any:
-        inverse, s, y = state[0], point - state[1], gradient - state[2]
-        rho = jnp.where(s @ y > 1e-12 * jnp.linalg.norm(s) * jnp.linalg.norm(y), 1 / (s @ y), 0)
+        inverse, last_point, last_gradient, begun = state
+        s, y = point - last_point, gradient - last_gradient
+        curved = s @ y > 1e-12 * jnp.linalg.norm(s) * jnp.linalg.norm(y)
+        rho = jnp.where(begun & curved, 1 / (s @ y), 0)
         pushed = inverse @ y
         half = rho * ((1 + rho * (y @ pushed)) / 2 * s - pushed)
         inverse = inverse + jnp.outer(half, s) + jnp.outer(s, half)
-        return inverse @ gradient, (inverse, point, gradient)
+        return inverse @ gradient, (inverse, point, gradient, jnp.array(True))
 
     return optax.GradientTransformation(init, update)
 
@@ -57,7 +59,7 @@ def _preconditioner(dim: int) -> optax.GradientTransformation:
 
 
 def init(point: Array) -> State:
-    """The first trial is `point` itself."""
+    """The first trial is `point` itself, which may be replaced until the first step."""
     zero, infinite = jnp.zeros(()), jnp.full((), jnp.inf, float)
     curvature = _preconditioner(len(point)).init(point)
     return State(
@@ -89,8 +91,9 @@ def step(state: State, value: Array, gradient: Array) -> tuple[State, Info]:
     direction = jnp.where(scaled @ gradient > 0, -scaled, -gradient)
     # A long leap can land where solves are very slow.
     length = jnp.minimum(1, 1 / jnp.max(jnp.abs(direction)))
+    bracket = jnp.zeros(()), jnp.full((), jnp.inf, float)
     moved = State(
-        point, value, direction @ gradient, direction, curvature, length, 0.0, jnp.inf, jnp.int32(0)
+        point, value, direction @ gradient, direction, curvature, length, *bracket, jnp.int32(0)
     )
     state = choose(accepted, moved, searching)
     converged = accepted & (jnp.max(jnp.abs(gradient)) < GRADIENT_TOLERANCE)

@@ -111,7 +111,7 @@ def multistart(
             quantiles[row], wanted[row] = rng.random(target.dim), True
             held_out[row] = hold_out(target.term_times, settings.validation, rng)
         fits = init(target.start_quantiles(quantiles), held_out, wanted)
-        return Run(State(fits, np.int64(0)), advance, progress)
+        return Run(State(fits, jnp.zeros((), int)), advance, progress)
 
     return run
 

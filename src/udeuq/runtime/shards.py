@@ -12,7 +12,8 @@ def shard_name(starts: range) -> str:
 
 def parse_shard(name: str) -> range | None:
     found = _NAME.fullmatch(name)
-    return range(int(found[1]), int(found[2]) + 1) if found else None
+    starts = range(int(found[1]), int(found[2]) + 1) if found else None
+    return starts or None
 
 
 def cut(starts: range, size: int) -> list[range]:

@@ -9,8 +9,9 @@ import xarray as xr
 
 from udeuq.engines.system import System
 from udeuq.model.evaluate import evaluate
-from udeuq.model.graph import TIME, node
+from udeuq.model.graph import TIME, Node, node
 from udeuq.stages.trajectories import in_blocks
+from udeuq.stages.truth import true_quantities
 
 POINTS = 41
 MARGIN = 0.3  # beyond the visited range, as a share of it
@@ -35,19 +36,19 @@ def learned_groups(
         centre["t"] = np.median(times)
         grids = {name: _grid(visited[name]) for name in states}
         variables: dict[str, Any] = {}
+        true = true_quantities(truth.model).get(output) if truth else None
         for name, grid in grids.items():
-            along = _at(system, output, free, centre | {name: grid})
+            along = _at(system, root, free, centre | {name: grid})
             along = along.reshape(len(coords["chain"]), -1, POINTS)
             variables[f"along_{name}"] = (("chain", "draw", f"grid_{name}"), along)
             variables[f"visited_{name}"] = ("point", visited[name])
-            known = truth and output in truth.model.quantities
-            if truth and known and set(truth.model.initial) <= set(model.initial):
-                true = _at(truth, output, np.zeros((1, 0)), centre | {name: grid})
-                variables[f"truth_{name}"] = (f"grid_{name}", true[0])
+            if truth and true and set(truth.model.states_in([true])) <= set(model.initial):
+                (curve,) = _at(truth, true, np.zeros((1, 0)), centre | {name: grid})
+                variables[f"truth_{name}"] = (f"grid_{name}", curve)
         axes: dict[str, Any] = {f"grid_{name}": grid for name, grid in grids.items()}
         if len(states) == 2:
             mesh = dict(zip(states, np.meshgrid(*grids.values(), indexing="ij"), strict=True))
-            surface = _at(system, output, free, centre | mesh)
+            surface = _at(system, root, free, centre | mesh)
             variables["surface"] = (("statistic", *axes), [surface.mean(0), surface.std(0)])
             axes["statistic"] = ["mean", "sd"]
         groups[f"learned_{output}"] = xr.Dataset(variables, {**coords, **axes})
@@ -62,14 +63,12 @@ def _grid(path: np.ndarray) -> np.ndarray:
     return np.linspace(max(low - margin, floor), high + margin, POINTS)
 
 
-def _at(system: System, output: str, free: np.ndarray, point: Mapping[str, Any]) -> np.ndarray:
+def _at(system: System, root: Node, free: np.ndarray, point: Mapping[str, Any]) -> np.ndarray:
     known = {node("state", label=name): x for name, x in point.items()} | {TIME: point["t"]}
     shape = np.broadcast_shapes(*map(np.shape, point.values()))
 
     def one(u: Any) -> Any:
-        (value,) = evaluate(
-            system.model, [system.model.quantities[output]], system.values(u), known
-        )
+        (value,) = evaluate(system.model, [root], system.values(u), known)
         return jnp.broadcast_to(value, shape)
 
     return np.asarray(in_blocks(one)(free))

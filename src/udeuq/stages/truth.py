@@ -10,18 +10,22 @@ import xarray as xr
 from udeuq.data.observations import DEFAULT_CONDITION, Observations, collect, window_starts
 from udeuq.engines.system import Query, System
 from udeuq.model.distributions import FAMILIES
-from udeuq.model.graph import node
+from udeuq.model.graph import Node, node
 from udeuq.model.symbolic import Model
 from udeuq.problem import pointwise_log_likelihood
 from udeuq.stages.trajectories import varying
+
+
+def true_quantities(truth: Model) -> dict[str, Node]:
+    """Everything in a truth model that a name of the fit can match."""
+    return {name: node("constant", label=name) for name in truth.constants} | truth.quantities
 
 
 def truth_group(
     truth: System, model: Model, observations: Observations, times: np.ndarray
 ) -> tuple[xr.Dataset, dict[str, Any]]:
     """The group `truth`, and the root's attributes about it."""
-    true = {name: node("constant", label=name) for name in truth.model.constants}
-    true |= truth.model.quantities
+    true = true_quantities(truth.model)
     fitted = {*model.parameters, *model.quantities}
     over_time = varying(model)
     # A scalar of the fit has no true value if the truth's varies in time.

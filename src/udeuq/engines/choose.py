@@ -36,7 +36,8 @@ def choose_engine(model: Model, solver: Solver) -> Engine:
         except BuildError as failure:
             if solver.engine == "native":
                 raise InputError(
-                    f"The native engine cannot be built: {failure}, or set solver.engine to diffrax."
+                    f"The native engine cannot be built: {failure}, "
+                    "or set solver.engine to diffrax."
                 ) from None
             fallback = f"Using the much slower diffrax engine, because {failure}."
             warnings.warn(fallback, FallbackWarning, stacklevel=2)

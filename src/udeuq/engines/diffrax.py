@@ -1,5 +1,6 @@
 """The diffrax engine: the reference, and the fallback where there is no compiler."""
 
+from collections.abc import Callable
 from typing import Any
 
 import diffrax
@@ -42,6 +43,9 @@ class _StableController(diffrax.AbstractStepSizeController):
 
     def adapt_step_size(self, t0: Any, t1: Any, y0: Any, y1: Any, args: Any, *rest: Any) -> Any:
         error, order, (state, perron, intended) = rest
+        # An infinite error over an infinite state would make the next step's length NaN.
+        finite = jnp.isfinite(y1)
+        y1, error = jnp.where(finite, y1, y0), jnp.where(finite, error, jnp.inf)
         keep, start, end, jumped, state, result = self.inner.adapt_step_size(
             t0, t1, y0, y1, args, error, order, state
         )
@@ -52,6 +56,27 @@ class _StableController(diffrax.AbstractStepSizeController):
         step = jnp.where(keep & (t1 == 1), jnp.maximum(end - start, intended), end - start)
         step = jax.lax.stop_gradient(jnp.minimum(step, jnp.maximum(STABLE / bound, 0.2 * intended)))
         return keep, start, start + step, jumped, (state, perron, step), result
+
+
+def _shielded(field: Callable[..., Array]) -> Callable[..., Array]:
+    """`field`, with no gradient where it is not finite.
+
+    A rejected step gets cotangent zero, but zero times an overflow is NaN.
+    """
+
+    def forward(*inputs: Any) -> tuple[Array, Any]:
+        rates, pull_back = jax.vjp(field, *inputs)
+        return rates, (pull_back, jnp.isfinite(rates).all())
+
+    def backward(saved: Any, cotangent: Array) -> Any:
+        pull_back, finite = saved
+        return jax.tree.map(
+            lambda x: x if x.dtype == jax.float0 else jnp.where(finite, x, 0), pull_back(cotangent)
+        )
+
+    shielded = jax.custom_vjp(field)
+    shielded.defvjp(forward, backward)
+    return shielded
 
 
 def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
@@ -66,7 +91,7 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
         values: Values, initial: Array, stops: Array, modes: Array
     ) -> tuple[Array, Array]:
         # Each interval is mapped to [0, 1], so its ends get their gradient even when they coincide.
-        def field(s: Array, y: Array, args: Any) -> Array:
+        def field(s: Any, y: Array, args: Any) -> Array:
             parameters, weights, start, length, levels, alive = args
             known = bind_states(model, start + s * length, y)
             known |= {mode: levels[i] for i, mode in enumerate(dynamics.modes)}
@@ -80,7 +105,7 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             length, alive = stop - start, status == OK
             span = jax.lax.stop_gradient(length)
             solution = diffrax.diffeqsolve(
-                diffrax.ODETerm(field),
+                diffrax.ODETerm(_shielded(field)),
                 diffrax.Tsit5(),
                 0.0,
                 1.0,
@@ -104,7 +129,9 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             return (y, stop, *jax.lax.stop_gradient((step, perron)), steps, status), y
 
         step = jax.lax.stop_gradient(1e-3 * stops[-1])
-        first = (initial, jnp.zeros(()), step, jnp.ones(size), jnp.zeros((), int), jnp.int32(OK))
+        # Callers pad batches with NaN, which must not hold the others up for max_steps.
+        status = jnp.where(jnp.isfinite(initial).all(), OK, DIVERGED).astype(jnp.int32)
+        first = (initial, jnp.zeros(()), step, jnp.ones(size), jnp.zeros((), int), status)
         last, states = jax.lax.scan(cross, first, (stops, modes))
         return states, last[-1]
 

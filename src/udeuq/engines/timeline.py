@@ -36,8 +36,8 @@ def solve(
     levels = np.reshape(stairs, (len(stairs), len(fixed))).T
     wanted = np.searchsorted(fixed, times)
     if not dynamics.switches:
-        modes = levels if stairs else np.zeros((len(fixed), 1))
-        states, status = integrate(values, initial, jnp.asarray(fixed), jnp.asarray(modes))
+        modes = jnp.asarray(levels if stairs else np.zeros((len(fixed), 1)))
+        states, status = integrate(values, initial, jnp.asarray(fixed), modes)
         return (states if np.array_equal(fixed, times) else states[wanted]), status
 
     switches = jnp.stack(evaluate(model, dynamics.switches, values))
@@ -49,7 +49,7 @@ def solve(
     passed = jnp.arange(len(stops))[:, None] > rank[None, len(fixed) :]
     passed = jnp.where(inside[None], passed, (switches <= 0)[None])
     is_fixed = order < len(fixed)
-    levels = jnp.asarray(levels)[jnp.cumsum(is_fixed) - is_fixed]
-    modes = jnp.concatenate([passed.astype(float), levels], axis=1)
+    held = jnp.asarray(levels)[jnp.cumsum(is_fixed) - is_fixed]
+    modes = jnp.concatenate([passed.astype(float), held], axis=1)
     states, status = integrate(values, initial, stops[order], modes)
     return states[rank[wanted]], status

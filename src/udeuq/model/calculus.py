@@ -31,6 +31,7 @@ def partials(y: Node) -> Sequence[Node]:
         "sigmoid": lambda: (y * (ONE - y),),
         "softplus": lambda: (apply("sigmoid", a),),
         "abs": lambda: (apply("where", apply("lt", a, 0), -1, 1),),
+        "snap": lambda: (apply("eq", y, a),),
         "min": lambda: (apply("le", a, b), apply("lt", b, a)),
         "max": lambda: (apply("le", b, a), apply("lt", a, b)),
         "mod": lambda: (ONE, -apply("floor", a / b)),
@@ -64,7 +65,10 @@ def pull_back(
     network and the cotangents of its outputs; its items are the cotangents of the inputs.
     """
     nodes = ordered((output for output, _ in seeds), is_leaf)
-    guarded = fragile([each for each in nodes if not is_leaf(each)])
+    inner = [each for each in nodes if not is_leaf(each)]
+    # An undefined leaf fails the solve anyway, unless a `where` can pass it over.
+    selects = any(each.op == "where" for each in inner)
+    guarded = fragile(ordered(nodes) if selects else inner)
     cotangents: dict[Node, Node] = {}
     items: dict[Node, dict[int, Node]] = {}
     pullbacks = []

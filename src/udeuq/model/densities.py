@@ -38,7 +38,7 @@ def _normal(y: Array, mean: Array, sd: Array) -> Array:
     return -0.5 * ((y - mean) / sd) ** 2 - jnp.log(sd) - 0.5 * math.log(2 * math.pi)
 
 
-def _between(y: Array, low: Array, high: Array, value: Array) -> Array:
+def _between(y: Array, low: Array | float, high: Array | float, value: Array) -> Array:
     return jnp.where((low <= y) & (y <= high), value, -jnp.inf)
 
 

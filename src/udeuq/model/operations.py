@@ -11,6 +11,8 @@ FUNCTIONS = {
     **dict.fromkeys(["min", "max", "mod"], 2),
     "where": 3,
 }
+# How far below zero a solver's error may leave a state that is truly zero. Also in `simd.h`.
+UNDERSHOOT = 1e-6
 
 
 def operations(xp: ModuleType) -> dict[str, Callable[..., Any]]:
@@ -38,6 +40,7 @@ def operations(xp: ModuleType) -> dict[str, Callable[..., Any]]:
         "and": lambda a, b: truth((a != 0) & (b != 0)),
         "or": lambda a, b: truth((a != 0) | (b != 0)),
         "where": lambda condition, a, b: xp.where(condition != 0, a, b),
+        "snap": lambda x: xp.where((x < 0) & (x > -UNDERSHOOT), 0.0, x),
         # A product in which a zero cotangent wins over an infinite or undefined partial.
         "scale": lambda cotangent, partial: xp.where(cotangent == 0, 0.0, cotangent * partial),
     }

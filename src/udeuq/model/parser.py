@@ -68,6 +68,18 @@ def parse_call(text: str, names: Mapping[str, Node]) -> tuple[str, list[Node]]:
     return name, args
 
 
+def _root_base(base: Node, power: Node | None = None) -> Node:
+    """The base of a power that may be fractional, with a solver's undershoot taken as zero.
+
+    At the end of a chain of empty compartments, some stages of the first step are negative however
+    short it is, so a Hill term there could never be solved.
+    """
+    snapped = apply("snap", base)
+    if power is None or not power.uses <= {"constant"}:
+        return snapped
+    return apply("where", apply("eq", apply("floor", power), power), base, snapped)
+
+
 class _Parser:
     def __init__(self, text: str, names: Mapping[str, Node]) -> None:
         self.text = text if len(text) < 80 else text[:77] + "…"
@@ -84,6 +96,11 @@ class _Parser:
     def unexpected(self, token: str, remedy: str) -> InputError:
         found = f"`{token}`" if token else "end"
         return InputError(f"unexpected {found} in `{self.text}`. {_HINTS.get(token, remedy)}")
+
+    def undefined(self) -> InputError:
+        return InputError(
+            f"`{self.text}` has arithmetic that overflows or is undefined. Check its numbers."
+        )
 
     def expect(self, wanted: str) -> None:
         token = self.take()
@@ -124,6 +141,8 @@ class _Parser:
             self.expect(")")
             return value
         if re.fullmatch(_NUMBER, token):
+            if math.isinf(float(token)):
+                raise self.undefined()
             return number(float(token))
         if not IDENTIFIER.fullmatch(token) or token in _INFIX:
             raise self.unexpected(token, "A number, a name or a parenthesis belongs here.")
@@ -165,12 +184,11 @@ class _Parser:
         return self.fold(name, *args)
 
     def fold(self, op: str, *args: Node) -> Node:
+        if op in ("pow", "sqrt") and "state" in args[0].uses:
+            args = (_root_base(*args), *args[1:])
         result = apply(op, *args)
         if result.op == "number" and not math.isfinite(result.label):
             finite = all(arg.op == "number" and math.isfinite(arg.label) for arg in args)
             if finite or math.isnan(result.label):
-                raise InputError(
-                    f"`{self.text}` has arithmetic that overflows or is undefined. "
-                    "Check its numbers."
-                )
+                raise self.undefined()
         return result

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from udeuq.engines.native.printer import Memo, Printer
 from udeuq.engines.stiffness import feedback
-from udeuq.model.calculus import jacobian, pull_back
+from udeuq.model.calculus import fragile, jacobian, pull_back
 from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, ordered, rewrite
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
@@ -22,6 +22,8 @@ struct Model {{
   static constexpr int STATES = {states}, COEFFICIENTS = {coefficients}, MODES = {modes};
   static constexpr int FORCINGS = {forcings}, FORCING_MEMO = {forcing_memo};
   static constexpr int RATE_MEMO = {rate_memo};
+  // The first coefficients, which may be NaN in the untaken branch of a `where`.
+  static constexpr int FRAGILE = {fragile};
 
   template <int K>
   static INLINE void forcing(const V* __restrict p, const V* __restrict modes, const V* t,
@@ -76,6 +78,8 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     rates = rewrite(dynamics.rates, _cheapen)
     states = [node("state", label=name) for name in model.initial]
     coefficients = _frontier(rates, lambda x: x.static) or [ZERO]
+    doubtful = fragile(ordered(coefficients)).intersection(coefficients)
+    coefficients.sort(key=lambda x: x not in doubtful)
     forcings = [x for x in _frontier(rates, _stateless) if not x.static]
     used = {x.label for x in ordered(rates, lambda x: x.static) if x.op == "network"}
     networks, size = {}, len(coefficients)
@@ -114,6 +118,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     source = _SOURCE.format(
         states=len(states),
         coefficients=size,
+        fragile=len(doubtful),
         modes=max(len(dynamics.modes), 1),
         forcings=max(len(forcings), 1),
         forcing_memo=max(forcing.memo.size, 1),

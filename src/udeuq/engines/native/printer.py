@@ -80,10 +80,10 @@ class Printer:
             return self._network(each)
         if each.op in ("pullback", "slopes"):
             return self._pullback(each) if each.op == "pullback" else self._slopes(each)
-        if each.op == "item":
-            return f"{self.names[each.args[0]]}[{each.label}][{self.point}]"
         if self._available(each):
             return f"memo[{self.memo.rows[each]}][{self.point}]"
+        if each.op == "item":
+            return f"{self.names[each.args[0]]}[{each.label}][{self.point}]"
         args = [self.names[arg] for arg in each.args]
         text = _FORMS.get(each.op, f"op_{each.op}({', '.join('{}' for _ in args)})").format(*args)
         if self.fills_memo and each.op in _COSTLY:

@@ -96,6 +96,7 @@ INLINE V op_abs(V x) { return (V)((Bits)x & (~Bits{} >> 1)); }
 INLINE V op_softplus(V x) { return upper(V{}, x) + op_log1p(op_exp(-op_abs(x))); }
 INLINE V op_min(V a, V b) { return select((b < a) | (b != b), b, a); }
 INLINE V op_max(V a, V b) { return select((a < b) | (b != b), b, a); }
+INLINE V op_snap(V x) { return select((x < 0) & (x > -1e-6), V{}, x); }
 INLINE V op_scale(V cotangent, V partial) {
   return select(cotangent == 0, V{}, cotangent * partial);
 }

@@ -124,7 +124,8 @@ class Solver {
         const double *coefficients = batch.coefficients + f * P, *initial = batch.initial + f * N;
         const double* times = batch.times + f * batch.stops;
         // Callers pad batches with NaN, which must cost nothing.
-        if (has_nan(coefficients, P) || has_nan(initial, N) || has_nan(times, batch.stops)) {
+        if (has_nan(coefficients + Model::FRAGILE, P - Model::FRAGILE) || has_nan(initial, N) ||
+            has_nan(times, batch.stops)) {
           status[f] = DIVERGED;
           continue;
         }

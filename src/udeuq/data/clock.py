@@ -18,9 +18,9 @@ def to_moment(text: str) -> Moment:
     if re.match(r"\d{4}-\d\d-\d\d", text):
         try:
             date = datetime.fromisoformat(text)
-        except ValueError as failure:
+            return date.astimezone(UTC).replace(tzinfo=None) if date.tzinfo else date
+        except (ValueError, OverflowError) as failure:
             raise InputError(f"'{text}' is not a date ({failure}). Correct it.") from None
-        return date.astimezone(UTC).replace(tzinfo=None) if date.tzinfo else date
     raise InputError(f"'{text}' is not a time. Write a number, or a date as YYYY-MM-DD.")
 
 

@@ -1,5 +1,6 @@
 """From a wide table to the observations of a model."""
 
+from collections.abc import Collection
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -18,8 +19,18 @@ TIME_HEADINGS = ("time", "t", "date", "day")
 
 def read_observations(path: Path, settings: Data, model: Model) -> Observations:
     table = read_table(path)
-    times, origin = _times(table, settings)
-    columns = [(times, _values(table, settings, model, name)) for name in model.observables]
+    headings = {name: settings.columns.get(name, name) for name in model.observables}
+    clock = _time_column(table, settings, headings.values())
+    times, origin = _times(table, clock, settings)
+    columns = []
+    for name, heading in headings.items():
+        column = table.column(heading, "data.columns")
+        if column == clock:
+            raise InputError(
+                f"{path}: the only match for {name} is the time column, '{table.headings[clock]}'. "
+                "Name its own column in `data.columns`."
+            )
+        columns.append((times, _values(table, column, model, name)))
     for name, (_, values) in zip(model.observables, columns, strict=True):
         if missing := shortfall(model, name, times[~np.isnan(values)]):
             raise InputError(
@@ -32,14 +43,21 @@ def read_observations(path: Path, settings: Data, model: Model) -> Observations:
     return collect(columns, to_text(origin), source)
 
 
-def _times(table: Table, settings: Data) -> tuple[np.ndarray, Moment]:
-    present = [heading for heading in TIME_HEADINGS if table.find(heading) is not None]
-    if not settings.time and len(present) != 1:
+def _time_column(table: Table, settings: Data, observed: Collection[str]) -> int:
+    if settings.time:
+        return table.column(settings.time, "data.time")
+    # An observable's column is not time, though T for cells or temperature would pass for t.
+    matches = (table.find(heading) for heading in TIME_HEADINGS)
+    present = [i for i in matches if i is not None and table.headings[i] not in observed]
+    if len(present) != 1:
         raise InputError(
             f"{table.path}: cannot tell which of the columns {', '.join(table.headings[:20])} "
             "is time. Name it in `data.time`."
         )
-    column = table.column(settings.time or present[0], "data.time")
+    return present[0]
+
+
+def _times(table: Table, column: int, settings: Data) -> tuple[np.ndarray, Moment]:
     row = 0
     try:
         moments = []
@@ -60,8 +78,7 @@ def _times(table: Table, settings: Data) -> tuple[np.ndarray, Moment]:
     return times, origin
 
 
-def _values(table: Table, settings: Data, model: Model, name: str) -> np.ndarray:
-    column = table.column(settings.columns.get(name, name), "data.columns")
+def _values(table: Table, column: int, model: Model, name: str) -> np.ndarray:
     values = np.empty(len(table.rows))
     for row, cells in enumerate(table.rows):
         value = to_number(cells[column])

@@ -58,6 +58,8 @@ def read_table(path: Path) -> Table:
         raise InputError(f"{path}: larger than {MAX_BYTES:,} bytes. Keep only the rows to fit.")
     try:
         text = path.read_text(encoding="utf-8-sig")
+    except OSError as failure:
+        raise InputError(f"{path}: {failure.strerror}. Check the file's permissions.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: the text is not UTF-8. Save it as 'CSV UTF-8'.") from None
     # Comments are blanked, not dropped, so that line numbers stay right.

@@ -73,16 +73,8 @@ class Problem:
         import xarray as xr
 
         system, model = self._system, self._system.model
-        overrides = {name: float(value) for name, value in (set or {}).items()}
-        settable = [*model.constants, *model.initial]
-        for name in overrides:
-            if name not in settable:
-                raise InputError(
-                    f"set: '{name}' is no constant or state. {suggest(name, settable)}"
-                )
-        when = np.atleast_1d(np.asarray(times, float))
-        if when.ndim != 1 or not when.size or not all(0 <= t < math.inf for t in when):
-            raise InputError("times: give a flat list of finite times, none before t = 0.")
+        overrides = _overrides(set or {}, [*model.constants, *model.initial])
+        when = _times(times)
         query: Query = (list(model.quantities.values()), when, {})
 
         def one(free: Array) -> tuple[list[list[Array]], Array]:
@@ -104,6 +96,27 @@ class Problem:
                 "Use jax.vmap for a batch."
             )
         return vector
+
+
+def _overrides(given: Mapping[str, float], settable: list[str]) -> dict[str, float]:
+    overrides = {}
+    for name, value in given.items():
+        if name not in settable:
+            raise InputError(f"set: '{name}' is no constant or state. {suggest(name, settable)}")
+        try:
+            overrides[name] = float(value)
+        except (TypeError, ValueError):
+            raise InputError(f"set: {name} is {value!r}, not a number. Give one.") from None
+    return overrides
+
+
+def _times(given: ArrayLike) -> np.ndarray:
+    times = np.atleast_1d(np.asarray(given))
+    # NumPy would cast dates to days since 1970.
+    numeric = times.dtype.kind in "iuf" and times.ndim == 1 and times.size
+    if not numeric or not ((times >= 0) & (times < math.inf)).all():
+        raise InputError("times: give a flat list of finite times as numbers, none before t = 0.")
+    return times.astype(float)
 
 
 def observed_arguments(

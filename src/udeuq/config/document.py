@@ -69,7 +69,8 @@ def read_document(path: Path) -> Document:
     text = _read_text(path)
     try:
         root = YAML(typ="safe", pure=True).compose(text)
-    except YAMLError as failure:
+    except (YAMLError, AssertionError, OverflowError, ValueError) as failure:
+        # The parser lets the last three escape from bad directives and escape sequences.
         raise InputError(_explain_syntax(path, text, failure)) from None
     except RecursionError:
         raise InputError(f"{path}: nested more than {MAX_DEPTH} deep. Flatten it.") from None
@@ -94,7 +95,7 @@ def _read_text(path: Path) -> str:
         raise InputError(f"{path}: the text is not UTF-8. Save it as UTF-8.") from None
 
 
-def _explain_syntax(path: Path, text: str, failure: YAMLError) -> str:
+def _explain_syntax(path: Path, text: str, failure: Exception) -> str:
     mark = getattr(failure, "problem_mark", None)
     cause = getattr(failure, "problem", None) or str(failure).splitlines()[0]
     if mark is None:
@@ -115,7 +116,7 @@ def _convert(node: Node, keys: Keys, document: Document, budget: list[int]) -> A
     if isinstance(node, ScalarNode):
         return None if not node.style and node.value in ("", "~", "null") else node.value
     is_mapping = isinstance(node, MappingNode)
-    if node.flow_style:
+    if getattr(node, "flow_style", False):
         for item in (pair[1] for pair in node.value) if is_mapping else node.value:
             _refuse_split(item, keys, document)
     if not is_mapping:
@@ -144,6 +145,8 @@ def _convert(node: Node, keys: Keys, document: Document, budget: list[int]) -> A
 def _refuse_split(node: Node, keys: Keys, document: Document) -> None:
     plain = isinstance(node, ScalarNode) and not node.style
     if plain and node.value.count("(") > node.value.count(")"):
+        # A collection may span lines, and the piece's own is the one to mend.
+        document.lines[keys] = node.start_mark.line + 1
         raise document.error(
             keys,
             f"`{node.value}` has an unbalanced parenthesis, because YAML splits at commas inside "

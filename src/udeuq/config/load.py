@@ -1,6 +1,8 @@
 """From a config file to each problem's resolved settings."""
 
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,9 +32,11 @@ class Config:
 
     def file(self, relative: str, keys: Keys) -> Path:
         """An input file that the config names at `keys`."""
-        path = self.document.path.parent / Path(relative).expanduser()
-        if not path.is_file():
-            nearby = sorted(each.name for each in path.parent.glob(f"*{path.suffix}"))
+        path = _beside(self.document.path, relative)
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on an overlong name)
+            nearby = []
+            with suppress(OSError, ValueError):
+                nearby = sorted(x.name for x in path.parent.iterdir() if x.suffix == path.suffix)
             raise self.document.error(
                 keys,
                 f"there is no file {path}. Paths are relative to the config file. "
@@ -56,9 +60,16 @@ def load_config(path: Path, results: Path | None = None) -> Config:
             )
         if name.casefold() in map(str.casefold, problems):
             raise document.error(keys, "differs from another name only by case. Rename one.")
-        problems[name] = document.validate(ProblemSettings, _override(shared, own), keys)
-    folder = results or path.parent / Path(top.results).expanduser()
-    return Config(document, top.seed, folder, problems)
+        given = {key: value for key, value in own.items() if value is not None}
+        problems[name] = document.validate(ProblemSettings, _override(shared, given), keys)
+    return Config(document, top.seed, results or _beside(path, top.results), problems)
+
+
+def _beside(config: Path, relative: str) -> Path:
+    try:
+        return config.parent / Path(relative).expanduser()
+    except RuntimeError:  # no such user, so the ~ is part of the name
+        return config.parent / relative
 
 
 def _override(base: Any, own: Any) -> Any:

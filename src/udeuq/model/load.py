@@ -6,7 +6,7 @@ import math
 from pathlib import Path
 
 from udeuq.config.document import Document, Keys, read_document
-from udeuq.errors import suggest
+from udeuq.errors import InputError, suggest
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.parser import IDENTIFIER, names_in
 from udeuq.model.schema import ModelFile
@@ -39,8 +39,7 @@ def load_model(path: Path) -> Model:
         scope.constants[name] = value.label
     networks, outputs = _define(scope, file, declared)
     equations = {x: scope.expression(file.equations[x], ("equations", x)) for x in file.states}
-    with scope.document.at(("equations",)):
-        scope.notes += find_switches(list(equations.values())).notes
+    scope.notes += _switch_notes(document, equations)
     initial = {name: _initial(scope, name, text) for name, text in file.states.items()}
     observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
     parameters = {name: build_parameter(scope, name, x) for name, x in file.parameters.items()}
@@ -145,6 +144,17 @@ def _define(
             scope.names.update(built[name][1])
     networks = {name: built[name][0] for name in file.networks}
     return networks, {k: x for name in file.networks for k, x in built[name][1].items()}
+
+
+def _switch_notes(document: Document, equations: dict[str, Node]) -> tuple[str, ...]:
+    try:
+        return find_switches(list(equations.values())).notes
+    except InputError:
+        # Equations share most of their nodes, so they are taken singly only to find the place.
+        for name, rate in equations.items():
+            with document.at(("equations", name)):
+                find_switches([rate])
+        raise
 
 
 def _initial(scope: Scope, name: str, text: str) -> Node:

@@ -23,7 +23,7 @@ class NetworkEntry(Schema):
     activation: Literal["tanh", "rbf", "softplus", "relu"] = "tanh"
     outputs: Annotated[list[str], Field(min_length=1), OneOrMore] | None = None
     bounds: list[Any] | None = None
-    shift: Annotated[list[str], OneOrMore] = ["0"]
+    shift: Annotated[list[str], OneOrMore] = Field(default=["0"])
     weight_prior: str = "normal(0, sqrt(3))"
 
 

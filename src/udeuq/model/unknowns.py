@@ -65,6 +65,8 @@ def build_network(scope: Scope, name: str, entry: NetworkEntry) -> tuple[Network
 
 def _transform(scope: Scope, low: float, high: float, shift: str, keys: Keys) -> Transform:
     transform = Transform(low, high, scope.constant(shift, (*keys, "shift")))
+    if math.isinf(transform.shift):
+        raise scope.document.error((*keys, "shift"), "this is infinite. Give a finite number.")
     if transform.shift and not transform.two_sided:
         scope.notes.append(f"The shift of {keys[-1]} has no effect without two finite bounds.")
     return transform

@@ -19,7 +19,8 @@ def select(layout: Layout, gathered: Path, output: Path) -> None:
     inputs = layout.inputs
     settings, dim = inputs.settings.ensemble, inputs.model.dim
     with open_store(gathered) as store:
-        nll, status, start = (store["starts"][name].values for name in ("nll", "status", "start"))
+        starts = store["starts"]
+        nll, status, start = (np.asarray(starts[name]) for name in ("nll", "status", "start"))
     if not np.isfinite(nll).any():
         raise InputError(
             f"{inputs.name}: all {len(nll)} starts failed at their starting values. "

@@ -4,8 +4,8 @@ from udeuq.bundle import bundled
 
 include: bundled("workflow/rules/common.smk")
 include: bundled("workflow/rules/prepare.smk")
-include: bundled("workflow/rules/ensemble.smk")
-include: bundled("workflow/rules/samplers.smk")
+include: bundled("workflow/rules/fit.smk")
+include: bundled("workflow/rules/gather.smk")
 include: bundled("workflow/rules/predict.smk")
 include: bundled("workflow/rules/report.smk")
 

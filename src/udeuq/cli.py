@@ -2,6 +2,7 @@
 
 import json
 import math
+import shlex
 import sys
 import warnings
 from pathlib import Path
@@ -12,6 +13,7 @@ import typer
 from udeuq.config.load import load_config
 from udeuq.errors import InputError
 from udeuq.runtime.machine import usable_cores
+from udeuq.runtime.placement import Placement
 
 app = typer.Typer(
     help="How far to trust a universal differential equation.",
@@ -30,27 +32,46 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     from udeuq.stages.init import init_folder
 
     init_folder(folder)
-    print(f"Wrote an example to {folder}. Next: udeuq run {folder / 'config.yaml'}")
+    print(
+        f"Wrote an example to {folder}. Next: udeuq run {shlex.quote(str(folder / 'config.yaml'))}"
+    )
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def run(context: typer.Context, config: ConfigPath, results: Results = None) -> None:
+def run(
+    context: typer.Context,
+    config: ConfigPath,
+    results: Results = None,
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Fit nothing; report on the finished work.")
+    ] = False,
+) -> None:
     """Run the workflow, on all cores by default. Further options go to Snakemake."""
     from udeuq.stages.launch import run_workflow
 
-    raise typer.Exit(run_workflow(load_config(config, results), context.args))
+    raise typer.Exit(run_workflow(load_config(config, results), context.args, partial))
 
 
 @app.command()
 def check(config: ConfigPath, results: Results = None) -> None:
     """Validate a config, and show what was read and what would run."""
-    from udeuq.stages.plan import make_plan
+    from udeuq.stages.plan import make_plan, read_layouts
 
-    plan = make_plan(load_config(config, results), local_cores=usable_cores())
+    loaded = load_config(config, results)
+    plan = make_plan(loaded, read_layouts(loaded), Placement(local_cores=usable_cores()))
     from udeuq.stages.check import describe
 
     for line in describe(plan):
         print(line, flush=True)
+
+
+@app.command()
+def status(config: ConfigPath, results: Results = None) -> None:
+    """Show the jobs that are done, running, failed and missing, and why each failed."""
+    from udeuq.stages.status import status_lines
+
+    lines = status_lines(load_config(config, results), Placement(local_cores=usable_cores()))
+    print("\n".join(lines))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class InputError(ValueError):
     """Bad input. The message names the place, the cause and the remedy."""
+
+
+class StoppedError(Exception):
+    """A signal ended the work, after its checkpoint was written."""
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -1,6 +1,6 @@
 import re
 
-from udeuq.stages.workflow import Jobs, renew_stamp
+from udeuq.stages.workflow import Jobs
 
 JOBS = Jobs(workflow, config)
 # Commands take these as globals and not as params, so that moving a folder reruns nothing.
@@ -9,10 +9,16 @@ RESULTS = JOBS.results
 PROBLEM = RESULTS + "/{name}"
 
 
+def growing(first):
+    """A resource that doubles on each retry."""
+    return lambda wildcards, attempt: first * 2 ** (attempt - 1)
+
+
 wildcard_constraints:
     name="|".join(map(re.escape, JOBS.plan.layouts)),
     method="ensemble|nuts|tempering|vi",
     identity="[0-9a-f]+",
+    unit="[^/]+",
 
 
 onstart:
@@ -32,5 +38,6 @@ rule stamp:
     resources:
         mem_mb=100,
         runtime=1,
-    run:
-        renew_stamp(output[0], log[0])
+    shell:
+        # Older stamps go, so that returning to earlier settings also counts as a change.
+        "rm -f {RESULTS:q}/.settings/{wildcards.key:q}@* && touch {output:q} 2> {log:q}"

@@ -4,7 +4,7 @@ rule prepare:
     log:
         PROBLEM + "/logs/prepare-{identity}.log",
     resources:
-        mem_mb=2000,
-        runtime=20,
+        mem_mb=growing(2000),
+        runtime=growing(20),
     shell:
         "exec {JOB} prepare --name={wildcards.name:q} --output={output:q} --log={log:q}"

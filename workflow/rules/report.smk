@@ -8,8 +8,8 @@ rule figures:
     log:
         PROBLEM + "/logs/figures.log",
     resources:
-        mem_mb=2000,
-        runtime=30,
+        mem_mb=growing(2000),
+        runtime=growing(30),
     shell:
         "exec {JOB} figures --name={wildcards.name:q} --output={output.figures:q} --log={log:q}"
 
@@ -24,7 +24,7 @@ rule report:
     log:
         RESULTS + "/logs/report.log",
     resources:
-        mem_mb=2000,
-        runtime=30,
+        mem_mb=growing(2000),
+        runtime=growing(30),
     shell:
         "exec {JOB} report --output={output:q} --log={log:q}"

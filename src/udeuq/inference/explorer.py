@@ -1,6 +1,6 @@
 """Tempering's local move: Hamiltonian Monte Carlo on prior × likelihood^β, for many replicas."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +13,17 @@ from udeuq.inference.target import Target, choose
 DIVERGENCE = 1000.0
 
 
+# These hold JAX arrays inside a move, and NumPy arrays between moves.
 class Point(NamedTuple):
-    u: Array
-    log_likelihood: Array
-    gradient: Array  # of the log-likelihood
+    u: Any
+    log_likelihood: Any
+    gradient: Any  # of the log-likelihood
 
 
 class Tuning(NamedTuple):
-    beta: Array
-    factor: Array
-    step_size: Array
+    beta: Any
+    factor: Any
+    step_size: Any
 
 
 class Info(NamedTuple):
@@ -54,9 +55,9 @@ def explore(
     momentum_key, uniform_key = jax.random.split(key)
     jitter, length, accept = jax.random.uniform(uniform_key, (3,))
     # Now and then a far smaller step frees a replica from a region sharper than the tuning knows.
-    step = tuning.step_size * jnp.minimum(1, 2 * jitter) ** 2 * (0.8 + 0.4 * jitter)
-    # Half a period of a standard normal is π; a random share of it cannot resonate.
-    count = jnp.ceil(length * jnp.minimum(jnp.pi / tuning.step_size, max_leapfrogs))
+    step = tuning.step_size * jnp.minimum(1, 5 * jitter) ** 2 * (0.7 + 0.5 * jitter)
+    # A standard normal forgets its start after a time of π/2; a random time cannot resonate.
+    count = jnp.ceil((0.3 + 0.7 * length) * jnp.minimum(2.0 / tuning.step_size, max_leapfrogs))
     count = jnp.where(active, jnp.where(beta == 0, 1, count), 0)
 
     def force(at: Point) -> Array:

@@ -32,6 +32,6 @@ def short_multistart(
 
 
 def dispersed(free: np.ndarray, nll: np.ndarray, chain: int) -> np.ndarray:
-    """Chains take the plausible fits in the order of their starts, which is a random one."""
+    """The plausible fits in the order of their starts, which is random, from this chain's on."""
     plausible = free[nll <= cutoff(float(nll.min()), "joint", 0.01, free.shape[1], 0)]
-    return np.asarray(plausible[chain % len(plausible)])
+    return np.roll(plausible, -chain, axis=0)

@@ -60,16 +60,24 @@ def fisher_factor(
     return np.asarray(diagonal[:, None] ** -0.5 * _power(precision, -0.5))
 
 
-def stretch(factor: np.ndarray, draws: np.ndarray, power: float = 0.5) -> np.ndarray:
-    """Move a metric towards the covariance of `draws`; half-way is their geometric mean."""
-    centred = draws - draws.mean(axis=0)
-    dim = len(factor)
+def blend(factor: np.ndarray, draws: np.ndarray, is_weight: np.ndarray) -> np.ndarray:
+    """The geometric mean of a metric and the covariance of `draws`.
+
+    Curvature says how long a step can be, and spread how far there is to go. On a curved ridge
+    they differ greatly. Weights wander too slowly for their correlations to be estimated.
+    """
+    centred, count = draws - draws.mean(axis=0), len(draws)
     if factor.ndim == 1:
-        spread = (((centred / factor) ** 2).sum(axis=0) + 5) / (len(draws) + 5)
-        return np.asarray(factor * spread ** (power / 2))
-    z = np.linalg.solve(factor, centred.T)
-    spread = (z @ z.T + dim * np.eye(dim)) / (len(draws) + dim)
-    return np.asarray(factor @ _power(spread, power / 2))
+        spreads = (((centred / factor) ** 2).sum(axis=0) + 5) / (count + 5)
+        blended = factor * spreads**0.25
+    else:
+        known = np.outer(~is_weight, ~is_weight) | np.eye(len(factor), dtype=bool)
+        spread = np.linalg.solve(factor, np.linalg.solve(factor, known * (centred.T @ centred)).T)
+        spread = (spread + 5 * np.eye(len(factor))) / (count + 5)
+        spreads = np.maximum(np.linalg.eigvalsh(spread), 1e-14)
+        blended = factor @ _power(spread, 0.25)
+    # Scaled so that the draws have a typical width of 1.
+    return np.asarray(blended * np.exp(np.log(spreads).mean() / 4))
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:

@@ -58,7 +58,9 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
         rows = np.linspace(0, len(points) - 1, MAX_CURVATURES).astype(int)
         probes, bends = zip(*(curvature(points[row], i) for i, row in enumerate(rows)), strict=True)
         factor = metric.fisher_factor(np.array(probes), np.array(bends), floor)
-        return metric.stretch(factor, points) if settings.metric == "blend" else factor
+        return (
+            metric.blend(factor, points, target.is_weight) if settings.metric == "blend" else factor
+        )
 
     def restart(step_size: float) -> Any:
         _, _, *rest = begin_averaging(jnp.log(10 * step_size))
@@ -77,10 +79,10 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
             rows.append(row[None])
         return State(np.concatenate(path), np.concatenate(rows), factor, averaging)
 
-    point = chain.point[None]
+    point = chain.points[:1]
     factor = np.ones(target.dim) if settings.metric == "diagonal" else estimate(point)
     initial = State(point, np.empty((0, len(STATISTICS))), factor, restart(0.1))
-    return Run(initial, advance, lambda state: min(len(state.statistics) / total, 1.0))
+    return Run(initial, advance, lambda state: len(state.statistics) / total)
 
 
 def transition(

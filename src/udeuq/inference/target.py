@@ -34,7 +34,7 @@ class Run(NamedTuple):
 
     initial: Any
     advance: Callable[[Any, int], Any]  # by at most this many steps
-    progress: Callable[[Any], float]  # exactly 1 when done
+    progress: Callable[[Any], float]  # exactly 1 when done; more if the state has gone further
 
     def finish(self) -> Any:
         state = self.initial
@@ -47,7 +47,7 @@ class Chain(NamedTuple):
     """What one chain of a sampler is given besides the target."""
 
     seed: int
-    point: np.ndarray
+    points: np.ndarray  # good places to start, one per row
     ranks: "Ranks"
 
 

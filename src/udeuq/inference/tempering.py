@@ -39,6 +39,7 @@ class Tally:
     draws: np.ndarray
     draw_replicas: np.ndarray
     draw_log_likelihoods: np.ndarray
+    snapshots: np.ndarray
     probes: np.ndarray
     bends: np.ndarray
     round_trips: int = 0
@@ -116,13 +117,16 @@ class _Sampler:
         self.move, self.curvature = jax.jit(move), jax.jit(curvature)
 
     def initial(self) -> State:
-        u, betas = np.tile(self.chain.point, (self.size, 1)), ladder.first_schedule(self.size)
+        u = np.resize(self.chain.points, (self.size, self.target.dim))
+        betas = ladder.first_schedule(self.size)
         evaluate = jax.jit(jax.vmap(functools.partial(explorer.evaluate, self.target)))
         probes, bends = jax.device_get(self.curvature(0, u))
         factors = [metric.fisher_factor(probes, bends, self.floor, beta) for beta in betas]
+        points = jax.device_get(evaluate(u))
         return State(
-            points=jax.device_get(evaluate(u)),
-            replicas=np.arange(self.size),
+            points=points,
+            # The best fit starts coldest: a narrow mode is easily melted, and hard to find again.
+            replicas=np.argsort(points.log_likelihood, kind="stable"),
             headings=np.full(self.size, ladder.NEW),
             factors=np.array(factors),
             step_sizes=np.full(self.size, 0.2),
@@ -177,13 +181,18 @@ class _Sampler:
         # likelihood can be arbitrarily sharp.
         gaps = np.abs(betas[:, None] ** (1 / ladder.ROOT) - old.betas[1:] ** (1 / ladder.ROOT))
         nearest = 1 + gaps.argmin(axis=1)
-        factors = [
-            metric.fisher_factor(*_typical(old.probes[:, k], old.bends[:, k]), self.floor, beta)
-            for k, beta in zip(nearest, betas, strict=True)
-        ]
+        factors = [self._factor(old, k, beta) for k, beta in zip(nearest, betas, strict=True)]
         state.factors, state.step_sizes = np.array(factors), state.step_sizes[nearest]
         state.round, state.position = state.round + 1, 0
         state.tally = self._blank(state.round, betas)
+
+    def _factor(self, tally: Tally, temperature: int, beta: float) -> np.ndarray:
+        u, probes, bends = (x[:, temperature] for x in (tally.snapshots, tally.probes, tally.bends))
+        # In a hot chain one sharp snapshot can outweigh all the rest, so those are left out.
+        sharpness = np.nan_to_num((probes**2).sum(axis=(1, 2)), nan=np.inf)
+        usual = np.argsort(sharpness, kind="stable")[: len(u) * 9 // 10]
+        factor = metric.fisher_factor(probes[usual], bends[usual], self.floor, beta)
+        return metric.blend(factor, u, self.target.is_weight)
 
     def _record(self, state: State, index: int, order: np.ndarray, log_likelihood: float) -> None:
         tally, scans = state.tally, 2**state.round
@@ -197,7 +206,7 @@ class _Sampler:
             where = np.argsort(order)
             u = np.where((self.mine & (where > 0))[:, None], state.points.u, np.nan)
             found = jax.device_get(self.curvature(state.scan, u))
-            for name, values in zip(("probes", "bends"), found, strict=True):
+            for name, values in zip(("snapshots", "probes", "bends"), (u, *found), strict=True):
                 self.unshared.append((name, (snapshot, where[self.mine]), values[self.mine]))
 
     def _merge(self, rows: np.ndarray) -> np.ndarray:
@@ -225,16 +234,10 @@ class _Sampler:
             draws=np.zeros((draws, dim)),
             draw_replicas=np.zeros(draws, int),
             draw_log_likelihoods=np.zeros(draws),
+            snapshots=np.zeros((snapshots, size, dim)),
             probes=np.zeros((snapshots, size, metric.PROBES, dim)),
             bends=np.zeros((snapshots, size, dim)),
         )
-
-
-def _typical(probes: np.ndarray, bends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Leave out the sharpest snapshots: in a hot chain, one of them can outweigh all the rest."""
-    sharpness = np.nan_to_num((probes**2).sum(axis=(1, 2)), nan=np.inf)
-    usual = np.argsort(sharpness, kind="stable")[: max(1, len(probes) * 9 // 10)]
-    return probes[usual], bends[usual]
 
 
 def _rejection(tally: Tally) -> np.ndarray:

@@ -34,7 +34,7 @@ class State(NamedTuple):
 
 
 def gaussian(
-    family: str, centre: Array, factor: Array, parameters: dict[str, Array]
+    family: str, centre: Any, factor: Any, parameters: dict[str, Array]
 ) -> distributions.Distribution:
     """`factor` is lower triangular, or a diagonal."""
     loc = centre + metric.colour(factor, parameters["loc"])
@@ -52,7 +52,7 @@ def gaussian(
 
 def start(target: Target, settings: Vi, chain: Chain) -> Run:
     setup_key, step_key, draw_key = jax.random.split(jax.random.key(chain.seed), 3)
-    factor, parameters = _first_guess(target, settings, chain.point, setup_key)
+    factor, parameters = _first_guess(target, settings, chain.points[0], setup_key)
     adam = optax.adam(optax.cosine_decay_schedule(settings.rate, settings.steps, 0.01), b2=0.99)
     points = min(TRACE_POINTS, settings.steps)
 
@@ -63,7 +63,7 @@ def start(target: Target, settings: Vi, chain: Chain) -> Run:
         parameters, moments, index, trace, failures = carry
 
         def draw(parameters: dict[str, Array]) -> tuple[Array, Array]:
-            q = gaussian(settings.family, chain.point, factor, parameters)
+            q = gaussian(settings.family, chain.points[0], factor, parameters)
             return q.sample(jax.random.fold_in(step_key, index), (settings.samples,)), q.entropy()
 
         (u, entropy), pull_back = jax.vjp(draw, parameters)
@@ -82,7 +82,7 @@ def start(target: Target, settings: Vi, chain: Chain) -> Run:
 
     @jax.jit
     def conclude(parameters: dict[str, Array]) -> tuple[Array, Array, Array]:
-        q = gaussian(settings.family, chain.point, factor, parameters)
+        q = gaussian(settings.family, chain.points[0], factor, parameters)
         u = q.sample(draw_key, (settings.draws,))
         return u, jax.lax.map(log_density, u, batch_size=50), q.log_prob(u)
 
@@ -99,13 +99,13 @@ def _first_guess(
     target: Target, settings: Vi, point: np.ndarray, key: Array
 ) -> tuple[np.ndarray, dict[str, Array]]:
     curvature = jax.jit(
-        lambda keys: jax.lax.map(lambda k: metric.curvature(target, point, k), keys)
+        lambda keys: jax.lax.map(lambda k: metric.curvature(target, jnp.asarray(point), k), keys)
     )
     probes, bends = jax.device_get(curvature(jax.random.split(key, 64)))
     factor = metric.fisher_factor(probes, bends, metric.prior_precision(target))
     conditional_sd = factor
     if factor.ndim == 2:
-        triangle = np.linalg.qr(factor.T, mode="r").T
+        triangle = np.linalg.qr(factor.T).R.T
         factor = triangle * np.sign(np.diag(triangle))
         conditional_sd = 1 / np.linalg.norm(np.linalg.inv(factor), axis=0)
     dim = target.dim

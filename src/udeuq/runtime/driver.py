@@ -1,11 +1,13 @@
-"""Running resumable work to its end, with visible progress."""
+"""Running resumable work to its end, with checkpoints and visible progress."""
 
 import logging
 import time
 from collections.abc import Callable
 from typing import Any
 
+from udeuq.errors import StoppedError
 from udeuq.inference.target import Ranks, Run
+from udeuq.runtime.checkpoints import Checkpoint, Signals
 
 SLICE_SECONDS = 1.0
 REPORT_SECONDS = 15.0
@@ -24,7 +26,7 @@ class Progress:
     def __call__(self, share: float) -> None:
         now = time.monotonic()
         self.first = self.first or (now, share)
-        if self.quiet or now - self.last < REPORT_SECONDS or share <= self.first[1]:
+        if self.quiet or now - self.last < REPORT_SECONDS or not self.first[1] < share < 1:
             return
         self.last = now
         left = (1 - share) * (now - self.first[0]) / (share - self.first[1])
@@ -32,16 +34,47 @@ class Progress:
         log.info("%s: %.0f%% done, about %s left", self.label, 100 * share, wait)
 
 
-def drive(run: Run, report: Callable[[float], None], ranks: Ranks | None = None) -> Any:
-    """`ranks` are those that advance this run together, and so must slice it alike."""
-    state, budget = run.initial, 1
-    share = run.progress(state)
-    while share < 1:
-        began = time.monotonic()
-        state = run.advance(state, budget)
-        share = run.progress(state)
-        report(share)
-        pace = SLICE_SECONDS / max(time.monotonic() - began, 1e-6)
-        budget = max(1, min(int(budget * min(pace, 4)), 100_000))
-        budget = ranks.allgather(budget)[0] if ranks else budget
-    return state
+class Stopwatch:
+    """The CPU time of this process, handed out once."""
+
+    def __init__(self) -> None:
+        self.read = 0.0
+
+    def lap(self) -> float:
+        before, self.read = self.read, time.process_time()
+        return self.read - before
+
+
+class Driver:
+    """Advances runs about a second at a time. `ranks` are those that share each run."""
+
+    def __init__(self, signals: Signals, ranks: Ranks) -> None:
+        self.signals, self.ranks, self.stopwatch = signals, ranks, Stopwatch()
+
+    def drive(
+        self, run: Run, checkpoint: Checkpoint, report: Callable[[float], None]
+    ) -> tuple[Any, float]:
+        """The final state and its CPU time, over all ranks and all attempts."""
+        leader = self.ranks.rank == 0
+        # One rank reads for all: on a network file system, they might see different files.
+        saved = self.ranks.allgather(checkpoint.load(run.initial) if leader else None)[0]
+        state, seconds = saved if saved and run.progress(saved[0]) <= 1 else (run.initial, 0.0)
+        if leader and state is not run.initial:
+            log.info("Resuming %s from %.0f%%", checkpoint.path.stem, 100 * run.progress(state))
+        budget, share = 1, run.progress(state)
+        while share < 1:
+            began = time.monotonic()
+            state = run.advance(state, budget)
+            share = run.progress(state)
+            report(share)
+            pace = SLICE_SECONDS / max(time.monotonic() - began, 1e-6)
+            asked, self.signals.save = self.signals.save, False
+            own = (pace, self.stopwatch.lap(), asked, self.signals.stop)
+            paces, laps, saves, stops = zip(*self.ranks.allgather(own), strict=True)
+            budget, seconds = max(1, min(int(budget * min(*paces, 4)), 10**5)), seconds + sum(laps)
+            if leader and (share == 1 or any(saves + stops) or checkpoint.due()):
+                checkpoint.save(state, seconds)
+            if any(stops) and share < 1:
+                self.ranks.allgather(None)  # a rank that left now would take the writer with it
+                raise StoppedError
+        return state, seconds

@@ -1,6 +1,5 @@
 """What a config would do, in words."""
 
-import time
 from collections.abc import Iterator
 
 import jax
@@ -9,11 +8,10 @@ import numpy as np
 
 from udeuq.engines.system import System
 from udeuq.inference.outcomes import BLOCK, explain_failures
-from udeuq.inference.target import Target
-from udeuq.runtime.streams import stream
 from udeuq.stages.build import assemble, build_target
-from udeuq.stages.cost import gradients
-from udeuq.stages.plan import Plan
+from udeuq.stages.cost import core_seconds
+from udeuq.stages.plan import Plan, pieces
+from udeuq.stages.trial import trial
 
 
 def describe(plan: Plan) -> Iterator[str]:
@@ -41,19 +39,22 @@ def describe(plan: Plan) -> Iterator[str]:
             "a C++ compiler works here" if inputs.settings.solver.engine == "auto" else "as set"
         )
         yield f"  engine   {system.engine.name} ({reason})"
-        seconds, status = _trial(build_target(system, observations))
+        seconds, status = trial(build_target(system, observations))
         for method in inputs.settings.methods:
             units = plan.units[name, method]
-            done = sum(path.exists() for path in units)
-            hours = gradients(inputs, method) * seconds / 3600
-            total += hours * (1 - done / len(units))
-            yield f"  {method:8} {len(units)} jobs, {done} done; about {hours:.2g} core-hours"
+            hours = {x: core_seconds(inputs, method, pieces(x), seconds) / 3600 for x in units}
+            left = [hours[unit] for unit in units if not unit.exists()]
+            total += sum(left)
+            yield (
+                f"  {method:8} {len(units)} jobs, {len(units) - len(left)} done; "
+                f"about {_rounded(sum(hours.values()))} core-hours"
+            )
         if status.any():
             yield f"  warning  {np.count_nonzero(status)} of {BLOCK} trial starts failed."
             yield f"           {explain_failures(status)}"
         yield from (f"  warning  {note}" for note in (*model.notes, *observations.notes))
         yield ""
-    yield f"The config is valid. About {total:.2g} core-hours of work remain."
+    yield f"The config is valid. About {_rounded(total)} core-hours of work remain."
 
 
 def _priors(system: System) -> Iterator[str]:
@@ -69,19 +70,5 @@ def _priors(system: System) -> Iterator[str]:
         yield f"           {name:{width}}" + "".join(f"{x:11.4g}" for x in np.sort(natural[name]))
 
 
-def _trial(target: Target) -> tuple[float, np.ndarray]:
-    """CPU seconds per gradient at starting values, and the status that each would have."""
-
-    def total(u: jax.Array) -> tuple[jax.Array, jax.Array]:
-        terms, status = target.pointwise(u)
-        return terms.sum(), status
-
-    starts = target.start_quantiles(stream("check").random((BLOCK, target.dim)))
-    batch = jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
-    (value, status), _ = jax.device_get(batch(starts))
-    began, calls = time.process_time(), 0
-    while time.process_time() - began < 0.2:
-        jax.block_until_ready(batch(starts))
-        calls += 1
-    seconds = (time.process_time() - began) / calls / BLOCK
-    return seconds, np.where((status == 0) & ~np.isfinite(value), 3, status)
+def _rounded(hours: float) -> str:
+    return f"{float(f'{hours:.2g}'):,g}"

@@ -11,14 +11,16 @@ from udeuq.errors import InputError
 from udeuq.evaluation.convergence import pareto_k
 from udeuq.runtime.archives import read_archive
 from udeuq.runtime.stores import write_store
-from udeuq.stages.gather import combine_facts
-from udeuq.stages.layout import Layout, unit_identity
+from udeuq.runtime.units import unit_identity
+from udeuq.stages.gather import combine_facts, partial_mark
+from udeuq.stages.layout import Layout
 
 
-def combine_chains(layout: Layout, method: str, output: Path) -> None:
-    chains, facts = zip(
-        *(read_archive(path, unit_identity(path)) for path in layout.chains(method)), strict=True
-    )
+def combine_chains(layout: Layout, method: str, output: Path, left_out: list[str] | None) -> None:
+    """`left_out` is None unless the report is partial."""
+    asked = layout.chains(method)
+    units = [unit for unit in asked if left_out is None or unit.exists()]
+    chains, facts = zip(*(read_archive(unit, unit_identity(unit)) for unit in units), strict=True)
     variables: dict[str, dict[str, Any]] = defaultdict(dict)
     for path, dims in facts[0]["dims"].items():
         group, name = path.split("/")
@@ -26,7 +28,10 @@ def combine_chains(layout: Layout, method: str, output: Path) -> None:
     groups = {name: _numbered(xr.Dataset(group)) for name, group in variables.items()}
     if method == "vi":
         groups = _best_restart(layout.inputs.name, groups)
-    write_store(output, groups, combine_facts(facts))
+    mark = partial_mark(
+        len(units), len(asked), "restarts" if method == "vi" else "chains", left_out
+    )
+    write_store(output, groups, combine_facts(facts) | mark)
 
 
 def _numbered(group: xr.Dataset) -> xr.Dataset:

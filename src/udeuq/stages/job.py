@@ -1,18 +1,15 @@
-"""The entry point of every workflow job: `python -m udeuq.stages.job STAGE …`.
-
-Each stage is imported only when it runs, and after the thread limits are set.
-"""
+"""The entry point of every workflow job: `python -m udeuq.stages.job STAGE …`."""
 
 import argparse
+import errno
 import faulthandler
 import logging
 import os
 import sys
 import time
-import traceback
 from pathlib import Path
 
-from udeuq.errors import InputError
+from udeuq.errors import InputError, StoppedError
 from udeuq.runtime.machine import cache_folder
 from udeuq.runtime.mpi import World, launch_command
 
@@ -28,111 +25,73 @@ def _arguments() -> argparse.Namespace:
     for option in ("config", "results", "log", "output", "input"):
         parser.add_argument(f"--{option}", type=Path)
     parser.add_argument("--name")
-    parser.add_argument("--method", default="ensemble")
+    parser.add_argument("--method")
+    parser.add_argument("--only", action="append", help="problem/method, in a partial report")
     parser.add_argument("--ranks", type=int, default=1)
     parser.add_argument("--launcher", default="mpiexec")
     parser.add_argument("--launched", action="store_true")
     return parser.parse_args()
 
 
-def _limit_threads() -> None:
+def _set_environment() -> None:
+    """Before NumPy or JAX is imported."""
     # XLA ignores its own thread flags, but sizes its pool by PJRT_NPROC.
     for name in ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"):
         os.environ[name] = "1"
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or a waiting rank spins
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("jax")))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
-def _run(args: argparse.Namespace, world: World) -> None:
-    from udeuq.config.load import load_config
-    from udeuq.stages.layout import problem_layout
-
-    config = load_config(args.config, args.results)
-    if args.stage == "report":
-        from udeuq.stages.report import write_report
-
-        methods = {name: settings.methods for name, settings in config.problems.items()}
-        for line in write_report(config.results, methods):
-            log.warning("Warning: %s", line)
-        return
-    layout = problem_layout(config, args.name)
-    methods_of_problem = layout.inputs.settings.methods
-    unit = layout.unit(args.method, args.output.stem)
-    expected = {"prepare": layout.prepared, "shard": unit, "chain": unit}
-    if expected.get(args.stage, args.output) != args.output:
-        raise InputError(f"The inputs of {args.name} changed while it ran. Run it again.")
-    match args.stage:
-        case "prepare":
-            from udeuq.stages.prepare import prepare
-
-            prepare(layout)
-        case "shard":
-            from udeuq.stages.shard import run_shard
-
-            run_shard(layout, args.output, world)
-        case "chain":
-            from udeuq.stages.chain import run_chain
-
-            run_chain(layout, args.method, args.output, world)
-        case "combine":
-            from udeuq.stages.combine import combine_chains
-
-            combine_chains(layout, args.method, args.output)
-        case "gather":
-            from udeuq.stages.gather import gather_starts
-
-            gather_starts(layout, args.output)
-        case "select":
-            from udeuq.stages.select import select
-
-            select(layout, args.input, args.output)
-        case "predict":
-            from udeuq.stages.predict import predict
-
-            predict(layout, args.method, args.input, args.output)
-        case "figures":
-            from udeuq.stages.figures import draw_figures
-            from udeuq.stages.summarise import summarise
-
-            summarise(layout.folder, methods_of_problem)
-            draw_figures(layout.folder, methods_of_problem)
+def _start_log(path: Path) -> None:
+    """Progress goes to the console and the log; details go to the log alone."""
+    logging.raiseExceptions = False  # a full disk should not bury the console
+    console = logging.StreamHandler()
+    console.setLevel(logging.INFO)
+    log.handlers, log.propagate = [console], False
+    log.setLevel(logging.DEBUG)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = logging.FileHandler(path, encoding="utf-8")
+    log.addHandler(file)
+    faulthandler.enable(file.stream or sys.stderr)
 
 
 def _title(args: argparse.Namespace) -> str:
-    task = args.output.stem if args.stage in ("shard", "chain") else args.stage
-    method = args.stage not in ("prepare", "figures", "report", "embed") and args.method
-    return ", ".join(filter(None, (args.name, method, task)))
+    task = args.output.stem if args.stage == "fit" else args.stage
+    return ", ".join(filter(None, (args.name, args.method, task)))
+
+
+def _explain(failure: Exception) -> str:
+    if isinstance(failure, InputError):
+        return str(failure)
+    if isinstance(failure, StoppedError):
+        return "stopped by a signal, as at a time limit or scancel. A rerun resumes its checkpoint."
+    if isinstance(failure, OSError) and failure.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"a write failed ({failure.strerror}). Free some space and rerun; no result is lost."
+    log.debug("Unexpected error", exc_info=failure)
+    return f"{type(failure).__name__}: {failure}"
 
 
 def main() -> None:
-    args = _arguments()
-    _limit_threads()
-    args.log.parent.mkdir(parents=True, exist_ok=True)
-    with args.log.open("a", encoding="utf-8", buffering=1) as file:
-        faulthandler.enable(file)
-        log.setLevel(logging.INFO)
-        log.propagate = False
-        log.handlers = [logging.StreamHandler(file), logging.StreamHandler()]
-        world = World()
-        try:
-            if args.ranks > 1 and not args.launched:
-                own = [sys.executable, "-m", "udeuq.stages.job", *sys.argv[1:], "--launched"]
-                command = launch_command(args.launcher, args.ranks, own)
-                os.execv(command[0], command)
-            world = World(args.ranks)
-            print(f"{args.stage} {args.output}, rank {world.rank} of {world.size}", file=file)
-            began = time.monotonic()
-            _run(args, world)
-            if world.rank == 0:
-                log.info("%s: done in %.0f s", _title(args), time.monotonic() - began)
-        except InputError as failure:
-            log.error("%s%s", FAILURE, failure)
-            world.abort(2)
-        except Exception as failure:
-            traceback.print_exc(file=file)
-            log.error("%s%s: %s", FAILURE, type(failure).__name__, failure)
-            world.abort(1)
+    args, world = _arguments(), World()
+    _set_environment()
+    try:
+        _start_log(args.log)
+        if args.ranks > 1 and not args.launched:
+            own = [sys.executable, "-m", "udeuq.stages.job", *sys.argv[1:], "--launched"]
+            command = launch_command(args.launcher, args.ranks, own)
+            os.execv(command[0], command)
+        world, began = World(args.ranks), time.monotonic()
+        node = os.environ.get("SLURMD_NODENAME") or os.uname().nodename
+        log.debug("Rank %d of %d is process %d on %s", world.rank, world.size, os.getpid(), node)
+        from udeuq.stages.dispatch import dispatch
+
+        dispatch(args, world)
+        if world.rank == 0:
+            log.info("%s: done in %.0f s", _title(args), time.monotonic() - began)
+    except Exception as failure:
+        log.error("%s%s", FAILURE, _explain(failure))
+        world.abort(2 if isinstance(failure, InputError) else 1)
 
 
 if __name__ == "__main__":

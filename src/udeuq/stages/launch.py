@@ -10,22 +10,22 @@ from urllib.parse import quote
 
 from udeuq.bundle import bundled
 from udeuq.config.load import Config
-from udeuq.stages.job import FAILURE
+from udeuq.stages.status import failure_in
 
 
-def run_workflow(config: Config, options: Sequence[str]) -> int:
+def run_workflow(config: Config, options: Sequence[str], partial: bool = False) -> int:
     """Run Snakemake with the user's options last, so that they win. Returns its exit status."""
     given = {option.split("=")[0] for option in options}
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(bundled("Snakefile"))]
     # Percent-encoded, because Snakemake reads these as YAML and hands them to jobs through a shell.
     paths = {"config": config.document.path, "results": config.results}
-    command += ["--config"]
+    command += ["--config", *["partial=true"] * partial]
     command += [f"udeuq_{key}={quote(str(x.absolute()))}" for key, x in paths.items()]
     if not given & {"--profile", "--executor"}:
         command += ["--cores", "all"]
     if not given & {"-n", "--dry-run", "--dryrun", "--verbose", "-p", "--printshellcmds"}:
         command += ["--quiet", "rules", "progress", "host"]
-    command += ["--rerun-incomplete", *options]
+    command += ["--rerun-incomplete", "--nolock", "--keep-going", *_find_profile(config, options)]
     began = time.time()
     with subprocess.Popen(command) as driver:
         # Ctrl-C reaches Snakemake by itself, and it needs time to clean up.
@@ -38,7 +38,13 @@ def run_workflow(config: Config, options: Sequence[str]) -> int:
     return driver.returncode
 
 
-def failure_in(log: Path) -> str:
-    """Why the job that wrote this log failed, if it said."""
-    lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
-    return next((line.removeprefix(FAILURE) for line in lines if line.startswith(FAILURE)), "")
+def _find_profile(config: Config, options: Sequence[str]) -> list[str]:
+    """`--profile slurm` means the one beside the config, or else the package's."""
+    words = [
+        word for x in options for word in (x.split("=", 1) if x.startswith("--profile=") else [x])
+    ]
+    for i in (i for i, word in enumerate(words) if i and words[i - 1] == "--profile"):
+        places = [Path(), config.document.path.parent / "profiles", bundled("profiles")]
+        found = (str(x / words[i]) for x in places if (x / words[i] / "config.yaml").is_file())
+        words[i] = next(found, words[i])
+    return words

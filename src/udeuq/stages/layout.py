@@ -43,16 +43,15 @@ class Layout:
         """The result of one job."""
         return self.work(method) / f"{name}.npz"
 
+    def log(self, unit: Path) -> Path:
+        return self.folder / "logs" / unit.parent.name / f"{unit.stem}.log"
+
     def chains(self, method: str) -> list[Path]:
         return [self.unit(method, name) for name in getattr(self.inputs.settings, method).jobs()]
 
     def finished_shards(self) -> list[range]:
         found = (parse_shard(path.stem) for path in self.work("ensemble").glob("starts-*.npz"))
         return [starts for starts in found if starts]
-
-
-def unit_identity(path: Path) -> str:
-    return f"{path.parent.name}/{path.stem}"
 
 
 def problem_layout(config: Config, name: str) -> Layout:

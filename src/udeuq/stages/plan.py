@@ -1,12 +1,14 @@
 """The jobs that a config asks for, given what is already on disk. Imports no JAX."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from udeuq.config.load import Config
+from udeuq.errors import InputError
 from udeuq.inference.outcomes import BLOCK
-from udeuq.runtime.shards import plan_shards, shard_name
+from udeuq.runtime.placement import Placement
+from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
 from udeuq.stages.inputs import digest
 from udeuq.stages.layout import Layout, problem_layout
 
@@ -17,7 +19,11 @@ STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a smal
 class Plan:
     config: Config
     layouts: dict[str, Layout]
-    units: dict[tuple[str, str], list[Path]]  # by problem and method
+    units: dict[tuple[str, str], list[Path]]  # each job's result, by problem and method
+    partial: bool = False
+
+    def methods(self, name: str) -> list[str]:
+        return [method for problem, method in self.units if problem == name]
 
     def stamp(self, name: str = "", method: str = "") -> Path:
         """A file whose name changes with the settings of a method, a problem or the report.
@@ -25,6 +31,7 @@ class Plan:
         Results with fixed names depend on it. Unlike Snakemake's own record of parameters, it
         lives with the results, so it holds from whatever directory the workflow is run.
         """
+        state: list[object]
         if method:
             inputs, settings = self.layouts[name].inputs, self.config.problems[name]
             read = inputs.observations
@@ -33,35 +40,67 @@ class Plan:
                 getattr(settings, method).model_dump(exclude={"starts_per_shard"}),
                 [settings.predict.model_dump(), inputs.model.text],
                 read and [read.origin, read.source, read.notes],
+                self.partial and [[x.name for x in self.units[name, method]], self.left_out()],
             ]
         else:
-            state = [list(key) for key in self.units if name in ("", key[0])]
+            state = [key for key in self.units if name in ("", key[0])]
         key = "_".join(filter(None, (method or "all", name)))
         return self.config.results / ".settings" / f"{key}@{digest(state)}"
 
+    def left_out(self) -> list[str]:
+        problems = self.config.problems.items()
+        asked = [(name, method) for name, settings in problems for method in settings.methods]
+        return [
+            f"{method} for {name}" for name, method in asked if (name, method) not in self.units
+        ]
 
-def make_plan(config: Config, ranks: int = 1, local_cores: int | None = None) -> Plan:
-    """Read and check every input. `local_cores` is None if jobs go to a scheduler."""
+    def finished_part(self) -> "Plan":
+        """The plan of a partial report: only the jobs that are done."""
+        done = {key: [x for x in paths if x.exists()] for key, paths in self.units.items()}
+        units = {key: paths for key, paths in done.items() if paths}
+        if not units:
+            raise InputError(
+                f"{self.config.results} holds no finished shard or chain for this config, so there "
+                "is nothing for a partial report. Run without the partial option."
+            )
+        return replace(
+            self, layouts={x: self.layouts[x] for x, _ in units}, units=units, partial=True
+        )
+
+
+def read_layouts(config: Config) -> dict[str, Layout]:
+    """Read and check every input."""
     layouts = {name: problem_layout(config, name) for name in config.problems}
-    units: dict[tuple[str, str], list[Path]] = {}
     for name, layout in layouts.items():
         if not layout.inputs.model.dim:
             raise config.document.error(
                 ("problems", name, "model"), "nothing to estimate. Add a parameter or a network."
             )
+    return layouts
+
+
+def make_plan(config: Config, layouts: dict[str, Layout], placement: Placement) -> Plan:
+    units: dict[tuple[str, str], list[Path]] = {}
+    for name, layout in layouts.items():
         for method in layout.inputs.settings.methods:
             if method == "ensemble":
-                names = map(shard_name, _shards(layout, ranks, local_cores))
-                units[name, method] = [layout.unit(method, each) for each in names]
+                starts, size = layout.inputs.settings.ensemble.starts, shard_size(layout, placement)
+                shards = plan_shards(starts, size, layout.finished_shards())
+                units[name, method] = [layout.unit(method, shard_name(each)) for each in shards]
             else:
                 units[name, method] = layout.chains(method)
     return Plan(config, layouts, units)
 
 
-def _shards(layout: Layout, ranks: int, local_cores: int | None) -> list[range]:
+def shard_size(layout: Layout, placement: Placement) -> int:
     settings = layout.inputs.settings.ensemble
-    size = STARTS_PER_RANK * ranks
-    if local_cores:
-        jobs = max(local_cores // ranks, 1)
+    size = STARTS_PER_RANK * placement.ranks
+    if placement.local_cores:
+        jobs = max(placement.local_cores // placement.ranks, 1)
         size = min(size, BLOCK * math.ceil(settings.starts / jobs / BLOCK))
-    return plan_shards(settings.starts, settings.starts_per_shard or size, layout.finished_shards())
+    return settings.starts_per_shard or size
+
+
+def pieces(unit: Path) -> int:
+    """The starts in a shard; 1 for a chain."""
+    return len(parse_shard(unit.stem) or [unit])

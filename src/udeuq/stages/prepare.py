@@ -10,8 +10,9 @@ from udeuq.data.observations import Observations
 from udeuq.engines.choose import FallbackWarning
 from udeuq.engines.system import System
 from udeuq.runtime.files import write_text
-from udeuq.stages.build import assemble, build_system
+from udeuq.stages.build import assemble, build_system, build_target
 from udeuq.stages.layout import Layout
+from udeuq.stages.trial import trial
 
 
 class Prepared(NamedTuple):
@@ -27,6 +28,7 @@ def prepare(layout: Layout) -> None:
     record = {
         "engine": system.engine.name,
         "fallback": system.engine.fallback,
+        "gradient_seconds": trial(build_target(system, observations))[0],
         "observations": len(observations),
         "simulated": None if layout.inputs.observations else vars(observations),
     }

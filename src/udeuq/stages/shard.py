@@ -1,43 +1,63 @@
 """One shard of an ensemble: its blocks of starts are dealt out to the job's ranks."""
 
-import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from udeuq.errors import StoppedError
 from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK
-from udeuq.runtime.archives import write_archive
-from udeuq.runtime.driver import Progress, drive
+from udeuq.runtime.checkpoints import Checkpoint, Signals
+from udeuq.runtime.driver import Driver, Progress
 from udeuq.runtime.machine import cpu_name
 from udeuq.runtime.mpi import World
-from udeuq.runtime.shards import cut, parse_shard
+from udeuq.runtime.shards import cut, parse_shard, shard_name
 from udeuq.runtime.streams import stream
+from udeuq.runtime.units import private, publish
 from udeuq.stages.build import build_target
-from udeuq.stages.layout import Layout, unit_identity
+from udeuq.stages.layout import Layout
 from udeuq.stages.prepare import load_prepared
 
 
 def run_shard(layout: Layout, output: Path, world: World) -> None:
     inputs, starts = layout.inputs, parse_shard(output.stem)
     assert starts
+    driver = Driver(Signals(), World())
     system, observations, _ = load_prepared(layout)
     block_run = ensemble.multistart(
         build_target(system, observations),
         inputs.settings.ensemble,
         partial(stream, inputs.seed, inputs.name, "ensemble"),
     )
-    mine = cut(starts, BLOCK)[world.rank :: world.size]
-    progress = Progress(f"{inputs.name}, {output.stem}", quiet=world.rank > 0)
-    fitted = {}
-    for i, block in enumerate(mine):
-        state = drive(block_run(block), lambda share, i=i: progress((i + share) / len(mine)))
-        fitted[block.start] = ensemble.results(state, block)
-    parts = world.gather((fitted, time.process_time()))
-    if not parts:
+    # Part-filled blocks waste lanes, but less than idle ranks would.
+    width = next((n for n in (BLOCK, 8, 4) if len(cut(starts, n)) >= world.size), 1)
+    blocks = cut(starts, width)
+    mine = blocks[world.rank :: world.size]
+    progress = Progress(f"{inputs.name}, ensemble, {output.stem}", quiet=world.rank > 0)
+
+    def report(finished: int, share: float) -> None:
+        progress((finished + share) / len(mine))
+
+    fitted, seconds = {}, 0.0
+    with suppress(StoppedError):
+        for i, block in enumerate(mine):
+            checkpoint = _checkpoint(output, block)
+            state, spent = driver.drive(block_run(block), checkpoint, partial(report, i))
+            fitted[block.start], seconds = ensemble.results(state, block), seconds + spent
+    # Ranks leave together: the first to go would end the others before they had saved.
+    if not all(world.allgather(len(fitted) == len(mine))):
+        raise StoppedError
+    if not (parts := world.gather((fitted, seconds))):
         return
-    blocks = [block for _, block in sorted(x for part, _ in parts for x in part.items())]
-    arrays = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-    facts = {"cpu_seconds": sum(seconds for _, seconds in parts), "cpu": cpu_name()}
-    write_archive(output, unit_identity(output), arrays, facts)
+    rows = [row for _, row in sorted(item for part, _ in parts for item in part.items())]
+    arrays = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
+    publish(output, arrays, {"cpu_seconds": sum(spent for _, spent in parts), "cpu": cpu_name()})
+    for block in blocks:
+        _checkpoint(output, block).path.unlink(missing_ok=True)
+
+
+def _checkpoint(output: Path, block: range) -> Checkpoint:
+    name = shard_name(block)
+    return Checkpoint(private(output, f"{name}.checkpoint"), f"{output.parent.name}/{name}")

@@ -10,9 +10,15 @@ from urllib.parse import unquote
 
 from udeuq.config.load import load_config
 from udeuq.errors import InputError
-from udeuq.runtime.machine import find_compiler, usable_cores
+from udeuq.runtime.machine import find_compiler
+from udeuq.runtime.placement import Placement, read_placement
 from udeuq.runtime.shards import parse_shard
-from udeuq.stages.plan import Plan, make_plan
+from udeuq.runtime.units import damage
+from udeuq.stages import cost
+from udeuq.stages.layout import Layout
+from udeuq.stages.plan import make_plan, pieces, read_layouts
+
+PLACEMENT_KEYS = ("ranks", "nodes_per_job", "launcher", "max_runtime", "slurm_partition")
 
 
 class Jobs:
@@ -25,26 +31,30 @@ class Jobs:
             loaded = replace(loaded, results=_short(loaded.results))
             if any(brace in str(loaded.results) for brace in "{}"):
                 raise InputError(f"{loaded.results}: braces mean wildcards. Use another --results.")
-            self.ranks = int(_default_resource(workflow, "ranks", 1))
-            cores = workflow.resource_settings.cores or usable_cores()
-            self.plan: Plan = make_plan(loaded, self.ranks, cores)
+            layouts = read_layouts(loaded)
+            if workflow.is_main_process:
+                for layout in layouts.values():
+                    _set_aside_damaged(layout)
+            self.placement = _placement(workflow)
+            self.plan = make_plan(loaded, layouts, self.placement)
+            if str(workflow.config_settings.config.get("partial")).lower() in ("true", "1", "yes"):
+                self.plan = self.plan.finished_part()
         except InputError as failure:
             print(f"Error: {failure}", file=sys.stderr, flush=True)
             # Snakemake would wrap any exception in a traceback, and exit with another status.
             os._exit(2)
         self.results = str(loaded.results)
-        self.command = [sys.executable, "-m", "udeuq.stages.job"]
-        self.command += [f"--config={path}", f"--results={self.results}"]
-
-    @property
-    def shell(self) -> str:
-        return shlex.join(self.command)
+        command = [sys.executable, "-m", "udeuq.stages.job", f"--config={path}"]
+        command += [f"--results={self.results}", f"--launcher={self.placement.launcher}"]
+        if self.plan.partial:
+            command += [f"--only={name}/{method}" for name, method in self.plan.units]
+        self.shell = shlex.join(command)
 
     def prepared(self, wildcards: Any) -> str:
         return str(self.plan.layouts[wildcards.name].prepared)
 
     def chain_inputs(self, wildcards: Any) -> list[str]:
-        needed = self.plan.layouts[wildcards.name].initial_starts
+        needed = self.plan.layouts[wildcards.name].initial_starts * (not self.plan.partial)
         shards = self.plan.units.get((wildcards.name, "ensemble"), [])
         first = [path for path in shards if (parse_shard(path.stem) or range(0)).start < needed]
         return [self.prepared(wildcards), *map(str, first)]
@@ -55,20 +65,40 @@ class Jobs:
     def stamp(self, name: str = "", method: str = "") -> str:
         return str(self.plan.stamp(name, method))
 
-    def stamps(self) -> list[str]:
-        keys = [("", ""), *((name, "") for name in self.plan.layouts), *self.plan.units]
-        return [self.stamp(*key) for key in keys]
-
     def stores(self, name: str) -> list[str]:
-        methods = self.plan.config.problems[name].methods
-        return [f"{self.results}/{name}/{method}.nc" for method in methods]
+        return [f"{self.results}/{name}/{method}.nc" for method in self.plan.methods(name)]
 
     def everything(self) -> list[str]:
         """Snakemake remakes a missing file only if asked for it."""
-        tables = ("summary.csv", "bands.csv", "metrics.csv", "data.csv")
-        files = [f"{self.results}/{name}/{x}" for name in self.plan.layouts for x in tables]
-        files += [store for name in self.plan.layouts for store in self.stores(name)]
-        return [f"{self.results}/report.html", *files, *self.stamps()]
+        plan, tables = self.plan, ("summary.csv", "bands.csv", "metrics.csv", "data.csv")
+        stamped = [("", ""), *((name, "") for name in plan.layouts), *plan.units]
+        return [
+            f"{self.results}/report.html",
+            *(f"{self.results}/{name}/{table}" for name in plan.layouts for table in tables),
+            *(store for name in plan.layouts for store in self.stores(name)),
+            *(unit for key in plan.units for unit in self.units(*key)),
+            *(self.stamp(*key) for key in stamped),
+        ]
+
+    def ranks(self, wildcards: Any) -> int:
+        layout, method, count = self._job(wildcards)
+        if method == "tempering":
+            count = layout.inputs.settings.tempering.temperatures
+        return min(self.placement.ranks, count)
+
+    def mpi(self, wildcards: Any) -> str | None:
+        """The SLURM executor refuses an MPI job of one rank."""
+        return self.placement.launcher if self.ranks(wildcards) > 1 else None
+
+    def nodes(self, wildcards: Any) -> int:
+        return min(self.placement.nodes, self.ranks(wildcards))
+
+    def runtime(self, wildcards: Any, attempt: int) -> int:
+        wanted = cost.minutes(*self._job(wildcards), self.ranks(wildcards), attempt)
+        return min(wanted, self.placement.max_runtime)
+
+    def memory(self, wildcards: Any, attempt: int) -> int:
+        return cost.megabytes(self.plan.layouts[wildcards.name].inputs, wildcards.method, attempt)
 
     def announce(self) -> None:
         automatic = any(x.solver.engine == "auto" for x in self.plan.config.problems.values())
@@ -79,31 +109,31 @@ class Jobs:
                 file=sys.stderr,
             )
 
-
-def renew_stamp(path: str, log: str) -> None:
-    """Older stamps go, so that returning to earlier settings also counts as a change."""
-    stamp = Path(path)
-    for old in stamp.parent.glob(f"{stamp.name.split('@')[0]}@*"):
-        old.unlink()
-    stamp.touch()
-    Path(log).write_text(f"The settings behind {stamp.name} are new.\n", encoding="utf-8")
+    def _job(self, wildcards: Any) -> tuple[Layout, str, int]:
+        return self.plan.layouts[wildcards.name], wildcards.method, pieces(Path(wildcards.unit))
 
 
-def _default_resource(workflow: Any, name: str, fallback: Any) -> Any:
-    given = workflow.resource_settings.default_resources
-    found = given.get(name) if given else None
-    if found is None or found.value is None:
-        return fallback
-    return (
-        found.evaluate({}, input=[], attempt=1, threads=1).value
-        if found.is_evaluable()
-        else found.value
-    )
+def _set_aside_damaged(layout: Layout) -> None:
+    for method in layout.inputs.settings.methods:
+        for unit in layout.work(method).glob("[!.]*.npz"):
+            if harm := damage(unit):
+                aside = unit.replace(unit.with_suffix(".damaged"))
+                print(f"Warning: {harm}. It is now {aside.name}, and is redone.", file=sys.stderr)
+
+
+def _placement(workflow: Any) -> Placement:
+    settings, resources = workflow.resource_settings, {}
+    for key in PLACEMENT_KEYS:
+        given = settings.default_resources.get(key) if settings.default_resources else None
+        if given is not None:
+            resources[key] = str(given.raw if given.is_evaluable() else given.value).strip("'\"")
+    # Snakemake has not chosen its executor yet, but only a scheduler's run has a count of jobs.
+    return read_placement(resources, None if settings.nodes else settings.cores)
 
 
 def _config_path(workflow: Any, config: dict[str, Any]) -> Path:
     for key in workflow.config_settings.config:
-        if not key.startswith("udeuq_"):
+        if key not in ("partial", "udeuq_config", "udeuq_results"):
             raise InputError(f"--config {key}=… is not read. Put `{key}` in the config file.")
     given = list(workflow.overwrite_configfiles or [])
     if len(given) > 1:

@@ -1,19 +1,3 @@
-rule shard:
-    input:
-        ancient(JOBS.prepared),
-    output:
-        PROBLEM + "/shards/ensemble-{identity}/{unit,starts-[0-9-]+}.npz",
-    log:
-        PROBLEM + "/logs/ensemble-{identity}/{unit}.log",
-    threads: JOBS.ranks
-    resources:
-        mem_mb=1000 * JOBS.ranks,
-        runtime=120,
-    shell:
-        "exec {JOB} shard --name={wildcards.name:q} --output={output:q} --log={log:q}"
-        " --ranks={threads}"
-
-
 rule gather:
     input:
         shards=lambda wildcards: JOBS.units(wildcards.name, "ensemble"),
@@ -23,8 +7,8 @@ rule gather:
     log:
         PROBLEM + "/logs/gather-ensemble.log",
     resources:
-        mem_mb=1000,
-        runtime=20,
+        mem_mb=growing(1000),
+        runtime=growing(20),
     shell:
         "exec {JOB} gather --name={wildcards.name:q} --output={output:q} --log={log:q}"
 
@@ -38,8 +22,24 @@ rule select:
     log:
         PROBLEM + "/logs/select.log",
     resources:
-        mem_mb=1000,
-        runtime=20,
+        mem_mb=growing(1000),
+        runtime=growing(20),
     shell:
         "exec {JOB} select --name={wildcards.name:q} --input={input.starts:q}"
+        " --output={output:q} --log={log:q}"
+
+
+rule combine:
+    input:
+        chains=lambda wildcards: JOBS.units(wildcards.name, wildcards.method),
+        stamp=lambda wildcards: JOBS.stamp(wildcards.name, wildcards.method),
+    output:
+        temp(PROBLEM + "/shards/{method,nuts|tempering|vi}.draws.nc"),
+    log:
+        PROBLEM + "/logs/combine-{method}.log",
+    resources:
+        mem_mb=growing(2000),
+        runtime=growing(20),
+    shell:
+        "exec {JOB} combine --name={wildcards.name:q} --method={wildcards.method}"
         " --output={output:q} --log={log:q}"

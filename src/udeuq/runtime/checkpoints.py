@@ -1,0 +1,62 @@
+"""Saving unfinished work: now and then, and when a signal asks."""
+
+import logging
+import os
+import signal
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from udeuq.runtime.archives import UnusableArchiveError, read_archive, write_archive
+
+log = logging.getLogger("udeuq")
+
+
+class Signals:
+    """SIGUSR1 asks for a checkpoint; SIGTERM and SIGINT ask for one and then an end."""
+
+    def __init__(self) -> None:
+        self.save = self.stop = False
+        for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._receive)
+
+    def _receive(self, number: int, _: Any) -> None:
+        self.save, self.stop = True, self.stop or number != signal.SIGUSR1
+
+
+class Checkpoint:
+    """The state of one run, and the CPU time that it has had."""
+
+    def __init__(self, path: Path, identity: str) -> None:
+        self.path, self.identity = path, identity
+        self.period = float(os.environ.get("UDEUQ_CHECKPOINT_SECONDS", "60"))
+        self.saved_at = time.monotonic()
+
+    def due(self) -> bool:
+        return time.monotonic() - self.saved_at >= self.period
+
+    def load(self, like: Any) -> tuple[Any, float] | None:
+        try:
+            arrays, facts = read_archive(self.path, self.identity)
+        except FileNotFoundError:
+            return None
+        except UnusableArchiveError as failure:
+            log.warning("Warning: %s, so that work starts afresh.", failure)
+            return None
+        leaves, shape = jax.tree.flatten(like)
+        saved = [arrays[str(i)] for i in range(len(leaves))]
+        # Python's own numbers go back to being so.
+        saved = [x.item() if type(y) is int else x for x, y in zip(saved, leaves, strict=True)]
+        return jax.tree.unflatten(shape, saved), facts["cpu_seconds"]
+
+    def save(self, state: Any, cpu_seconds: float) -> None:
+        self.saved_at = time.monotonic()
+        arrays = {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(state))}
+        try:
+            write_archive(self.path, self.identity, arrays, {"cpu_seconds": cpu_seconds})
+        except OSError as failure:
+            # The work is still in memory, and there may be room by the time that it is done.
+            log.warning("Warning: could not write the checkpoint %s: %s.", self.path, failure)

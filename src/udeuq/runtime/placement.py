@@ -1,0 +1,54 @@
+"""Where parallel jobs run. None of this changes a result."""
+
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from udeuq.errors import InputError
+
+ASSUMED_NODE_CORES = 48  # for planning on a machine that cannot ask SLURM
+
+
+@dataclass(frozen=True)
+class Placement:
+    ranks: int = 1  # per job, over all its nodes
+    nodes: int = 1
+    launcher: str = "mpiexec"
+    local_cores: int | None = None  # None if jobs go to a scheduler
+    max_runtime: int = 24 * 60  # minutes
+
+
+def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Placement:
+    """From a profile's `default-resources`."""
+
+    def count(name: str, default: int) -> int:
+        value = resources.get(name, default)
+        if not str(value).isdecimal() or int(value) < 1:
+            raise InputError(f"In the profile, `{name}` is '{value}'. Make it a whole number ≥ 1.")
+        return int(value)
+
+    nodes = count("nodes_per_job", 1)
+    if resources.get("ranks") == "auto":
+        ranks = local_cores or nodes * node_cores(resources.get("slurm_partition"))
+    else:
+        ranks = count("ranks", 1)
+    launcher = str(resources.get("launcher", Placement.launcher))
+    return Placement(ranks, nodes, launcher, local_cores, count("max_runtime", 24 * 60))
+
+
+def node_cores(partition: str | None) -> int:
+    """The physical cores of the smallest node in a partition, by default SLURM's default one."""
+    if not shutil.which("sinfo"):
+        return ASSUMED_NODE_CORES
+    command = ["sinfo", "--noheader", "--exact", "--format=%P %X %Y"]
+    command += [f"--partition={partition}"] if partition else []
+    try:
+        text = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+    except subprocess.TimeoutExpired:
+        text = ""
+    rows = [line.split() for line in text.splitlines()]
+    defaults = [row for row in rows if row[0].endswith("*") and not partition]
+    cores = [int(sockets) * int(each) for _, sockets, each in defaults or rows]
+    return min(cores, default=ASSUMED_NODE_CORES)

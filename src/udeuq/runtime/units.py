@@ -1,0 +1,95 @@
+"""The files around one job's result, which Snakemake does not know of and so does not delete.
+
+They lie in a hidden folder beside it: a lock, checkpoints, and a second name for the result itself.
+Snakemake deletes the output of any job that it did not see end, as when its driver was killed.
+The second name, a hard link, lets the next job put the result back.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from udeuq.runtime.archives import UnusableArchiveError, check_archive, write_archive
+from udeuq.runtime.files import atomic
+
+log = logging.getLogger("udeuq")
+
+
+def unit_identity(path: Path) -> str:
+    return f"{path.parent.name}/{path.stem}"
+
+
+def private(output: Path, name: str) -> Path:
+    return output.parent / ".work" / name
+
+
+@contextmanager
+def locked(output: Path) -> Iterator[None]:
+    """Wait for any other job that is making `output`.
+
+    The lock only saves work. Writes are atomic and results are reproducible, so where the file
+    system has no locks, two jobs do no harm.
+    """
+    lock = FileLock(private(output, f"{output.stem}.lock"), fallback_to_soft=False)
+    with suppress(OSError, NotImplementedError):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Another job is making %s. Waiting for it.", output)
+            lock.acquire(poll_interval=1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_locked(output: Path) -> bool:
+    path = private(output, f"{output.stem}.lock")
+    try:
+        if path.exists():
+            with FileLock(path, blocking=False, fallback_to_soft=False):
+                pass
+    except Timeout:
+        return True
+    except (OSError, NotImplementedError):
+        pass
+    return False
+
+
+def publish(output: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+    write_archive(private(output, output.name), unit_identity(output), arrays, facts)
+    restore(output)
+
+
+def restore(output: Path) -> bool:
+    """Put back a result that was finished before, if there is a sound one."""
+    kept = private(output, output.name)
+    try:
+        check_archive(kept, unit_identity(output))
+    except (FileNotFoundError, UnusableArchiveError):
+        return False
+    with atomic(output) as scratch:
+        try:
+            scratch.hardlink_to(kept)
+        except OSError:
+            shutil.copyfile(kept, scratch)
+        os.utime(scratch)
+    return True
+
+
+def damage(output: Path) -> str:
+    """What is wrong with a result; empty if it is sound or absent."""
+    try:
+        check_archive(output, unit_identity(output))
+    except FileNotFoundError:
+        pass
+    except UnusableArchiveError as failure:
+        return str(failure)
+    return ""

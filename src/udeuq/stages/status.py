@@ -1,0 +1,77 @@
+"""Which jobs are done, running, failed and missing."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from udeuq.config.load import Config
+from udeuq.runtime.placement import Placement
+from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
+from udeuq.runtime.units import damage, is_locked
+from udeuq.stages.job import FAILURE
+from udeuq.stages.layout import Layout
+from udeuq.stages.plan import pieces, read_layouts, shard_size
+
+STATES = ("done", "running", "failed", "missing")
+SILENT = "it ended without a word, as when it is killed, runs out of memory or loses its node."
+
+
+def status_lines(config: Config, placement: Placement) -> Iterator[str]:
+    details = []
+    width = max(len("problem"), *map(len, config.problems))
+    yield f"{'problem':{width}}  {'method':9}" + "".join(f"{state:>9}" for state in STATES)
+    for name, layout in read_layouts(config).items():
+        for method in layout.inputs.settings.methods:
+            units = _shards(layout, placement) if method == "ensemble" else layout.chains(method)
+            found = {unit: _state(unit, layout.log(unit)) for unit in units}
+            counts = Counter(state for state, _ in found.values())
+            line = f"{name:{width}}  {method:9}" + "".join(f"{counts[x]:9}" for x in STATES)
+            if method == "ensemble":
+                total = layout.inputs.settings.ensemble.starts
+                done = sum(pieces(unit) for unit in units if found[unit][0] == "done")
+                line += f"   ({min(done, total):,} of {total:,} starts)"
+            yield line
+            details += [
+                f"{name}, {method}, {unit.stem}: {reason}\n  Log: {layout.log(unit)}"
+                for unit, (state, reason) in found.items()
+                if state == "failed"
+            ]
+        logs = sorted((layout.folder / "logs").glob("*.log"))
+        current = [x for x in logs if "prepare" not in x.stem or layout.problem_identity in x.stem]
+        details += [
+            f"{name}, {x.stem}: {why}\n  Log: {x}" for x in current if (why := failure_in(x))
+        ]
+    yield from (f"\n{detail}" for detail in details)
+    if details:
+        yield "\nTo redo what failed, run the workflow again. It keeps all finished work."
+
+
+def failure_in(log: Path) -> str:
+    """Why the job that wrote this log failed, if it said."""
+    lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
+    return next((line.removeprefix(FAILURE) for line in lines if line.startswith(FAILURE)), "")
+
+
+def _shards(layout: Layout, placement: Placement) -> list[Path]:
+    """Shards that were begun keep their bounds, whichever profile began them."""
+    total, finished = layout.inputs.settings.ensemble.starts, layout.finished_shards()
+    logs = layout.log(layout.unit("ensemble", "any")).parent.glob("starts-*.log")
+    begun: list[range] = []
+    for log in sorted(logs, key=lambda path: -path.stat().st_mtime):
+        shard = parse_shard(log.stem)
+        if shard and not any(
+            x.start < shard.stop and shard.start < x.stop for x in finished + begun
+        ):
+            begun.append(shard)
+    shards = plan_shards(total, shard_size(layout, placement), finished + begun)
+    return [layout.unit("ensemble", shard_name(shard)) for shard in shards]
+
+
+def _state(unit: Path, log: Path) -> tuple[str, str]:
+    if unit.exists():
+        return ("failed", f"{harm}.") if (harm := damage(unit)) else ("done", "")
+    if is_locked(unit):
+        return "running", ""
+    if not log.exists() or ": done in " in log.read_text(encoding="utf-8", errors="replace"):
+        return "missing", ""
+    return "failed", failure_in(log) or SILENT

@@ -1,0 +1,29 @@
+"""A few gradients at starting values, to see what they cost and whether they fail."""
+
+import time
+
+import jax
+import numpy as np
+
+from udeuq.inference.outcomes import BLOCK, STATUS
+from udeuq.inference.target import Target
+from udeuq.runtime.streams import stream
+
+
+def trial(target: Target) -> tuple[float, np.ndarray]:
+    """CPU seconds per gradient, and the status that each start would have."""
+
+    def total(u: jax.Array) -> tuple[jax.Array, jax.Array]:
+        terms, status = target.pointwise(u)
+        return terms.sum(), status
+
+    starts = target.start_quantiles(stream("trial").random((BLOCK, target.dim)))
+    batch = jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
+    (value, status), _ = jax.device_get(batch(starts))
+    began, calls = time.process_time(), 0
+    while time.process_time() - began < 0.1:
+        jax.block_until_ready(batch(starts))
+        calls += 1
+    seconds = (time.process_time() - began) / calls / BLOCK
+    impossible = list(STATUS).index("likelihood_not_finite")
+    return seconds, np.where((status == 0) & ~np.isfinite(value), impossible, status)

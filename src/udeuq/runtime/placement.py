@@ -34,7 +34,7 @@ def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Pla
         ranks = local_cores or nodes * node_cores(resources.get("slurm_partition"))
     else:
         ranks = count("ranks", 1)
-    launcher = str(resources.get("launcher", Placement.launcher))
+    launcher = str(resources.get("launcher", "mpiexec" if local_cores else "srun --mpi=pmi2"))
     return Placement(ranks, nodes, launcher, local_cores, count("max_runtime", 24 * 60))
 
 

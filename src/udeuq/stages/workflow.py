@@ -1,5 +1,6 @@
 """What the rules in `workflow/rules` need to know. Imports no JAX."""
 
+import logging
 import os
 import shlex
 import sys
@@ -101,6 +102,10 @@ class Jobs:
         return cost.megabytes(self.plan.layouts[wildcards.name].inputs, wildcards.method, attempt)
 
     def announce(self) -> None:
+        # Two lines per job that no --quiet option removes, and that bury the jobs' own progress.
+        chatter = ("Select jobs to execute", "Execute ")
+        logger = logging.getLogger("snakemake.logging")
+        logger.addFilter(lambda record: not str(record.msg).startswith(chatter))
         automatic = any(x.solver.engine == "auto" for x in self.plan.config.problems.values())
         if automatic and not find_compiler():
             print(
@@ -125,10 +130,11 @@ def _placement(workflow: Any) -> Placement:
     settings, resources = workflow.resource_settings, {}
     for key in PLACEMENT_KEYS:
         given = settings.default_resources.get(key) if settings.default_resources else None
-        if given is not None:
-            resources[key] = str(given.raw if given.is_evaluable() else given.value).strip("'\"")
+        if value := given and (given.raw if given.is_evaluable() else given.value):
+            resources[key] = str(value).strip("'\"")
     # Snakemake has not chosen its executor yet, but only a scheduler's run has a count of jobs.
-    return read_placement(resources, None if settings.nodes else settings.cores)
+    scheduled = settings.nodes or workflow.remote_exec
+    return read_placement(resources, None if scheduled else settings.cores or 1)
 
 
 def _config_path(workflow: Any, config: dict[str, Any]) -> Path:

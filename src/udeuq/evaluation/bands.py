@@ -63,3 +63,8 @@ def relative_width(band: Band) -> float:
     lower, upper = np.asarray(band.lower)[defined], np.asarray(band.upper)[defined]
     magnitude = np.abs([lower, upper]).max()
     return float((upper - lower).max() / magnitude) if magnitude else 0.0
+
+
+def evenly(size: int, most: int) -> NDArray[np.intp]:
+    """At most `most` evenly spaced positions among `size`, from the first."""
+    return np.linspace(0, size - 1, min(size, most)).round().astype(np.intp)

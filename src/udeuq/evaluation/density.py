@@ -37,3 +37,13 @@ def density(draws: Array) -> tuple[Array, Array] | None:
     centres = (edges[:-1] + edges[1:]) / 2
     smooth = gaussian_filter1d(heights, bandwidth, mode="reflect")
     return low + centres * (high - low), smooth / (high - low)
+
+
+def distance(first: Array, second: Array) -> float:
+    """The largest gap between two samples' distribution functions (Kolmogorov–Smirnov).
+
+    It is the same on every scale, so a skewed parameter needs no transform.
+    """
+    both = np.concatenate([first, second])
+    ours, theirs = (np.searchsorted(np.sort(x), both, "right") / x.size for x in (first, second))
+    return float(np.abs(ours - theirs).max())

@@ -4,9 +4,11 @@ x(t) = exp(-k t) is observed, with normal noise, and y = 1 - x is hidden. The tr
 """
 
 import json
+from html.parser import HTMLParser
 
 import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from udeuq.runtime.stores import write_store
@@ -32,10 +34,11 @@ def starts_group(kept, rejected=(), failures=()):
     status = np.concatenate([np.zeros(kept + len(rejected)), failures])
     return xr.Dataset(
         {
-            "free": (("start", "free_index"), np.zeros((nll.size, 2))),
+            "free": (("start", "free_index"), np.outer(np.arange(nll.size), [1.0, 2.0])),
             "nll": ("start", nll),
             "status": flags(status, STATUS),
             "termination": flags(3 * (status > 0), "converged iteration_limit stalled failed"),
+            "gradients": ("start", np.full(nll.size, 100)),
             "kept": ("start", nll <= -44),
         },
         coords={"start": np.arange(nll.size)},
@@ -118,6 +121,53 @@ def decay(rates=RATES, *, chains=1, conditions=("default",), observable="x", net
     return groups
 
 
+def sampled(method, *, seed=0, chains=None, draws=500, shift=0.0, scale=1.0):
+    """A healthy sampler's groups, with independent normal draws of k and of a second parameter."""
+    rng = np.random.default_rng(seed)
+    chains = chains or {"nuts": 4, "tempering": 2, "vi": 1}[method]
+    z = rng.normal(size=(chains, draws, 2))
+    groups = decay(RATE + 0.02 * (shift + scale * z[..., 0]), chains=chains, network=True)
+    groups.pop("starts", None)
+    groups["posterior"]["c"] = DRAWS, z[..., 1], {"role": "parameter"}
+    groups["unconstrained_posterior"] = xr.Dataset({"free": ((*DRAWS, "free_index"), z)})
+    lp, never = (DRAWS, -(z**2).sum(axis=-1) / 2), np.zeros((chains, draws), bool)
+    if method == "vi":
+        trace = -60 - 20 * np.exp(-np.arange(250) / 10) + rng.normal(0, 0.06, (3, 250))
+        record = {"elbo": -60 + rng.normal(0, 0.02, 3), "pareto_k": [0.9, 0.5, 0.9]}
+        record |= {"failed_solves": [0, 0, 0], "gradients": [1000] * 3}
+        variables = {name: ("restart", values) for name, values in record.items()}
+        variables["elbo_trace"] = ("restart", "stretch"), trace
+        record = xr.Dataset(variables, attrs={"chosen": 1})
+        return groups | {"sample_stats": xr.Dataset({"lp": lp}), "vi": record}
+    groups[method] = xr.Dataset({"gradients": ("chain", [1000] * chains)})
+    groups["convergence"] = convergence_group()
+    if method == "nuts":
+        stats = {"diverging": (DRAWS, never), "reached_max_treedepth": (DRAWS, never.copy())}
+        return groups | {"sample_stats": xr.Dataset({"lp": lp, **stats})}
+    for name, dim, values in (
+        ("log_evidence", "round", -60 + rng.normal(0, [2, 1, 0.1], (chains, 3))),
+        ("barrier", "round", [1.5, 2, 2]),
+        ("round_trips", "round", [0, 4, 9]),
+        ("beta", "temperature", np.linspace(0, 1, 6) ** 5),
+        ("acceptance_rate", "temperature", [0.85] * 6),
+        ("failure_rate", "temperature", [0.1, 0.02, 0, 0, 0, 0]),
+        ("rejection_rate", "pair", [0.4] * 5),
+    ):
+        groups[method][name] = ("chain", dim), np.zeros((chains, 1)) + values
+    return groups | {"sample_stats": xr.Dataset({"log_likelihood_total": lp})}
+
+
+def convergence_group():
+    """Good diagnostics, but none for the constant N. The observable x shares a state's name."""
+    names = ["k", "c", "x", "y", "β", "half_life", "x", "N"]
+    roles = "parameter parameter state state network expression observable expression"
+    found = {"rhat": 1.002, "ess_bulk": 900.0, "ess_tail": 800.0}
+    return xr.Dataset(
+        {key: ("quantity", [value] * 7 + [np.nan]) for key, value in found.items()},
+        {"quantity": names, "role": ("quantity", roles.split())},
+    )
+
+
 def save(folder, groups, method="ensemble", **attrs):
     defaults = {
         "problem": folder.name,
@@ -139,3 +189,30 @@ def save(folder, groups, method="ensemble", **attrs):
     }
     write_store(folder / f"{method}.nc", groups, defaults | attrs)
     return folder
+
+
+def drawn(draw, *args, **kwargs):
+    """The axes that a panel draws, and its lines by label."""
+    ax = Figure().subplots()
+    draw(ax, *args, **kwargs)
+    return ax, {line.get_label(): line for line in ax.lines}
+
+
+def listed(folder):
+    index = json.loads((folder / "figures" / "index.json").read_text(encoding="utf-8"))
+    return [entry["file"] for entry in index]
+
+
+class Page(HTMLParser):
+    def __init__(self, results):
+        super().__init__()
+        self.tags, self.links, self.words = set(), [], []
+        self.feed((results / "report.html").read_text(encoding="utf-8"))
+        self.text = " ".join(" ".join(self.words).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.links += [value for name, value in attrs if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.words.append(data)

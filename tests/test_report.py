@@ -2,7 +2,6 @@
 
 import base64
 import json
-from html.parser import HTMLParser
 
 import matplotlib.dates as mdates
 import numpy as np
@@ -17,7 +16,10 @@ from synthetic_stores import (
     RATE,
     RATES,
     TIME,
+    Page,
     decay,
+    drawn,
+    listed,
     save,
     starts_group,
 )
@@ -42,33 +44,6 @@ FORMULA = "=../$a_$"
 
 def read(folder, groups, **attrs):
     return read_fits(save(folder, groups, **attrs), ["ensemble"])[0]
-
-
-def drawn(draw, *args, **kwargs):
-    """The axes that a panel draws, and its lines by label."""
-    ax = Figure().subplots()
-    draw(ax, *args, **kwargs)
-    return ax, {line.get_label(): line for line in ax.lines}
-
-
-def listed(folder):
-    index = json.loads((folder / "figures" / "index.json").read_text(encoding="utf-8"))
-    return [entry["file"] for entry in index]
-
-
-class Page(HTMLParser):
-    def __init__(self, results):
-        super().__init__()
-        self.tags, self.links, self.words = set(), [], []
-        self.feed((results / "report.html").read_text(encoding="utf-8"))
-        self.text = " ".join(" ".join(self.words).split())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.links += [value for name, value in attrs if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.words.append(data)
 
 
 @pytest.fixture(scope="module")
@@ -200,6 +175,14 @@ def test_observations_are_drawn_on_their_dates_and_misses_stand_out(tmp_path):
     (missed,) = mdates.num2date(lines["observed, outside the band"].get_xdata())
     assert f"{missed:%F %H}" == "1978-01-21 12"
     assert f"{mdates.num2date(lines['observed'].get_xdata()[-1]):%F}" == "1978-01-31"
+
+
+def test_dates_do_not_crowd_a_narrow_panel(tmp_path):
+    fit = read(tmp_path, decay(), origin="1978-01-25")
+    ax = Figure().add_axes((0, 0, 0.2, 1))
+    draw_curve(ax, fit, fit.curves[1])
+    # The panel is 1.8 inches for 10 days, and a label needs half an inch.
+    assert np.diff(ax.get_xticks()).min() * 0.18 > 0.5
 
 
 def test_a_wild_band_runs_off_the_panel_and_does_not_vanish(tmp_path):

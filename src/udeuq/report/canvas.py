@@ -47,7 +47,7 @@ STYLE: dict[Any, Any] = {
 
 # Inches. Fixed margins draw in half the time of a layout engine, and align across figures.
 WIDTH, LEFT, RIGHT, ABOVE, BELOW, LEGEND = 9.0, 0.72, 0.22, 0.32, 0.5, 0.32
-HEADING = 0.16
+HEADING, GUTTER, DATE = 0.16, 0.3, 0.5
 ROWS = 4
 MOST_PAGES = 5
 
@@ -98,6 +98,9 @@ def plates(
 def _render(panels: Sequence[Panel], columns: int, height: float, left: float) -> bytes:
     side_by_side = bool(panels[0].method)
     cell_width, cell_height = WIDTH / columns, HEADING * side_by_side + ABOVE + height + BELOW
+    # Panels that share a y axis need room for its labels only once.
+    gap = GUTTER if side_by_side else left + RIGHT
+    width = (WIDTH - left - RIGHT + gap) / columns - gap
     total = LEGEND + math.ceil(len(panels) / columns) * cell_height
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
@@ -108,9 +111,9 @@ def _render(panels: Sequence[Panel], columns: int, height: float, left: float) -
             row, column = divmod(position, columns)
             ax = figure.add_axes(
                 (
-                    (column * cell_width + left) / WIDTH,
+                    (left + column * (width + gap)) / WIDTH,
                     1 - (LEGEND + (row + 1) * cell_height - BELOW) / total,
-                    (cell_width - left - RIGHT) / WIDTH,
+                    width / WIDTH,
                     height / total,
                 )
             )
@@ -144,6 +147,10 @@ def _share_y(axes: Sequence[Axes]) -> None:
     limits = np.array([ax.get_ylim() for ax in axes])
     for ax in axes:
         ax.set_ylim(limits.min(), limits.max())
+    for ax in axes[1:]:
+        ax.tick_params(labelleft=False)
+        ax.yaxis.offsetText.set_visible(False)
+        ax.set_ylabel("")
 
 
 def shorten(text: str, most: int) -> str:
@@ -157,6 +164,22 @@ def drawable(values: Array) -> Array:
     return np.clip(values, -1e100, 1e100)
 
 
+class _SpacedDates(mdates.AutoDateLocator):
+    """Drops a tick whose label would touch the last one, as the 1st does after the 29th."""
+
+    def __init__(self, inches: float) -> None:
+        super().__init__(minticks=2, maxticks=max(5, int(1.6 * inches)))
+        self.share = DATE / inches
+
+    def __call__(self) -> list[float]:
+        first, last = mdates.date2num(self.viewlim_to_dt())
+        kept: list[float] = []
+        for tick in super().__call__():
+            if not kept or tick - kept[-1] >= self.share * (last - first):
+                kept.append(tick)
+        return kept
+
+
 def time_axis(ax: Axes, origin: str, until: float) -> float:
     """Mark the x axis in the data's own time; return what to add to t to plot on it."""
     try:
@@ -168,7 +191,7 @@ def time_axis(ax: Axes, origin: str, until: float) -> float:
             ax.set_xlabel(f"days since {origin}")
             return 0.0
         inches = ax.get_position().width * WIDTH
-        locator = mdates.AutoDateLocator(minticks=2, maxticks=max(5, int(1.6 * inches)))
+        locator = _SpacedDates(inches)
         formatter = mdates.ConciseDateFormatter(
             locator,
             formats=["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],

@@ -7,15 +7,20 @@ from functools import partial
 import numpy as np
 
 from udeuq.report.canvas import Panel, plates
+from udeuq.report.clouds import Cloud
 from udeuq.report.curves import draw_curve, draw_observable, draw_slice, draw_surface
 from udeuq.report.densities import draw_density
 from udeuq.report.fit import Curve, Fit, Scalar
 from udeuq.report.plate import Plate
+from udeuq.report.sampler_figures import draw_runs, draw_umap
+from udeuq.report.scatter import draw_pair, ranked_pairs
 from udeuq.report.style import label, number
 from udeuq.report.waterfall import draw_waterfall, zoom_size
 
+MOST_PAIRS = 8
 
-def draw_all(fits: Sequence[Fit]) -> Iterator[Plate]:
+
+def draw_all(fits: Sequence[Fit], clouds: Sequence[Cloud] = ()) -> Iterator[Plate]:
     """The figures of one problem, from the fits of its methods."""
     for fit in fits:
         yield from _waterfall(fit)
@@ -75,6 +80,10 @@ def draw_all(fits: Sequence[Fit]) -> Iterator[Plate]:
         height=2.6,
     )
     yield from _densities(fits)
+    yield from _pairs(fits)
+    yield from draw_umap(clouds, int(fits[0].attrs["seed"]))
+    for fit in fits:
+        yield from draw_runs(fit)
 
 
 def _side_by_side(
@@ -183,3 +192,26 @@ def _densities(fits: Sequence[Fit]) -> Iterator[Plate]:
         height=1.4,
         left=0.25,
     )
+
+
+def _pairs(fits: Sequence[Fit]) -> Iterator[Plate]:
+    pairs = ranked_pairs(fits)
+    rows = zip(*(fit.parameters for fit in fits), strict=True)
+    scalars = [{fit.method: s for fit, s in zip(fits, row, strict=True)} for row in rows]
+
+    def panels(fit: Fit) -> list[Panel]:
+        return [
+            Panel(
+                f"{scalars[y][fit.method].name} against {scalars[x][fit.method].name}",
+                partial(draw_pair, method=fit.method, across=scalars[x], up=scalars[y]),
+            )
+            for x, y in pairs[:MOST_PAIRS]
+        ]
+
+    caption = (
+        "The most correlated pair comes first. A narrow ridge means that the data determine a "
+        "combination of the two parameters better than either."
+    )
+    if len(pairs) > MOST_PAIRS:
+        caption += f" {MOST_PAIRS} of {len(pairs):,} pairs are drawn."
+    return _side_by_side("pairs", "Parameter pairs", caption, fits, panels)

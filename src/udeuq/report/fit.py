@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from udeuq.evaluation.bands import STATISTICS, Array, Band, band
 from udeuq.evaluation.scores import Score, score
+from udeuq.report import records
+from udeuq.report.records import Diagnosis, Ladder, Restarts, Transitions
 from udeuq.runtime.stores import open_store
 
 
@@ -118,7 +120,43 @@ class Fit:
     curves: list[Curve]
     observables: list[Observable]
     learned: list[LearnedTerm]
+    gradients: float
     starts: Starts | None
+    diagnoses: list[Diagnosis]
+    log_density: tuple[str, Array] | None
+    transitions: Transitions | None
+    ladder: Ladder | None
+    restarts: Restarts | None
+
+    @property
+    def markov(self) -> bool:
+        return self.log_density is not None
+
+    @property
+    def partial(self) -> str:
+        return str(self.attrs.get("partial", ""))
+
+    @property
+    def observations(self) -> int:
+        return sum(observable.values.size for observable in self.observables)
+
+    @property
+    def parameters(self) -> list[Scalar]:
+        return [scalar for scalar in self.scalars if scalar.role == "parameter"]
+
+    @property
+    def smallest_ess(self) -> float:
+        """The smallest bulk effective size of any quantity; NaN if none has one."""
+        return float(np.fmin.reduce([np.nan, *(d.ess_bulk for d in self.diagnoses)]))
+
+    def diagnosis(self, scalar: Scalar) -> Diagnosis:
+        """NaN unless the draws are a Markov chain."""
+        found = (d for d in self.diagnoses if (d.name, d.role) == (scalar.name, scalar.role))
+        return next(found, Diagnosis(scalar.name, scalar.role, np.nan, np.nan, np.nan))
+
+    def setting(self, key: str, default: Any) -> Any:
+        """A key of this method's section."""
+        return self.parsed("settings", {}).get(self.method, {}).get(key, default)
 
     def parsed(self, attribute: str, default: Any) -> Any:
         """An attribute of the root that holds JSON."""
@@ -150,6 +188,8 @@ def _fit(method: str, store: xr.DataTree) -> Fit:
     curves = _curves(trajectories, truth)
     noise_free = [_own_truth(curve, curves, scalars) for curve in _curves(expected, truth)]
     sizes = {**expected.sizes, **posterior.sizes}
+    record = groups.get("starts", groups.get(method, xr.Dataset()))
+    stats, markov = groups.get("sample_stats", xr.Dataset()), "convergence" in groups
     return Fit(
         method=method,
         attrs={str(key): value for key, value in store.attrs.items()},
@@ -165,7 +205,13 @@ def _fit(method: str, store: xr.DataTree) -> Fit:
             for name, group in groups.items()
             if name.startswith("learned_")
         ],
+        gradients=float(record["gradients"].sum()) if "gradients" in record else np.nan,
         starts=_starts(groups["starts"]) if "starts" in groups else None,
+        diagnoses=records.read_diagnoses(groups["convergence"]) if markov else [],
+        log_density=records.read_log_density(stats) if markov else None,
+        transitions=records.read_transitions(stats) if "nuts" in groups else None,
+        ladder=records.read_ladder(record) if "tempering" in groups else None,
+        restarts=records.read_restarts(record, stats) if "vi" in groups else None,
     )
 
 

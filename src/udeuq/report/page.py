@@ -12,9 +12,12 @@ import jinja2
 
 from udeuq.evaluation.bands import standard_deviation
 from udeuq.evaluation.scores import outside
-from udeuq.report.concerns import Concern, cause
+from udeuq.report.concerns import Concern
+from udeuq.report.concerns.chains import fewest_effective, high_rhat
+from udeuq.report.concerns.fits import cause
 from udeuq.report.fit import Fit, Scalar
 from udeuq.report.plate import Plate
+from udeuq.report.records import Diagnosis
 from udeuq.report.style import colour, count, duration, label, number
 from udeuq.report.tables import scores
 
@@ -33,7 +36,16 @@ class Chapter:
 
     @property
     def observations(self) -> int:
-        return sum(observable.values.size for observable in self.fits[0].observables)
+        return self.fits[0].observations
+
+    @property
+    def chains(self) -> list[Fit]:
+        return [fit for fit in self.fits if fit.markov]
+
+    def diagnoses(self) -> list[tuple[Diagnosis, ...]]:
+        """A row for each quantity that varies, with a cell for each of `chains`."""
+        rows = zip(*(fit.diagnoses for fit in self.chains), strict=True)
+        return [row for row in rows if not all(math.isnan(cell.rhat) for cell in row)]
 
     def estimates(self) -> list[tuple[Fit, Scalar]]:
         """The scalars in the model's order, with the methods of each together."""
@@ -56,12 +68,20 @@ def render(chapters: Sequence[Chapter]) -> str:
         duration=duration,
         flattened=lambda settings: list(_flattened(settings)),
         number=number,
+        whole=lambda value: f"{math.floor(value):,}" if math.isfinite(value) else "–",
+        rhat=lambda value: f"{value:.3f}" if value < 10 else number(value, 3),
         pathless=lambda text: FOLDERS.sub("", str(text)),
         sd=standard_deviation,
     )
     environment.tests.update(known=math.isfinite)
     return environment.get_template("report.html").render(
-        chapters=chapters, cause=cause, label=label, outside=outside, scores=scores
+        chapters=chapters,
+        cause=cause,
+        label=label,
+        outside=outside,
+        scores=scores,
+        high_rhat=high_rhat,
+        fewest_effective=fewest_effective,
     )
 
 

@@ -20,6 +20,8 @@ def summary_table(fits: Sequence[Fit]) -> pd.DataFrame:
             **dict(zip(KEYS, (fit.method, scalar.condition, scalar.name), strict=True)),
             **scalar.band.statistics(),
             "sd": standard_deviation(scalar.draws),
+            "ess": fit.diagnosis(scalar).ess_bulk,
+            "rhat": fit.diagnosis(scalar).rhat,
             "truth": scalar.truth,
         }
         for fit in fits

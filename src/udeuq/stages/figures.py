@@ -1,12 +1,15 @@
 """Stores to figures."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from udeuq.report.clouds import read_clouds
 from udeuq.report.figures import draw_all
 from udeuq.report.fit import read_fits
 from udeuq.runtime.files import atomic, write_text
+from udeuq.runtime.machine import cache_folder
 
 
 def draw_figures(folder: Path, methods: Sequence[str]) -> None:
@@ -14,7 +17,11 @@ def draw_figures(folder: Path, methods: Sequence[str]) -> None:
     figures = folder / "figures"
     earlier = _listed(figures / "index.json")
     index = []
-    for plate in draw_all(read_fits(folder, methods)):
+    fits = read_fits(folder, methods)
+    if clouds := read_clouds(folder, fits):
+        # Or numba writes beside umap's source, which may be read-only or shared by other CPUs.
+        os.environ["NUMBA_CACHE_DIR"] = str(cache_folder("numba"))
+    for plate in draw_all(fits, clouds):
         with atomic(figures / plate.file) as scratch:
             scratch.write_bytes(plate.png)
         index.append({"file": plate.file, "title": plate.title, "caption": plate.caption})

@@ -1,13 +1,13 @@
-"""Reasons to doubt a fit, in plain words and with a remedy. `docs/report.md` lists them."""
+"""Reasons to doubt a fit by any method, and an ensemble's starts."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from udeuq.evaluation.bands import relative_width
 from udeuq.evaluation.scores import MISS_RATE, miss_probability, outside
+from udeuq.report.concerns.concern import Concern
 from udeuq.report.fit import Fit
 from udeuq.report.style import count, label, listing, number
 
@@ -40,30 +40,18 @@ CAUSES = {
 }
 
 
-@dataclass(frozen=True)
-class Concern:
-    method: str
-    title: str
-    text: str
-    remedy: str
-
-
-def find_concerns(fit: Fit) -> list[Concern]:
-    checks = (
-        _few_members,
-        _collapse,
-        _failed_starts,
-        _failed_predictions,
-        _missed_observations,
-        _missed_truth,
-        _unmatched,
-        _notes,
-    )
-    return [concern for check in checks for concern in check(fit)]
-
-
 def cause(status: str) -> tuple[str, str]:
     return CAUSES.get(status, (status.replace("_", " "), "See the problem's logs."))
+
+
+def partial_run(fit: Fit) -> Iterator[Concern]:
+    if fit.partial:
+        yield Concern(
+            fit.method,
+            "Partial result",
+            f"{fit.partial} Every number may change.",
+            "Run again to finish: finished work is kept.",
+        )
 
 
 def _few_members(fit: Fit) -> Iterator[Concern]:
@@ -186,3 +174,15 @@ def _unmatched(fit: Fit) -> Iterator[Concern]:
 def _notes(fit: Fit) -> Iterator[Concern]:
     for note in fit.parsed("notes", []):
         yield Concern(fit.method, "Note", note, "")
+
+
+CHECKS = (
+    _few_members,
+    _collapse,
+    _failed_starts,
+    _failed_predictions,
+    _missed_observations,
+    _missed_truth,
+    _unmatched,
+    _notes,
+)

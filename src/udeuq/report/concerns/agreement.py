@@ -1,0 +1,70 @@
+"""Whether the methods of one problem agree about its parameters."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from udeuq.evaluation.density import distance
+from udeuq.evaluation.scores import outside
+from udeuq.report.concerns.concern import Concern
+from udeuq.report.fit import Fit, Scalar
+from udeuq.report.style import label, listing, number
+
+# Between normal distributions: a shift of half a standard deviation, or 2.4 times the width.
+MOST_DISTANCE = 0.2
+# Kolmogorov's distribution exceeds this once in a thousand.
+CRITICAL = 1.95
+FEWEST_DRAWS = 20
+
+
+def disagreements(fits: Sequence[Fit]) -> Iterator[Concern]:
+    # A method with fewer draws has its own warning.
+    for first, second in combinations([fit for fit in fits if fit.draws >= FEWEST_DRAWS], 2):
+        found = [
+            f"{label(a.name, a.condition, first.conditions)} ({_interval(a)} against "
+            f"{_interval(b)})"
+            for a, b in zip(first.parameters, second.parameters, strict=True)
+            if _differ(first, a, second, b)
+        ]
+        if found:
+            yield Concern(
+                f"{first.method}, {second.method}",
+                "Methods disagree",
+                f"{first.method} and {second.method} disagree about {listing(found, 4)}; these are "
+                "95% intervals.",
+                _remedy(first, second),
+            )
+
+
+def _differ(first: Fit, a: Scalar, second: Fit, b: Scalar) -> bool:
+    # An ensemble is not a posterior and need not have its width.
+    if first.starts or second.starts:
+        return bool(outside(a.band, b.band.median) and outside(b.band, a.band.median))
+    chance = CRITICAL * math.sqrt(1 / _effective(first, a) + 1 / _effective(second, b))
+    return distance(a.draws, b.draws) > max(MOST_DISTANCE, chance)
+
+
+def _effective(fit: Fit, scalar: Scalar) -> float:
+    return float(np.fmin(fit.diagnosis(scalar).ess_bulk, fit.draws))
+
+
+def _interval(scalar: Scalar) -> str:
+    return f"{number(float(scalar.band.lower), 3)} to {number(float(scalar.band.upper), 3)}"
+
+
+def _remedy(first: Fit, second: Fit) -> str:
+    if first.starts or second.starts:
+        return (
+            "An ensemble's fits are not weighted by the priors or by their volume. Check the "
+            "priors, and try another ensemble.threshold."
+        )
+    if first.restarts or second.restarts:
+        return (
+            "Believe the chains if they have no warning. Unless vi.family is full_rank, try that."
+        )
+    return (
+        "NUTS can stay in one mode, so believe tempering if it has no warning. Otherwise raise "
+        "tempering.rounds."
+    )

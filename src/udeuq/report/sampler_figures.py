@@ -1,0 +1,124 @@
+"""The figures of how each sampler ran, and of where the methods went."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from udeuq.evaluation.bands import Array
+from udeuq.evaluation.embedding import embed
+from udeuq.report.canvas import Panel, plates
+from udeuq.report.clouds import MOST_POINTS, Cloud
+from udeuq.report.fit import Fit
+from udeuq.report.plate import Plate
+from udeuq.report.progress import (
+    draw_elbo,
+    draw_moves,
+    draw_rates,
+    draw_rounds,
+    draw_schedule,
+    draw_trace,
+)
+from udeuq.report.scatter import draw_embedding
+from udeuq.report.style import count, label, number
+
+MOST_TRACES = 11
+
+
+def draw_runs(fit: Fit) -> Iterator[Plate]:
+    yield from _traces(fit)
+    yield from _tempering(fit)
+    yield from _elbo(fit)
+
+
+def draw_umap(clouds: Sequence[Cloud], seed: int) -> Iterator[Plate]:
+    # Thresholds are nested, so two that keep as many starts keep the same ones.
+    distinct = {cloud.members: cloud for cloud in clouds}
+    embedded = {members: _embedded(cloud, seed) for members, cloud in distinct.items()}
+    return plates(
+        "umap",
+        "Ensemble members among the MCMC draws",
+        "A UMAP of the free vectors, made anew for each ensemble.threshold from at most "
+        f"{MOST_POINTS} points of each method. Neighbours here are neighbours there; the sizes of "
+        "clusters and the gaps between them mean nothing. Members apart from the draws are fits "
+        "that the chains did not visit, or the same network with its units in another order.",
+        [
+            Panel(
+                f"{cloud.rule}: {count(cloud.members, 'member')}",
+                partial(draw_embedding, points=embedded[cloud.members]),
+            )
+            for cloud in clouds
+        ],
+        columns=2,
+        height=2.5,
+        left=0.25,
+    )
+
+
+def _embedded(cloud: Cloud, seed: int) -> dict[str, Array]:
+    groups = list(cloud.points.values())
+    parts = np.split(embed(np.concatenate(groups), seed), np.cumsum([*map(len, groups)])[:-1])
+    return dict(zip(cloud.points, parts, strict=True))
+
+
+def _traces(fit: Fit) -> Iterator[Plate]:
+    if fit.log_density is None:
+        return
+    caption = (
+        "Each chain after its warm-up. Healthy chains overlap and look like noise; a drift, a "
+        "flat stretch or a chain apart from the rest means that the draws cannot be trusted."
+    )
+    parameters = fit.parameters
+    if len(parameters) > MOST_TRACES:
+        caption += f" Of {len(parameters)} parameters, these have the highest R-hat."
+        parameters = sorted(parameters, key=lambda p: -np.nan_to_num(fit.diagnosis(p).rhat))
+    traces = [fit.log_density] + [
+        (label(p.name, p.condition, fit.conditions), p.draws.reshape(fit.chains, -1))
+        for p in parameters[:MOST_TRACES]
+    ]
+    panels = [Panel(name, partial(draw_trace, draws=draws)) for name, draws in traces]
+    yield from plates(f"traces-{fit.method}", f"Traces: {fit.method}", caption, panels, height=1.2)
+
+
+def _tempering(fit: Fit) -> Iterator[Plate]:
+    if (ladder := fit.ladder) is None:
+        return
+    evidence = ", ".join(number(value, 5) for value in ladder.log_evidence[:, -1])
+    counted = partial(draw_rounds, from_zero=True)
+    yield from plates(
+        "tempering",
+        "Tempering",
+        "Above, the last round, from the prior (temperature 0) to the posterior: a tuned schedule "
+        "rejects every swap equally often. Below, each round, twice as long as the one before: "
+        "the barrier (the sum of the rejection rates) and the log evidence should settle, and the "
+        f"round trips should double. The last log evidence of each chain is {evidence}.",
+        [
+            Panel("Schedule (β)", partial(draw_schedule, ladder=ladder)),
+            Panel("Swaps rejected", partial(draw_rates, rates=ladder.rejection_rate, first=0.5)),
+            Panel("Local moves accepted", partial(draw_moves, ladder=ladder)),
+            Panel("Barrier", partial(counted, values=ladder.barrier)),
+            Panel("Round trips", partial(counted, values=ladder.round_trips)),
+            Panel(
+                "Log evidence", partial(draw_rounds, values=ladder.log_evidence, from_zero=False)
+            ),
+        ],
+    )
+
+
+def _elbo(fit: Fit) -> Iterator[Plate]:
+    if (restarts := fit.restarts) is None:
+        return
+    chosen = restarts.chosen
+    steps = fit.setting("steps", restarts.elbo_trace.shape[1])
+    draw = partial(draw_elbo, restarts=restarts, steps=steps)
+    yield from plates(
+        "elbo",
+        "Variational inference",
+        "The evidence lower bound (ELBO) should level off at one height in every restart. The "
+        f"draws are from restart {chosen}, with ELBO {number(restarts.elbo[chosen], 5)} and Pareto "
+        f"k {restarts.pareto_k[chosen]:.2f}.",
+        [
+            Panel("ELBO", partial(draw, skipped=0)),
+            Panel("The second half", partial(draw, skipped=0.5)),
+        ],
+    )

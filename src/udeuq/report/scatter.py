@@ -1,0 +1,69 @@
+"""Panels of draws as points: pairs of parameters, and embedded free vectors."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from udeuq.evaluation.bands import Array, evenly
+from udeuq.report.canvas import drawable, shorten
+from udeuq.report.densities import logarithmic_ticks, span
+from udeuq.report.fit import Fit, Scalar
+from udeuq.report.style import INK, colour
+
+MOST_POINTS = 1000
+
+
+def ranked_pairs(fits: Sequence[Fit]) -> list[tuple[int, int]]:
+    """Pairs of positions in `parameters`, by their strongest rank correlation in any method."""
+    size = len(fits[0].parameters)
+    if size < 2:
+        return []
+    strength = np.zeros((size, size))
+    for fit in fits:
+        draws = np.array([p.draws[evenly(fit.draws, MOST_POINTS)] for p in fit.parameters])
+        ranks = [np.searchsorted(np.sort(row), row) for row in draws]
+        if fit.draws > 2:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                strength = np.fmax(strength, np.abs(np.corrcoef(ranks)))
+    return sorted(combinations(range(size), 2), key=lambda pair: -strength[pair])
+
+
+def draw_pair(
+    ax: Axes, method: str, across: Mapping[str, Scalar], up: Mapping[str, Scalar]
+) -> None:
+    """One method's draws, on axes that hold those of every method."""
+    x, y = across[method], up[method]
+    for scalars, axis, scale, limit in (
+        (across, ax.xaxis, ax.set_xscale, ax.set_xlim),
+        (up, ax.yaxis, ax.set_yscale, ax.set_ylim),
+    ):
+        if found := span(scalars.values()):
+            if found.logarithmic:
+                scale("log")
+                logarithmic_ticks(axis)
+            limit(found.low, found.high)
+    shown = evenly(x.draws.size, MOST_POINTS)
+    _dots(ax, drawable(x.draws[shown]), drawable(y.draws[shown]), colour(method))
+    if np.isfinite([x.truth, y.truth]).all():
+        ax.plot(x.truth, y.truth, "+", color=INK, markersize=9, markeredgewidth=1.4, label="truth")
+    ax.set_xlabel(shorten(x.name, 22))
+    ax.set_ylabel(shorten(y.name, 22), labelpad=2)
+
+
+def draw_embedding(ax: Axes, points: Mapping[str, Array]) -> None:
+    for method, rows in points.items():
+        (dots,) = ax.plot(*rows.T, "o", color=colour(method), markersize=3, mew=0, label=method)
+        if method == "ensemble":
+            # Members are often few, and the draws would bury them.
+            dots.set(marker="D", markersize=4, mec="white", mew=0.4, zorder=3)
+        else:
+            dots.set_alpha(0.6)
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(True)
+
+
+def _dots(ax: Axes, x: Array, y: Array, shade: str) -> None:
+    size, alpha = (2.2, 0.35) if x.size > 200 else (3.2, 0.7)
+    ax.plot(x, y, "o", color=shade, markersize=size, alpha=alpha, markeredgewidth=0)

@@ -1,0 +1,150 @@
+"""What every regression model shares: the interface, the scaling and the saved form."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+import pydantic
+
+from udeuq.config.document import Schema
+from udeuq.data.dataset import as_matrix, as_rows
+from udeuq.errors import InputError, suggest
+from udeuq.evaluation.uncertainty import Prediction
+
+FORMAT_VERSION = 1
+MIN_TRAINING_ROWS = 5
+FARTHEST = 1e6  # standard deviations; beyond it, float32 arithmetic could overflow
+
+Arrays = dict[str, np.ndarray]
+Rows = tuple[np.ndarray, np.ndarray]
+
+
+class Regressor(Protocol):
+    """All that the tests ask of a model. `predict` gives a mean and the two variances."""
+
+    def fit(self, x: np.ndarray, y: np.ndarray) -> Any: ...
+
+    def predict(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+
+
+def derive(*labels: str | int) -> int:
+    """The seed of one unit of work, within the 32 bits that scikit-learn accepts."""
+    return int.from_bytes(hashlib.sha256(json.dumps(labels, default=int).encode()).digest()[:4])
+
+
+class Scaling(NamedTuple):
+    """The mean and standard deviation of each feature, and last of the target."""
+
+    centre: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray) -> "Scaling":
+        both = np.column_stack([x, y])
+        # Rounding leaves a constant column with a tiny deviation, which must not divide.
+        return cls(both.mean(0), np.where(np.ptp(both, axis=0) > 0, both.std(0), 1.0))
+
+    def inputs(self, x: np.ndarray) -> np.ndarray:
+        standard = (x - self.centre[:-1]) / self.spread[:-1]
+        return np.clip(standard, -FARTHEST, FARTHEST).astype(np.float32)
+
+    def outputs(self, y: np.ndarray) -> np.ndarray:
+        return (y - self.centre[-1]) / self.spread[-1]
+
+
+class Model(ABC):
+    """A built-in model. Keywords are the keys of its section in a config."""
+
+    name: ClassVar[str]
+    schema: ClassVar[type[Schema]]
+    ddof: ClassVar[int] = 1
+
+    def __init__(self, seed: int = 1, **settings: Any) -> None:
+        for key in settings.keys() - self.schema.model_fields.keys():
+            remedy = suggest(key, self.schema.model_fields)
+            raise InputError(f"{self.name} has no setting '{key}'. {remedy}")
+        try:
+            self.settings: Any = self.schema(**settings)
+        except pydantic.ValidationError as failure:
+            found = failure.errors()[0]
+            place = ".".join(map(str, (self.name, *found["loc"])))
+            raise InputError(f"{place}: {found['msg']}; found {found['input']!r}.") from None
+        self.seed = int(seed)
+        self.features: list[str] = []
+        self.scaling: Scaling | None = None
+        self.state: Arrays = {}
+
+    def fit(self, x: Any, y: Any) -> Self:
+        """`x` is (rows, features). A data frame's headings are kept, and `predict` uses them."""
+        rows = as_rows(x, y)
+        fit_together([self], [rows], [Scaling.of(*rows)])
+        self.features = [str(name) for name in getattr(x, "columns", [])]
+        return self
+
+    def members(self, x: Any) -> Prediction:
+        """What each tree, pass or network predicts alone, as (members, rows)."""
+        if self.scaling is None:
+            raise InputError(f"this {self.name} has not been fitted. Call `fit` first.")
+        if self.features and hasattr(x, "columns"):
+            given = {str(name): name for name in x.columns}
+            for name in self.features:
+                if name not in given:
+                    raise InputError(f"x has no column '{name}'. {suggest(name, given)}")
+            x = x[[given[name] for name in self.features]]
+        x, (centre, spread) = as_matrix(x), self.scaling
+        if x.shape[1] != len(centre) - 1:
+            raise InputError(
+                f"x has {x.shape[1]} columns, and the model was fitted on {len(centre) - 1}. "
+                "Give the same features, as (rows, features)."
+            )
+        mean, *variances = np.asarray(self._members(self.scaling.inputs(x)), dtype=float)
+        return Prediction(centre[-1] + spread[-1] * mean, *(spread[-1] ** 2 * v for v in variances))
+
+    def predict(self, x: Any) -> Prediction:
+        """The law of total variance over the members."""
+        mean, aleatoric, epistemic = self.members(x)
+        between = mean.var(0, ddof=self.ddof) if len(mean) > 1 else 0
+        return Prediction(mean.mean(0), aleatoric.mean(0), epistemic.mean(0) + between)
+
+    def to_arrays(self) -> Arrays:
+        if self.scaling is None:
+            raise InputError(f"this {self.name} has not been fitted. Call `fit` first.")
+        about = {
+            "format_version": FORMAT_VERSION,
+            "name": self.name,
+            "seed": self.seed,
+            "settings": self.settings.model_dump(),
+            "features": self.features,
+        }
+        state = {f"state_{name}": array for name, array in self.state.items()}
+        return state | {"about": np.array(json.dumps(about)), "scaling": np.array(self.scaling)}
+
+    def save(self, path: str | Path) -> None:
+        """Arrays and JSON, with no pickle: loading the file runs no code."""
+        arrays: dict[str, Any] = self.to_arrays()
+        with Path(path).open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
+    @abstractmethod
+    def _train(self, rows: Sequence[Rows], seeds: Sequence[int]) -> list[Arrays]:
+        """A state for each set of standardised rows."""
+
+    @abstractmethod
+    def _members(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """As `members`, in standardised units."""
+
+
+def fit_together(
+    models: Sequence[Model], rows: Sequence[Rows], scalings: Sequence[Scaling]
+) -> None:
+    """Fit models that differ only in seed and rows. An accelerator trains them all at once."""
+    if (fewest := min(len(y) for _, y in rows)) < MIN_TRAINING_ROWS:
+        raise InputError(f"{fewest} rows are too few to fit. Give at least {MIN_TRAINING_ROWS}.")
+    scaled = [(s.inputs(x), s.outputs(y)) for (x, y), s in zip(rows, scalings, strict=True)]
+    states = models[0]._train(scaled, [model.seed for model in models])
+    for model, scaling, state in zip(models, scalings, states, strict=True):
+        model.scaling, model.state = scaling, state

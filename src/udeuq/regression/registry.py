@@ -1,0 +1,48 @@
+"""The built-in models by name. Each is imported on demand: a forest needs no JAX."""
+
+import json
+import zipfile
+import zlib
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from udeuq.errors import InputError, suggest
+from udeuq.regression.base import FORMAT_VERSION, Arrays, Model, Scaling
+
+MODELS = {
+    "forest": ("forest", "Forest"),
+    "mc_dropout": ("networks", "McDropout"),
+    "deep_ensemble": ("networks", "DeepEnsemble"),
+    "evidential": ("networks", "Evidential"),
+    "mlp": ("networks", "Mlp"),
+}
+
+
+def make_model(name: str, seed: int = 1, **settings: Any) -> Model:
+    """An unfitted built-in model. Keywords are the keys of its section in a config."""
+    if name not in MODELS:
+        raise InputError(f"there is no model called '{name}'. {suggest(name, MODELS)}")
+    module, kind = MODELS[name]
+    return getattr(import_module(f"udeuq.regression.{module}"), kind)(seed, **settings)
+
+
+def load_model(path: str | Path) -> Model:
+    """A model that `save` or the workflow wrote."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays: Arrays = {name: file[name] for name in file.files}
+        about = json.loads(arrays["about"].item())
+        version, scaling = about["format_version"], Scaling(*arrays["scaling"])
+    except OSError as failure:
+        raise InputError(f"{path}: {failure.strerror}. Check the path.") from None
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(f"{path}: not a saved model, or damaged. Save it again.") from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path}: saved by a later udeuq, in format {version}. Upgrade udeuq.")
+    model = make_model(about["name"], about["seed"], **about["settings"])
+    model.features, model.scaling = about["features"], scaling
+    model.state = {k.removeprefix("state_"): v for k, v in arrays.items() if k.startswith("state_")}
+    return model

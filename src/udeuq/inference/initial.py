@@ -11,19 +11,24 @@ from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK, INITIAL_STARTS, cutoff
 from udeuq.inference.target import Target
 
-SHORT_RECIPE = Ensemble(adam=Adam(steps=300, rate=0.05), bfgs=Bfgs(steps=200), weight_penalty=0)
+WITHOUT_NETWORKS = Ensemble(adam=Adam(steps=300, rate=0.05), bfgs=Bfgs(steps=200))
+WITH_NETWORKS = Ensemble(adam=Adam(steps=1500, rate=0.03), bfgs=Bfgs(steps=500))
 
 
 def short_multistart(
     target: Target, stream: Callable[[int], np.random.Generator]
 ) -> dict[str, np.ndarray]:
-    """Fits of the posterior density, for a problem that has no ensemble."""
+    """Fits for a problem that has no ensemble.
+
+    They heed the parameters' priors. The weights' prior would hold a network at its flat start.
+    """
 
     def with_prior(u: Array) -> tuple[Array, Array]:
         terms, status = target.pointwise(u)
-        return terms + target.log_prior(u) / len(terms), status
+        return terms + target.log_prior(u * ~target.is_weight) / len(terms), status
 
-    block_run = ensemble.multistart(replace(target, pointwise=with_prior), SHORT_RECIPE, stream)
+    recipe = WITH_NETWORKS if target.is_weight.any() else WITHOUT_NETWORKS
+    block_run = ensemble.multistart(replace(target, pointwise=with_prior), recipe, stream)
     blocks = []
     for first in range(0, INITIAL_STARTS, BLOCK):
         starts = range(first, first + BLOCK)
@@ -32,6 +37,11 @@ def short_multistart(
 
 
 def dispersed(free: np.ndarray, nll: np.ndarray, chain: int) -> np.ndarray:
-    """The plausible fits in the order of their starts, which is random, from this chain's on."""
-    plausible = free[nll <= cutoff(float(nll.min()), "joint", 0.01, free.shape[1], 0)]
-    return np.roll(plausible, -chain, axis=0)
+    """The best quarter of the fits, less any that are implausible, from this chain's on.
+
+    They come in the order of their starts, which is random. A chain begun at a poorer fit can stay
+    for ever in a mode that holds no mass.
+    """
+    quarter = np.sort(nll)[min(max(len(nll) // 4, 4), len(nll)) - 1]
+    limit = min(quarter, cutoff(float(nll.min()), "joint", 0.01, free.shape[1], 0))
+    return np.roll(free[nll <= limit], -chain, axis=0)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import udeuq
+from udeuq.data.queries import grid_query
 from udeuq.model.load import load_model
 
 NAME = "case"
@@ -65,7 +66,9 @@ def model_of(folder, text):
 def solution(problem, times):
     """A differentiable function from the free vector to (states[time, state], status)."""
     system = problem._system
-    query = ([system.model.quantities[x] for x in system.model.initial], np.array(times, float), {})
+    query = grid_query(
+        [system.model.quantities[x] for x in system.model.initial], np.array(times, float)
+    )
 
     def solve(u):
         (states,), status = system.answer(system.values(u), [query])

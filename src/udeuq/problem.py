@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import jax
@@ -12,12 +12,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from udeuq.data.observations import Observations, window_starts
-from udeuq.engines.system import Query, System
+from udeuq.data.observations import ABOVE, Observations
+from udeuq.data.queries import grid_query, observed_query
+from udeuq.engines.system import System
 from udeuq.errors import InputError, suggest
+from udeuq.model.censoring import log_tail
 from udeuq.model.densities import LOG_DENSITY
 from udeuq.model.evaluate import Values
 from udeuq.model.prior import log_prior
+from udeuq.model.symbolic import DEFAULT_CONDITION, require_covered
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -67,26 +70,35 @@ class Problem:
     ) -> "xr.Dataset":
         """States, network outputs and expressions at `times`.
 
-        `u` may be a matrix with a row per `draw`. `set` overrides constants and initial states.
-        A failed solve is NaN from where it failed, and raises a warning.
+        `u` may be a matrix with a row per `draw`. `set` overrides constants and initial states. A
+        model that declares conditions gives a dimension `condition`. A failed solve is NaN from
+        where it failed, and raises a warning.
         """
         import xarray as xr
 
-        system, model = self._system, self._system.model
-        overrides = _overrides(set or {}, [*model.constants, *model.initial])
-        when = _times(times)
-        query: Query = (list(model.quantities.values()), when, {})
+        model = self._system.model
+        overrides, when = _overrides(set or {}, [*model.constants, *model.initial]), _times(times)
+        conditions = {k: x.with_values(overrides) for k, x in self._system.conditions.items()}
+        require_covered(conditions, float(when.max()))
+        system = replace(self._system, conditions=conditions)
+        query = grid_query(list(model.quantities.values()), when, len(conditions))
 
         def one(free: Array) -> tuple[list[list[Array]], Array]:
-            return system.answer(system.values(self._vector(free), overrides), [query], overrides)
+            return system.answer(system.values(self._vector(free)), [query])
 
         draws = jnp.asarray(u, float)
         (found,), status = jax.jit(jax.vmap(one) if draws.ndim == 2 else one)(draws)
         if failed := np.count_nonzero(status):
             warnings.warn(f"{failed} of {status.size} solves failed and end in NaN.", stacklevel=2)
-        dims = ("draw", "time")[-draws.ndim :]
-        variables = {k: (dims, np.array(x)) for k, x in zip(model.quantities, found, strict=True)}
-        return xr.Dataset(variables, {"time": when})
+        dims = ("draw", "condition", "time")[-1 - draws.ndim :]
+        shape = (*draws.shape[:-1], len(conditions), len(when))
+        variables = {
+            name: (dims, np.array(x).reshape(shape))
+            for name, x in zip(model.quantities, found, strict=True)
+        }
+        result = xr.Dataset(variables, {"condition": list(conditions), "time": when})
+        plain = list(conditions) == [DEFAULT_CONDITION]
+        return result.squeeze("condition", drop=True) if plain else result
 
     def _vector(self, u: ArrayLike) -> Array:
         vector = jnp.asarray(u, float)
@@ -119,17 +131,6 @@ def _times(given: ArrayLike) -> np.ndarray:
     return times.astype(float)
 
 
-def observed_arguments(
-    system: System, observations: Observations, values: Values
-) -> tuple[list[list[Array]], Array]:
-    """The arguments of each observable's distribution at its times, and the solve's status."""
-    queries: list[Query] = []
-    for i, (name, observable) in enumerate(system.model.observables.items()):
-        times = observations.time[observations.rows(i)]
-        queries.append((observable.args, times, window_starts(system.model, name, times, times)))
-    return system.answer(values, queries)
-
-
 def pointwise_log_likelihood(
     system: System, observations: Observations, u: Array
 ) -> tuple[Array, Array]:
@@ -138,12 +139,25 @@ def pointwise_log_likelihood(
 
 def score(system: System, observations: Observations, values: Values) -> tuple[Array, Array]:
     """One term per observation, all NaN if the solve failed; and the solve's status."""
-    arguments, status = observed_arguments(system, observations, values)
+    model = system.model
+    rows = {k: observations.subset(observations.rows(i)) for i, k in enumerate(model.observables)}
+    rows = {name: own for name, own in rows.items() if own}
+    arguments, status = system.answer(values, [observed_query(model, *x) for x in rows.items()])
     terms = [
-        LOG_DENSITY[observable.family](observations.value[observations.rows(i)], *arguments[i])
-        for i, observable in enumerate(system.model.observables.values())
+        log_probabilities(model.observables[name].family, own, args)
+        for (name, own), args in zip(rows.items(), arguments, strict=True)
     ]
     return jnp.where(status == 0, jnp.concatenate(terms), jnp.nan), status
+
+
+def log_probabilities(family: str, rows: Observations, args: list[Array]) -> Array:
+    exact, censored = np.flatnonzero(rows.censoring == 0), np.flatnonzero(rows.censoring)
+    if not censored.size:
+        return LOG_DENSITY[family](rows.value, *args)
+    above = rows.censoring[censored] == ABOVE
+    tails = log_tail(family, rows.value[censored], above, *(x[censored] for x in args))
+    densities = LOG_DENSITY[family](rows.value[exact], *(x[exact] for x in args))
+    return jnp.zeros(len(rows)).at[exact].set(densities).at[censored].set(tails)
 
 
 @jax.custom_jvp

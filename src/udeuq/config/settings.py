@@ -40,6 +40,7 @@ class Solver(Schema):
     rtol: Annotated[float, Field(ge=1e-14, lt=1)] = 1e-6
     atol: Positive = 1e-8
     max_steps: Count = 10_000
+    method: Literal["auto", "explicit", "implicit"] = "auto"
 
 
 class MethodSettings(Schema):
@@ -143,6 +144,7 @@ class Simulate(Schema):
 class Predict(Schema):
     until: str | None = None
     draws: Count = 500
+    scenarios: dict[str, dict[str, str]] = Field(default_factory=dict)
 
 
 class Sections(Schema):

@@ -1,27 +1,34 @@
 """Observations in one order, however they were laid out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from udeuq.errors import InputError
-from udeuq.model.graph import Node, evaluate_numpy, ordered
-from udeuq.model.symbolic import Model
+from udeuq.model.symbolic import Covariate, Model
 
-DEFAULT_CONDITION = "default"
+EXACT, BELOW, ABOVE = 0, -1, 1
+COLUMNS = ("observable", "condition", "time", "value", "censoring", "variant")
 
 
 @dataclass(frozen=True)
 class Observations:
-    """One entry per value, sorted by observable, time and value."""
+    """One entry per value, sorted by COLUMNS."""
 
     observable: np.ndarray  # an index into the model's observables
+    condition: np.ndarray  # an index into its conditions
     time: np.ndarray
     value: np.ndarray
+    censoring: np.ndarray  # BELOW or ABOVE if the measurement is known only to lie so of `value`
+    variant: np.ndarray  # an index into the model's variants
     origin: str  # the time column's value at t = 0
     source: str  # in words
     notes: tuple[str, ...] = ()
+    # For each of the model's conditions, each of its inputs; empty if it has none.
+    covariates: tuple[Mapping[str, Covariate], ...] = ()
 
     def __len__(self) -> int:
         return len(self.value)
@@ -30,54 +37,54 @@ class Observations:
         first, last = np.searchsorted(self.observable, [observable, observable + 1])
         return slice(int(first), int(last))
 
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in COLUMNS}
+
+    def subset(self, rows: Any) -> "Observations":
+        chosen: dict[str, Any] = {name: column[rows] for name, column in self.columns().items()}
+        return replace(self, **chosen)
+
+    def sorted(self) -> "Observations":
+        return self.subset(np.lexsort(list(self.columns().values())[::-1]))
+
+    def joined(self, other: "Observations | None") -> "Observations":
+        if other is None:
+            return self
+        both: dict[str, Any] = {
+            k: np.append(x, getattr(other, k)) for k, x in self.columns().items()
+        }
+        return replace(self, **both).sorted()
+
 
 def collect(
-    columns: Sequence[tuple[np.ndarray, np.ndarray]],
+    columns: Mapping[str, ArrayLike],
     origin: str,
     source: str,
     notes: Sequence[str] = (),
+    covariates: Sequence[Mapping[str, Covariate]] = (),
 ) -> Observations:
-    """From the times and values of each observable. NaN values are left out."""
-    observable = np.repeat(np.arange(len(columns)), [len(times) for times, _ in columns])
-    time, value = (np.concatenate(part).astype(float) for part in zip(*columns, strict=True))
-    order = np.lexsort((value, time, observable))
-    order = order[~np.isnan(value[order])]
-    return Observations(observable[order], time[order], value[order], origin, source, tuple(notes))
-
-
-def window_starts(
-    model: Model, name: str, times: np.ndarray, schedule: np.ndarray
-) -> dict[Node, np.ndarray]:
-    """For each `increment` in an observable, where its window begins at each of `times`.
-
-    `schedule` holds the times at which the observable is measured. The result is NaN where the
-    window is empty, begins before t = 0, or has no previous time to begin at.
-    """
-    starts = {}
-    for each in ordered(model.observables[name].args):
-        if each.op != "increment":
-            continue
-        if each.args[1:]:
-            start = times - evaluate_numpy(each.args[1], model.constants)
-            start = np.where(np.abs(start) < 1e-9 * times, 0, start)
-        else:
-            known = np.union1d([0.0], schedule)
-            previous = known[np.maximum(np.searchsorted(known, times) - 1, 0)]
-            start = np.where(np.isin(times, known), previous, np.nan)
-        starts[each] = np.where((start >= 0) & (start < times), start, np.nan)
-    return starts
-
-
-def shortfall(model: Model, name: str, times: np.ndarray) -> float:
-    """How much earlier t = 0 must be for every window of an observable to exist; 0 if they do."""
-    distinct = np.unique(times)
-    gap = float(np.diff(distinct)[0]) if len(distinct) > 1 else 1.0
-    needs = [
-        float(evaluate_numpy(each.args[1], model.constants)) - distinct[0] if each.args[1:] else gap
-        for each, start in window_starts(model, name, times, times).items()
-        if np.isnan(start).any()
+    """From any of COLUMNS, in any order of rows. The others are 0. NaN values are left out."""
+    value = np.asarray(columns["value"], float)
+    arrays = [
+        np.broadcast_to(
+            np.asarray(columns.get(k, 0), float if k in ("time", "value") else int), value.shape
+        )
+        for k in COLUMNS
     ]
-    return max(needs, default=0.0)
+    observable, condition, time, value, censoring, variant = arrays
+    found = Observations(
+        observable,
+        condition,
+        time,
+        value,
+        censoring,
+        variant,
+        origin,
+        source,
+        tuple(notes),
+        tuple(covariates),
+    )
+    return found.subset(~np.isnan(value)).sorted()
 
 
 def check_support(model: Model, name: str, value: float) -> None:
@@ -89,6 +96,7 @@ def check_support(model: Model, name: str, value: float) -> None:
         )
     outside = {
         "lognormal": value <= 0,
+        "loglaplace": value <= 0,
         "loguniform": value <= 0,
         "gamma": value <= 0,
         "exponential": value < 0,

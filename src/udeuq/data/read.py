@@ -9,7 +9,8 @@ import numpy as np
 
 from udeuq.config.settings import Data
 from udeuq.data.clock import Moment, earlier, elapsed, to_moment, to_text
-from udeuq.data.observations import Observations, check_support, collect, shortfall
+from udeuq.data.observations import Observations, check_support, collect
+from udeuq.data.queries import shortfall
 from udeuq.data.table import Table, read_table, to_number
 from udeuq.errors import InputError
 from udeuq.model.symbolic import Model
@@ -40,7 +41,12 @@ def read_observations(path: Path, settings: Data, model: Model) -> Observations:
     blanks = sum(int(np.isnan(values).sum()) for _, values in columns)
     source = f"{path.name}: {len(times) * len(columns) - blanks} observations"
     source += f", {blanks} blank cells skipped" * bool(blanks)
-    return collect(columns, to_text(origin), source)
+    flat = {
+        "observable": np.repeat(np.arange(len(columns)), len(times)),
+        "time": np.tile(times, len(columns)),
+        "value": np.concatenate([values for _, values in columns]),
+    }
+    return collect(flat, to_text(origin), source)
 
 
 def _time_column(table: Table, settings: Data, observed: Collection[str]) -> int:

@@ -1,16 +1,11 @@
 """Which engine solves a model, and why."""
 
 import warnings
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
-
-from jax import Array
 
 from udeuq.config.settings import Solver
 from udeuq.engines.native.build import BuildError
 from udeuq.engines.native.engine import native_engine
-from udeuq.engines.timeline import solve
+from udeuq.engines.timeline import Engine
 from udeuq.errors import InputError
 from udeuq.model.switches import find_switches
 from udeuq.model.symbolic import Model
@@ -20,19 +15,14 @@ class FallbackWarning(UserWarning):
     """The engine `auto` had to use diffrax."""
 
 
-class Engine(NamedTuple):
-    name: str
-    solve: Callable[..., tuple[Array, Array]]  # (values, initial, times) -> (states, status)
-    fallback: str = ""  # why `auto` did not get the native engine
-
-
 def choose_engine(model: Model, solver: Solver) -> Engine:
-    dynamics = find_switches(list(model.equations.values()))
+    settles = any(each.equilibrium is not None for each in model.conditions.values())
+    dynamics = find_switches(list(model.equations.values()), clocked=settles)
     fallback = ""
     if solver.engine != "diffrax":
         try:
             integrate = native_engine(model, dynamics, solver)
-            return Engine("native", partial(solve, integrate, model, dynamics))
+            return Engine("native", model, dynamics, solver, integrate)
         except BuildError as failure:
             if solver.engine == "native":
                 raise InputError(
@@ -44,5 +34,7 @@ def choose_engine(model: Model, solver: Solver) -> Engine:
     # Most jobs never need diffrax, and importing it would double their start-up time.
     from udeuq.engines.diffrax import diffrax_engine
 
+    if settles and solver.method == "auto":
+        solver = solver.model_copy(update={"method": "implicit"})
     integrate = diffrax_engine(model, dynamics, solver)
-    return Engine("diffrax", partial(solve, integrate, model, dynamics), fallback)
+    return Engine("diffrax", model, dynamics, solver, integrate, fallback)

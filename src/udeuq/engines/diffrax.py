@@ -80,7 +80,7 @@ def _shielded(field: Callable[..., Array]) -> Callable[..., Array]:
 
 
 def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
-    size = len(model.initial)
+    size, implicit = len(model.initial), solver.method == "implicit"
     loops = np.zeros((size, size), bool)
     entries = jacobian(dynamics.rates, [node("state", label=name) for name in model.initial])
     for entry in feedback(list(entries), size):
@@ -90,12 +90,13 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
     def integrate(
         values: Values, initial: Array, stops: Array, modes: Array
     ) -> tuple[Array, Array]:
+        values = jax.tree.map(lambda x: jnp.asarray(x, float), values)
+
         # Each interval is mapped to [0, 1], so its ends get their gradient even when they coincide.
         def field(s: Any, y: Array, args: Any) -> Array:
-            parameters, weights, start, length, levels, alive = args
+            current, start, length, levels, alive = args
             known = bind_states(model, start + s * length, y)
             known |= {mode: levels[i] for i, mode in enumerate(dynamics.modes)}
-            current = Values(values.constants, parameters, weights)
             rates = jnp.stack(evaluate(model, dynamics.rates, current, known))
             return jnp.where(alive, length * rates, 0)
 
@@ -104,21 +105,22 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             stop, levels = interval
             length, alive = stop - start, status == OK
             span = jax.lax.stop_gradient(length)
+            stable = _StableController(errors, field, jnp.asarray(loops), perron)
             solution = diffrax.diffeqsolve(
-                diffrax.ODETerm(_shielded(field)),
-                diffrax.Tsit5(),
+                diffrax.ODETerm(field if implicit else _shielded(field)),
+                diffrax.Kvaerno5() if implicit else diffrax.Tsit5(),
                 0.0,
                 1.0,
                 jnp.where(alive & (step < span), step / span, 1.0),
                 jnp.where(alive, y, 0),
-                (values.parameters, values.weights, start, length, levels, alive),
+                (values, start, length, levels, alive),
                 saveat=diffrax.SaveAt(t1=True, controller_state=True),
-                stepsize_controller=_StableController(errors, field, jnp.asarray(loops), perron),
+                stepsize_controller=errors if implicit else stable,
                 max_steps=solver.max_steps,
                 throw=False,
             )
             y = solution.ys[0]
-            _, perron, share = solution.controller_state
+            _, perron, share = (None, perron, 0.1) if implicit else solution.controller_state
             steps += solution.stats["num_steps"] - 1
             solved = (solution.result == diffrax.RESULTS.successful) & jnp.isfinite(y).all()
             outcome = jnp.where(solved, OK, DIVERGED)
@@ -128,10 +130,10 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             y = jnp.where(status == OK, y, jnp.nan)
             return (y, stop, *jax.lax.stop_gradient((step, perron)), steps, status), y
 
-        step = jax.lax.stop_gradient(1e-3 * stops[-1])
+        step = jax.lax.stop_gradient(1e-3 * (stops[-1] - stops[0]))
         # Callers pad batches with NaN, which must not hold the others up for max_steps.
         status = jnp.where(jnp.isfinite(initial).all(), OK, DIVERGED).astype(jnp.int32)
-        first = (initial, jnp.zeros(()), step, jnp.ones(size), jnp.zeros((), int), status)
+        first = (initial, stops[0], step, jnp.ones(size), jnp.zeros((), int), status)
         last, states = jax.lax.scan(cross, first, (stops, modes))
         return states, last[-1]
 

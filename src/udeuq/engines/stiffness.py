@@ -1,4 +1,4 @@
-"""Which entries of a Jacobian bear on its eigenvalues."""
+"""What the pattern of a Jacobian says of its eigenvalues and its factors."""
 
 from collections.abc import Sequence
 
@@ -13,3 +13,14 @@ def feedback(entries: Sequence[tuple[int, int]], size: int) -> list[tuple[int, i
     for via in range(size):
         reaches[reaches[:, via]] |= reaches[via]
     return [(i, j) for i, j in entries if reaches[j, i]]
+
+
+def with_fill_in(entries: Sequence[tuple[int, int]], size: int) -> list[tuple[int, int]]:
+    """The entries of the LU factors of I - cJ, row by row."""
+    filled = np.eye(size, dtype=bool)
+    for entry in entries:
+        filled[entry] = True
+    for pivot in range(size):
+        rest = slice(pivot + 1, size)
+        filled[rest, rest][filled[rest, pivot]] |= filled[pivot, rest]
+    return [(int(i), int(j)) for i, j in np.argwhere(filled)]

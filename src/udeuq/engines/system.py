@@ -1,61 +1,184 @@
-"""A model with its engine: what it predicts for a free vector, before any data."""
+"""A model with its engine and conditions: what it predicts for a free vector."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from udeuq.engines.choose import Engine
+from udeuq.data.queries import Query
+from udeuq.engines.schedule import levels_at, make_schedule, stack_schedules
+from udeuq.engines.timeline import OK, Engine
 from udeuq.model.evaluate import Values, bind_states, evaluate
-from udeuq.model.graph import Node, node
-from udeuq.model.symbolic import Model
-
-# When to evaluate some expressions, and where the window of each `increment` in them then starts.
-Query = tuple[Sequence[Node], np.ndarray, Mapping[Node, np.ndarray]]
+from udeuq.model.graph import Node, evaluate_numpy, node
+from udeuq.model.symbolic import Condition, Model
 
 
 @dataclass(frozen=True)
 class System:
     model: Model
     engine: Engine
+    # The model's own, with their covariates; and after those, any that are only predicted.
+    conditions: Mapping[str, Condition]
 
-    def values(self, u: Array, overrides: Mapping[str, float] | None = None) -> Values:
+    def values(self, u: Array) -> Values:
         model = self.model
         free = {node("parameter", label=name): u[i] for i, name in enumerate(model.parameters)}
         maps = [model.parameters[leaf.label].transform.constrain(leaf) for leaf in free]
         natural = evaluate(model, maps, Values({}, {}, {}), free)
         return Values(
-            {name: (overrides or {}).get(name, x) for name, x in model.constants.items()},
+            model.constants,
             dict(zip(model.parameters, natural, strict=True)),
             {name: u[where] for name, where in model.weight_slices.items()},
         )
 
-    def answer(
-        self, values: Values, queries: Sequence[Query], overrides: Mapping[str, float] | None = None
-    ) -> tuple[list[list[Array]], Array]:
-        """Each query's expressions at its times, from one solve; and that solve's status."""
-        model, overrides = self.model, overrides or {}
-        own = zip(model.initial, evaluate(model, model.initial.values(), values), strict=True)
-        initial = jnp.stack([jnp.asarray(overrides.get(name, x), float) for name, x in own])
-        needed = [x for _, times, windows in queries for x in (times, *windows.values())]
-        stops = np.unique(np.nan_to_num(np.concatenate(needed)))
-        states, status = self.engine.solve(values, initial, stops)
+    def localise(self, values: Values, overrides: Mapping[str, Node]) -> Values:
+        """The values in force under some overrides."""
+        model, constants = self.model, dict(values.constants)
+        parameters = {name: jnp.asarray(constants[name]) for name in model.estimated_constants}
+        parameters |= values.parameters
+        local = Values(constants, parameters, values.weights)
+        for name, expression in overrides.items():
+            if name in model.estimated_constants:
+                (parameters[name],) = evaluate(model, [expression], local)
+            elif name in constants:
+                constants[name] = float(evaluate_numpy(expression, constants))
+        return local
 
-        def at(times: np.ndarray) -> dict[Node, Array]:
-            rows = np.searchsorted(stops, np.nan_to_num(times))
-            return bind_states(
-                model, times, states if np.array_equal(stops, times) else states[rows]
-            )
+    def answer(self, values: Values, queries: Sequence[Query]) -> tuple[list[list[Array]], Array]:
+        """Each query's expressions at its rows, from one solve per condition; and the status."""
+        model = self.model
+        asked = [(x.conditions, t) for x in queries for t in (x.times, *x.windows.values())]
+        all_conditions, all_times = (
+            np.nan_to_num(np.concatenate(x)) for x in zip(*asked, strict=True)
+        )
+        used = np.unique(all_conditions)
+        conditions = [list(self.conditions.values())[i] for i in used]
+        times = [np.unique(all_times[all_conditions == i]) for i in used]
+        local = [self.localise(values, condition.overrides) for condition in conditions]
+        states, places, status = self._solve(values, conditions, local, times)
+
+        def at(rows: np.ndarray, when: np.ndarray) -> dict[Node, Any]:
+            when, found = np.nan_to_num(when), np.zeros(len(when), int)
+            inputs = {leaf: np.zeros(len(when)) for leaf in model.inputs.values()}
+            for i, condition in enumerate(conditions):
+                mine = rows == i
+                found[mine] = places[i][np.searchsorted(times[i], when[mine])]
+                for name, leaf in model.inputs.items():
+                    inputs[leaf][mine] = condition.covariates[name].at(when[mine])
+            return bind_states(model, when, _take(states, found)) | inputs
 
         answers = []
-        for roots, times, windows in queries:
-            known = at(times)
-            for increment, starts in windows.items():
-                (now,) = evaluate(model, increment.args[:1], values, known)
-                (then,) = evaluate(model, increment.args[:1], values, at(starts))
+        for query in queries:
+            rows = np.searchsorted(used, query.conditions)
+            varying = jax.tree.map(lambda x, rows=rows: x[rows], _differences(local))
+            current = self._with_variants(_overlay(local[0], varying), query.variants)
+            known = at(rows, query.times)
+            for increment, starts in query.windows.items():
+                (now,) = evaluate(model, increment.args[:1], current, known)
+                (then,) = evaluate(model, increment.args[:1], current, at(rows, starts))
                 known[increment] = jnp.where(np.isnan(starts), jnp.nan, now - then)
-            found = evaluate(model, roots, values, known)
-            answers.append([jnp.broadcast_to(x, times.shape) for x in found])
+            found = evaluate(model, query.roots, current, known)
+            answers.append([jnp.broadcast_to(x, query.times.shape) for x in found])
         return answers, status
+
+    def _solve(
+        self,
+        values: Values,
+        conditions: list[Condition],
+        local: list[Values],
+        times: list[np.ndarray],
+    ) -> tuple[Array, list[np.ndarray], Array]:
+        """All states as rows; per condition, the row of each of its times; and the status."""
+        plans = [
+            make_schedule(self.model, self.engine.dynamics, condition, own.constants, when)
+            for condition, own, when in zip(conditions, local, times, strict=True)
+        ]
+        schedules = stack_schedules([schedule for schedule, _, _ in plans])
+        initial, settling = self._initial_states(values, conditions, local)
+        states, status = _over_conditions(self.engine.solve, local, initial, schedules)
+        places = [
+            np.ravel_multi_index((i, segments, stops), states.shape[:3])
+            for i, (_, segments, stops) in enumerate(plans)
+        ]
+        status = jnp.where(settling == OK, status.max(), settling)
+        return states.reshape(-1, states.shape[-1]), places, status
+
+    def _initial_states(
+        self, values: Values, conditions: list[Condition], local: list[Values]
+    ) -> tuple[Array, Array]:
+        model = self.model
+
+        def initial(own: Values, overrides: Mapping[str, Node]) -> Array:
+            roots = [overrides.get(name, x) for name, x in model.initial.items()]
+            return jnp.stack(evaluate(model, roots, own))
+
+        states = jnp.stack(
+            [initial(x, c.overrides) for x, c in zip(local, conditions, strict=True)]
+        )
+        resting = {i: c.equilibrium for i, c in enumerate(conditions) if c.equilibrium is not None}
+        if not resting:
+            return states, jnp.int32(OK)
+        before = {i: self.localise(values, overrides) for i, overrides in resting.items()}
+        levels = [
+            levels_at(self.engine.dynamics, conditions[i], x.constants, np.zeros(1), running=False)
+            for i, x in before.items()
+        ]
+        starts = jnp.stack([initial(before[i], overrides) for i, overrides in resting.items()])
+        steady, status = _over_conditions(
+            self.engine.settle, list(before.values()), starts, np.concatenate(levels)
+        )
+        rows = np.array(list(resting))
+        reset = np.array(
+            [[name in conditions[i].overrides for name in model.initial] for i in rows]
+        )
+        return states.at[rows].set(jnp.where(reset, states[rows], steady)), status.max()
+
+    def _with_variants(self, values: Values, variants: np.ndarray) -> Values:
+        model, parameters = self.model, dict(values.parameters)
+        present, rows = np.unique(variants, return_inverse=True)
+        chosen = [model.variants[i] for i in present]
+        for name in dict.fromkeys(name for variant in chosen for name in variant):
+            roots = [variant.get(name, node("parameter", label=name)) for variant in chosen]
+            options = [jnp.broadcast_to(x, rows.shape) for x in evaluate(model, roots, values)]
+            parameters[name] = jnp.stack(options)[rows, np.arange(len(rows))]
+        return values._replace(parameters=parameters)
+
+
+def _take(states: Array, rows: np.ndarray) -> Array:
+    """A slice is far cheaper to differentiate than a gather."""
+    consecutive = len(rows) and (np.diff(rows) == 1).all()
+    return states[rows[0] : rows[-1] + 1] if consecutive else states[rows]
+
+
+def _differences(local: list[Values]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The constants and parameters that differ between conditions, stacked."""
+    first = local[0]
+    constants = {
+        name: np.array([each.constants[name] for each in local])
+        for name, x in first.constants.items()
+        if any(each.constants[name] != x for each in local)
+    }
+    parameters = {
+        name: jnp.stack([each.parameters[name] for each in local])
+        for name, x in first.parameters.items()
+        if any(each.parameters[name] is not x for each in local)
+    }
+    return constants, parameters
+
+
+def _overlay(base: Values, differences: tuple[dict[str, Any], dict[str, Any]]) -> Values:
+    constants, parameters = differences
+    return Values({**base.constants, **constants}, {**base.parameters, **parameters}, base.weights)
+
+
+def _over_conditions(function: Callable[..., Any], local: list[Values], *stacked: Any) -> Any:
+    """Conditions go through the engine as one batch, and so fill its lanes."""
+    if len(local) == 1:
+        result = function(local[0], *jax.tree.map(lambda x: x[0], stacked))
+        return jax.tree.map(lambda x: x[None], result)
+    one = lambda own, *rest: function(_overlay(local[0], own), *rest)  # noqa: E731
+    return jax.vmap(one)(_differences(local), *stacked)

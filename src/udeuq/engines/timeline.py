@@ -1,55 +1,90 @@
-"""Where a solver must stop, and what holds between its stops. Both engines share this."""
+"""Solving one condition through its switches and events. Both engines share this."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from udeuq.model.evaluate import Values, evaluate
-from udeuq.model.graph import evaluate_numpy
-from udeuq.model.switches import Dynamics, jump_times
+from udeuq.config.settings import Solver
+from udeuq.engines.schedule import NO_EVENT, Schedule
+from udeuq.model.evaluate import Values, bind_states, evaluate
+from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
 
-OK, TOO_MANY_STEPS, DIVERGED = range(3)
+OK, TOO_MANY_STEPS, DIVERGED, NO_STEADY_STATE = 0, 1, 2, 5
+# A steady state is the state at the last of these times, if it has not moved since the one before.
+SETTLING_TIMES = np.array([0, 1e-3, 1, 1e3, 1e6, 5e8, 1e9])
 
 # (values, initial state, sorted stops, modes[stop, mode]) -> (states[stop, state], status).
-# A row of modes holds up to its stop. States are NaN from a failure on. The result need only be
-# differentiable in those stops at which the modes change.
+# The first stop is the start, and a row of modes holds up to its stop. States are NaN from a
+# failure on. The result need only be differentiable in those stops at which the modes change.
 Integrate = Callable[[Values, Array, Array, Array], tuple[Array, Array]]
 
 
-def solve(
-    integrate: Integrate,
-    model: Model,
-    dynamics: Dynamics,
-    values: Values,
-    initial: Array,
-    times: np.ndarray,
-) -> tuple[Array, Array]:
-    """States at `times`, which may come in any order, and the solve's status."""
-    end = float(times.max())
-    jumps = [jump_times(stair, values.constants, end) for stair in dynamics.stairs]
-    fixed = np.unique(np.concatenate([times, *jumps]))
-    middles = (fixed + np.append(0, fixed[:-1])) / 2
-    stairs = [evaluate_numpy(stair, values.constants, middles) for stair in dynamics.stairs]
-    levels = np.reshape(stairs, (len(stairs), len(fixed))).T
-    wanted = np.searchsorted(fixed, times)
-    if not dynamics.switches:
-        modes = jnp.asarray(levels if stairs else np.zeros((len(fixed), 1)))
-        states, status = integrate(values, initial, jnp.asarray(fixed), modes)
-        return (states if np.array_equal(fixed, times) else states[wanted]), status
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    model: Model
+    dynamics: Dynamics
+    solver: Solver
+    integrate: Integrate
+    fallback: str = ""  # why `auto` did not get the native engine
 
-    switches = jnp.stack(evaluate(model, dynamics.switches, values))
-    inside = (switches > 0) & (switches < end)
-    stops = jnp.concatenate([fixed, jnp.where(inside, switches, 0.0)])
-    order = jnp.argsort(stops, stable=True)
-    rank = jnp.argsort(order)
-    # By rank and not by time, so that a switch on top of another stop keeps its gradient.
-    passed = jnp.arange(len(stops))[:, None] > rank[None, len(fixed) :]
-    passed = jnp.where(inside[None], passed, (switches <= 0)[None])
-    is_fixed = order < len(fixed)
-    held = jnp.asarray(levels)[jnp.cumsum(is_fixed) - is_fixed]
-    modes = jnp.concatenate([passed.astype(float), held], axis=1)
-    states, status = integrate(values, initial, stops[order], modes)
-    return states[rank[wanted]], status
+    def solve(self, values: Values, initial: Array, schedule: Schedule) -> tuple[Array, Array]:
+        """States by segment and stop, and the status."""
+        if len(schedule.stops) == 1:
+            states, status = self._segment(values, initial, schedule.stops[0], schedule.levels[0])
+            return states[None], status
+
+        def next_segment(carry: tuple[Array, Array], segment: Schedule) -> Any:
+            y = self._fire(values, carry[0], segment)
+            states, status = self._segment(values, y, segment.stops, segment.levels)
+            return (states[-1], jnp.where(carry[1] == OK, status, carry[1])), states
+
+        (_, status), states = jax.lax.scan(next_segment, (initial, jnp.int32(OK)), schedule)
+        return states, status
+
+    def settle(self, values: Values, initial: Array, levels: Array) -> tuple[Array, Array]:
+        """The steady state, with everything that depends on time held as it is at t = 0."""
+        passed = [x <= 0 for x in evaluate(self.model, self.dynamics.switches, values)]
+        modes = jnp.concatenate([jnp.array(passed, float), levels])
+        modes = jnp.tile(modes if modes.size else jnp.zeros(1), (len(SETTLING_TIMES), 1))
+        states, status = self.integrate(values, initial, jnp.asarray(SETTLING_TIMES), modes)
+        allowed = 100 * (self.solver.atol + self.solver.rtol * jnp.abs(states[-1]))
+        settled = (status == OK) & (jnp.abs(states[-1] - states[-2]) <= allowed).all()
+        status = jnp.where(settled, OK, NO_STEADY_STATE).astype(jnp.int32)
+        return jnp.where(settled, states[-1], jnp.nan), status
+
+    def _fire(self, values: Values, y: Array, segment: Schedule) -> Array:
+        model = self.model
+        known = bind_states(model, segment.stops[0], y)
+        known |= {leaf: segment.inputs[i] for i, leaf in enumerate(model.inputs.values())}
+        options = [y]
+        for event in model.events:
+            roots = [event.assignments.get(name, model.quantities[name]) for name in model.initial]
+            options.append(jnp.stack(evaluate(model, roots, values, known)))
+        return jnp.stack(options)[segment.events - NO_EVENT]
+
+    def _segment(self, values: Values, y: Array, fixed: Any, levels: Any) -> tuple[Array, Array]:
+        fixed, levels = jnp.asarray(fixed), jnp.asarray(levels)
+        if not self.dynamics.switches:
+            modes = levels if levels.size else jnp.zeros((len(fixed), 1))
+            return self.integrate(values, y, fixed, modes)
+
+        switches = jnp.stack(evaluate(self.model, self.dynamics.switches, values))
+        inside = (switches > fixed[0]) & (switches < fixed[-1])
+        stops = jnp.concatenate([fixed, jnp.where(inside, switches, fixed[0])])
+        order = jnp.argsort(stops, stable=True)
+        rank = jnp.argsort(order)
+        # By rank and not by time, so that a switch on top of another stop keeps its gradient.
+        passed = jnp.arange(len(stops))[:, None] > rank[None, len(fixed) :]
+        passed = jnp.where(inside[None], passed, (switches <= fixed[0])[None])
+        is_fixed = order < len(fixed)
+        held = levels[jnp.minimum(jnp.cumsum(is_fixed) - is_fixed, len(fixed) - 1)]
+        modes = jnp.concatenate([passed.astype(float), held], axis=1)
+        states, status = self.integrate(values, y, stops[order], modes)
+        return states[rank[: len(fixed)]], status

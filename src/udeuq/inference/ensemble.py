@@ -21,7 +21,9 @@ from udeuq.inference.target import Run, Target, choose
 
 RUNNING = -1
 CONVERGED, ITERATION_LIMIT, STALLED, FAILED = range(len(TERMINATION))
-_, _, _, BAD_LIKELIHOOD, BAD_GRADIENT = range(len(STATUS))
+BAD_LIKELIHOOD, BAD_GRADIENT = map(
+    list(STATUS).index, ("likelihood_not_finite", "gradient_not_finite")
+)
 # A failed solve is the slowest kind, so Adam may push against a region of them only so often.
 MAX_FAILED_SOLVES = 100
 

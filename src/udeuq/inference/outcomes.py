@@ -20,6 +20,8 @@ STATUS = {
     "observable's scale is positive and that its distribution allows the observed values",
     "gradient_not_finite": "the gradient was undefined. Check for 0/0, log(0) or overflow in "
     "the model",
+    "no_steady_state": "no steady state was reached. Check that the equations settle under the "
+    "values in `equilibrate`",
 }
 TERMINATION = ("converged", "iteration_limit", "stalled", "failed")
 

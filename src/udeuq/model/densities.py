@@ -50,6 +50,7 @@ LOG_DENSITY: dict[str, Callable[..., Array]] = {
     "normal": _normal,
     "lognormal": lambda y, mean, sd: _normal(jnp.log(y), mean, sd) - jnp.log(y),
     "laplace": stats.laplace.logpdf,
+    "loglaplace": lambda y, mean, scale: stats.laplace.logpdf(jnp.log(y), mean, scale) - jnp.log(y),
     "student_t": lambda y, df, mean, scale: _scaled(scale, stats.t.logpdf(y, df, mean, scale)),
     "cauchy": stats.cauchy.logpdf,
     "uniform": lambda y, low, high: _between(y, low, high, -jnp.log(high - low)),

@@ -21,7 +21,8 @@ COMPARISONS = ("lt", "le", "eq", "ne")
 class Node:
     """An operation of `operations`, or one of these.
 
-    - Leaves: `number`, `constant`, `parameter`, `state`, `time`, `mode`; `label` says which.
+    - Leaves, told apart by `label`: `number`, `constant`, `parameter`, `state`, `time`, `input`
+      and `mode`.
     - `network`: the vector of raw outputs of the network `label`; `item` picks one entry.
     - `increment`: of the first argument, over the window given by the second, if any.
     """
@@ -55,6 +56,7 @@ class Node:
 
 _NODES: "weakref.WeakValueDictionary[tuple[Any, ...], Node]" = weakref.WeakValueDictionary()
 _KINDS = {kind: kind for kind in ("constant", "parameter", "state", "time", "mode", "increment")}
+_KINDS["input"] = "input"
 _KINDS["network"] = "parameter"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from udeuq.config.document import Document, Keys, read_document
 from udeuq.errors import InputError, suggest
+from udeuq.model.experiments import Variants, build_conditions, estimated_constants
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.parser import IDENTIFIER, names_in
 from udeuq.model.schema import ModelFile
@@ -22,14 +23,23 @@ LOG_FLOOR = 1e-300
 
 
 def load_model(path: Path) -> Model:
-    document = read_document(path)
+    return build_model(read_document(path))
+
+
+def build_model(document: Document, variants: Variants = ({},)) -> Model:
+    """Each variant gives expressions for some constants, for the observations that choose it."""
     file = document.validate(ModelFile, document.data)
     declared = _declarations(document, file)
     _match_equations(document, file)
     scope = Scope(document)
     for kind, section in (("state", file.states), ("parameter", file.parameters)):
         scope.names.update({name: node(kind, label=name) for name in section})
-    scope.names.update({name: node("constant", label=name) for name in file.constants})
+    estimated = estimated_constants(document, file, variants)
+    for name in file.constants:
+        scope.names[name] = node("parameter" if name in estimated else "constant", label=name)
+    scope.overridden = {name for x in file.conditions.values() for name in x or ()}
+    inputs = {name: node("input", label=(name, x.interpolation)) for name, x in file.inputs.items()}
+    scope.names.update(inputs)
     for name, text in file.constants.items():
         value = scope.expression(text, ("constants", name))
         if value.op != "number":
@@ -45,6 +55,11 @@ def load_model(path: Path) -> Model:
     parameters = {name: build_parameter(scope, name, x) for name, x in file.parameters.items()}
     fitted = [*equations.values(), *initial.values()]
     fitted += [arg for observable in observables.values() for arg in observable.args]
+    conditions, events = build_conditions(scope, file)
+    by_row = [{k: scope.expression(x, ("observables",)) for k, x in v.items()} for v in variants]
+    settings = [*by_row, *(event.assignments for event in events)]
+    settings += [x for each in conditions.values() for x in (each.overrides, each.equilibrium) if x]
+    fitted += [root for each in settings for root in each.values()]
     used = {each.label for each in ordered(fitted) if each.op in ("parameter", "network")}
     scope.notes += [
         f"{name} affects no equation, initial state or observable, so the data say nothing of it."
@@ -61,8 +76,14 @@ def load_model(path: Path) -> Model:
         expressions={name: scope.names[name] for name in file.expressions},
         observables=observables,
         text=document.text,
-        canonical=json.dumps(file.model_dump(exclude_defaults=True)),
+        canonical=json.dumps([file.model_dump(exclude_defaults=True), variants]),
         notes=tuple(scope.notes),
+        conditions=conditions,
+        events=tuple(events),
+        inputs=inputs,
+        input_columns={name: entry.column or name for name, entry in file.inputs.items()},
+        estimated_constants=estimated,
+        variants=tuple(by_row),
     )
     if model.dim > MAX_FREE:
         raise document.error(
@@ -73,7 +94,7 @@ def load_model(path: Path) -> Model:
 
 def _declarations(document: Document, file: ModelFile) -> dict[str, Keys]:
     """Where each name is declared."""
-    sections = ("constants", "states", "parameters", "expressions")
+    sections = ("constants", "states", "parameters", "expressions", "inputs")
     found = [(name, (section, name)) for section in sections for name in getattr(file, section)]
     for name, entry in file.networks.items():
         own = entry.outputs or [name]

@@ -27,6 +27,21 @@ class NetworkEntry(Schema):
     weight_prior: str = "normal(0, sqrt(3))"
 
 
+class InputEntry(Schema):
+    column: str | None = None
+    interpolation: Literal["step", "linear"] = "linear"
+
+
+class EventEntry(Schema):
+    at: Annotated[list[str], Field(min_length=1, max_length=10_000), OneOrMore]
+    set: Annotated[dict[str, str], Field(min_length=1)]
+    observe: Literal["after", "before"] = "after"
+    conditions: Annotated[list[str], Field(min_length=1), OneOrMore] | None = None
+
+
+Overrides = Annotated[dict[str, dict[str, str] | None], Field(max_length=1000)]
+
+
 class ModelFile(Schema):
     constants: dict[str, str] = Field(default_factory=dict)
     states: Annotated[dict[str, str], Field(min_length=1)]
@@ -35,3 +50,7 @@ class ModelFile(Schema):
     expressions: dict[str, str] = Field(default_factory=dict)
     equations: dict[str, str]
     observables: Annotated[dict[str, str], Field(min_length=1)]
+    conditions: Overrides = Field(default_factory=dict)
+    equilibrate: Overrides = Field(default_factory=dict)
+    inputs: dict[str, InputEntry] = Field(default_factory=dict)
+    events: Annotated[list[EventEntry], Field(max_length=1000)] = Field(default_factory=list)

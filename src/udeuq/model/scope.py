@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from udeuq.config.document import Document, Keys
 from udeuq.errors import InputError, suggest
 from udeuq.model.distributions import FAMILIES, Distribution
-from udeuq.model.graph import Node, evaluate_numpy
+from udeuq.model.graph import Node, evaluate_numpy, ordered
 from udeuq.model.parser import parse, parse_call
 
 _LOCATIONS = ("mean", "mean_of_log", "location", "low", "high")
@@ -18,6 +18,7 @@ class Scope:
     document: Document
     names: dict[str, Node] = field(default_factory=dict)
     constants: dict[str, float] = field(default_factory=dict)
+    overridden: set[str] = field(default_factory=set)  # constants that some condition sets
     notes: list[str] = field(default_factory=list)
 
     def expression(self, text: str, keys: Keys) -> Node:
@@ -31,6 +32,10 @@ class Scope:
         if not expression.uses <= {"constant"}:
             raise self.document.error(
                 keys, "this must be a constant. Use only numbers and names from `constants`."
+            )
+        for name in (x.label for x in ordered([expression]) if x.label in self.overridden):
+            raise self.document.error(
+                keys, f"this is shared by all conditions, which differ in {name}. Use a number."
             )
         value = float(evaluate_numpy(expression, self.constants))
         if math.isnan(value):
@@ -58,7 +63,9 @@ class Scope:
             if len(args) != len(wanted):
                 raise InputError(f"has {len(args)} arguments. Write {family}({', '.join(wanted)}).")
         for name, arg in zip(wanted, args, strict=True):
-            if not arg.uses <= {"constant"}:
+            if not arg.uses <= {"constant"} or any(
+                x.label in self.overridden for x in ordered([arg])
+            ):
                 continue
             value = self.value(arg, keys)
             positive = name not in _LOCATIONS or family == "loguniform"

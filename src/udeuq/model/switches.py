@@ -33,21 +33,34 @@ class Dynamics:
     switches: tuple[Node, ...]
     # The mode ("stair", i) is the value of `stairs[i]`, a step function of t and constants.
     stairs: tuple[Node, ...]
+    # Labels of inputs. Each has the modes ("offset", i) and ("slope", i) of its current piece.
+    inputs: tuple[tuple[str, str], ...]
+    # Whether there is a mode ("clock", 0) that multiplies t, to hold time still in a steady state.
+    clocked: bool
     notes: tuple[str, ...]
 
     @property
     def modes(self) -> list[Node]:
-        return [node("mode", label=("switch", i)) for i in range(len(self.switches))] + [
-            node("mode", label=("stair", i)) for i in range(len(self.stairs))
-        ]
+        labels = [("switch", i) for i in range(len(self.switches))]
+        labels += [("stair", i) for i in range(len(self.stairs))]
+        labels += [(part, i) for i in range(len(self.inputs)) for part in ("offset", "slope")]
+        return [node("mode", label=label) for label in labels + [("clock", 0)] * self.clocked]
 
 
-def find_switches(rates: list[Node]) -> Dynamics:
+def find_switches(rates: list[Node], clocked: bool = False) -> Dynamics:
+    inputs: dict[tuple[str, str], int] = {}
+    time = TIME * node("mode", label=("clock", 0)) if clocked else TIME
     switches: dict[Node, int] = {}
     stairs: dict[Node, int] = {}
     unlocated = []
 
     def rule(old: Node, new: Node) -> Node:
+        if old is TIME:
+            return time
+        if old.op == "input":
+            index = inputs.setdefault(old.label, len(inputs))
+            level, rise = (node("mode", label=(part, index)) for part in ("offset", "slope"))
+            return level + rise * time if old.label[1] == "linear" else level
         if old.static or old.op not in (*COMPARISONS, "floor", "mod"):
             return new
         if old.op == "mod":
@@ -78,7 +91,14 @@ def find_switches(rates: list[Node]) -> Dynamics:
         "The solver cannot stop there, so it may miss a brief change, and gradients ignore the "
         "jump's timing. If the rate is not continuous there, smooth it with sigmoid."
     )
-    return Dynamics(tuple(smooth), tuple(switches), tuple(stairs), (note,) * bool(unlocated))
+    return Dynamics(
+        tuple(smooth),
+        tuple(switches),
+        tuple(stairs),
+        tuple(inputs),
+        clocked,
+        (note,) * bool(unlocated),
+    )
 
 
 def _line(root: Node) -> tuple[Node, Node] | None:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from udeuq.errors import InputError
 from udeuq.model.distributions import Distribution
 from udeuq.model.graph import Node, apply, node, number, ordered
+
+DEFAULT_CONDITION = "default"
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,43 @@ class Observable(NamedTuple):
     args: tuple[Node, ...]
 
 
+class Event(NamedTuple):
+    times: tuple[Node, ...]
+    assignments: Mapping[str, Node]
+    observe_before: bool
+
+
+class Covariate(NamedTuple):
+    """The measured course of an input, at increasing times."""
+
+    times: np.ndarray
+    values: np.ndarray
+    linear: bool
+
+    def line(self, times: np.ndarray) -> list[np.ndarray]:
+        """Offset and slope of the piece that holds each time."""
+        piece = np.clip(np.searchsorted(self.times, times, side="right") - 1, 0, None)
+        slope = self.linear * np.append(np.diff(self.values) / np.diff(self.times), 0)[piece]
+        return [self.values[piece] - slope * self.times[piece], slope]
+
+    def at(self, times: np.ndarray) -> np.ndarray:
+        return np.interp(times, self.times, self.values) if self.linear else self.line(times)[0]
+
+
+@dataclass(frozen=True)
+class Condition:
+    # Of constants and initial values, each after those that it names.
+    overrides: Mapping[str, Node] = field(default_factory=dict)
+    events: tuple[int, ...] = ()
+    # If given, the states start at their steady state under these overrides.
+    equilibrium: Mapping[str, Node] | None = None
+    covariates: Mapping[str, Covariate] = field(default_factory=dict)
+
+    def with_values(self, values: Mapping[str, float]) -> "Condition":
+        first = {name: number(value) for name, value in values.items()}
+        return replace(self, overrides=first | dict(self.overrides) | first)
+
+
 @dataclass(frozen=True)
 class Model:
     constants: Mapping[str, float]
@@ -114,7 +154,17 @@ class Model:
     text: str
     # What the file says, less comments and layout: the model's part in a result's identity.
     canonical: str
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...]
+    conditions: Mapping[str, Condition]
+    events: tuple[Event, ...]
+    inputs: Mapping[str, Node]  # each a leaf, labelled by its name and interpolation
+    input_columns: Mapping[str, str]
+    # Constants that take a parameter's value somewhere. In expressions they are `parameter` leaves.
+    estimated_constants: frozenset[str]
+    # Values of such constants that differ from one observation to the next, as PEtab's may.
+    variants: tuple[Mapping[str, Node], ...]
+    # Parameter values that the model's source recommends.
+    nominal: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def dim(self) -> int:
@@ -138,3 +188,16 @@ class Model:
     def states_in(self, roots: Iterable[Node]) -> list[str]:
         read = {each.label for each in ordered(roots) if each.op == "state"}
         return [name for name in self.initial if name in read]
+
+
+def require_covered(conditions: Mapping[str, Condition], until: float) -> None:
+    """An input is never extrapolated."""
+    for label, condition in conditions.items():
+        for name, (times, _, _) in condition.covariates.items():
+            if times[0] > 0 or times[-1] < until:
+                where = f" in the condition {label}" * (len(conditions) > 1)
+                raise InputError(
+                    f"the input {name}{where} is given from t = {times[0]:g} to {times[-1]:g}, and "
+                    f"is needed from 0 to {until:g}. Add rows for those times; their observations "
+                    "may be blank."
+                )

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,13 @@ import numpy as np
 from udeuq.config.load import Config
 from udeuq.config.settings import ProblemSettings, Simulate
 from udeuq.data.clock import elapsed, to_moment
-from udeuq.data.observations import Observations, shortfall
+from udeuq.data.observations import Observations
+from udeuq.data.queries import shortfall
 from udeuq.data.read import read_observations
 from udeuq.errors import InputError, suggest
 from udeuq.model.load import load_model
-from udeuq.model.symbolic import Model
+from udeuq.model.scenarios import build_scenarios
+from udeuq.model.symbolic import Condition, Model, require_covered
 
 # Raise this when a change to the code changes results, so that old shards are not mixed with new.
 ALGORITHM_VERSION = 1
@@ -29,13 +31,26 @@ class Inputs:
     observations: Observations | None  # None if they are yet to be simulated
     truth: Model | None
     until: float
+    held_out: Observations | None = None  # scored, not fitted
+
+    @property
+    def conditions(self) -> dict[str, Condition]:
+        """The model's, each with its covariates."""
+        covariates = self.observations.covariates if self.observations else ()
+        return {
+            label: replace(condition, covariates=covariates[i]) if covariates else condition
+            for i, (label, condition) in enumerate(self.model.conditions.items())
+        }
+
+    def scenarios(self) -> dict[str, Condition]:
+        return build_scenarios(self.model, self.conditions, self.settings.predict.scenarios)
 
     @property
     def identity(self) -> str:
         """A hash of what determines the log-likelihood and the prior."""
         if self.observations:
             read = self.observations
-            data = [read.observable.tolist(), read.time.tolist(), read.value.tolist()]
+            data = [read.columns(), read.covariates]
         else:
             assert self.truth and self.settings.simulate
             data = [self.truth.canonical, self.settings.simulate.model_dump(exclude={"model"})]
@@ -44,7 +59,7 @@ class Inputs:
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+    return hashlib.sha256(json.dumps(parts, default=np.ndarray.tolist).encode()).hexdigest()[:12]
 
 
 def simulated_times(settings: Simulate) -> np.ndarray:
@@ -83,7 +98,12 @@ def read_inputs(config: Config, name: str) -> Inputs:
             until = elapsed(to_moment(origin), to_moment(settings.predict.until))
             if until < last:
                 raise InputError("this is before the last observation. Give a later time.")
-    return Inputs(name, config.seed, settings, model, observations, truth, until)
+    inputs = Inputs(name, config.seed, settings, model, observations, truth, until)
+    with config.document.at((*keys, "data")):
+        require_covered(inputs.conditions, until)
+    with config.document.at((*keys, "predict", "scenarios")):
+        inputs.scenarios()
+    return inputs
 
 
 def _check_truth(model: Model, truth: Model, times: np.ndarray) -> None:
@@ -93,6 +113,11 @@ def _check_truth(model: Model, truth: Model, times: np.ndarray) -> None:
             f"{next(iter([*truth.parameters, *truth.networks]))} a value in `constants` or "
             "`expressions`."
         )
+    if model.inputs or truth.inputs:
+        raise InputError("an input is read from a table. Write it as an expression of t instead.")
+    for label in model.conditions:
+        if label not in truth.conditions:
+            raise InputError(f"the truth model lacks the condition {label}. Add it there.")
     for name in model.observables:
         if name not in truth.observables:
             raise InputError(f"the truth model lacks the observable {name}. Add it there.")

@@ -25,11 +25,13 @@ def learned_groups(
     times: np.ndarray,
     coords: Mapping[str, Any],
 ) -> dict[str, xr.Dataset]:
-    """`paths` holds each state per row of `free`, at the `times` of the observed period."""
+    """`paths` holds each state per row of `free`, by condition, at the `times` of the
+    observed period. Constants and inputs are those of the first condition.
+    """
     model, groups = system.model, {}
     for output, root in model.outputs.items():
         states = model.states_in([root])
-        visited = {name: np.nanmedian(paths[name], axis=0) for name in model.initial}
+        visited = {name: np.nanmedian(paths[name], axis=0).ravel() for name in model.initial}
         if not states or not all(np.isfinite(x).all() for x in visited.values()):
             continue
         centre = {name: np.median(path) for name, path in visited.items()}
@@ -65,10 +67,13 @@ def _grid(path: np.ndarray) -> np.ndarray:
 
 def _at(system: System, root: Node, free: np.ndarray, point: Mapping[str, Any]) -> np.ndarray:
     known = {node("state", label=name): x for name, x in point.items()} | {TIME: point["t"]}
+    first = next(iter(system.conditions.values()))
+    known |= {x: first.covariates[name].at(point["t"]) for name, x in system.model.inputs.items()}
     shape = np.broadcast_shapes(*map(np.shape, point.values()))
 
     def one(u: Any) -> Any:
-        (value,) = evaluate(system.model, [root], system.values(u), known)
+        values = system.localise(system.values(u), first.overrides)
+        (value,) = evaluate(system.model, [root], values, known)
         return jnp.broadcast_to(value, shape)
 
     return np.asarray(in_blocks(one)(free))

@@ -6,22 +6,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from udeuq.engines.system import System
 from udeuq.errors import InputError, suggest
 from udeuq.inference.outcomes import STATUS
-from udeuq.model.evaluate import Values
 from udeuq.problem import score
-from udeuq.stages.build import assemble
+from udeuq.stages.build import assemble, central_values
 from udeuq.stages.inputs import Inputs
 
 
 def loglik(
     inputs: Inputs, given: Mapping[str, float], engine: str | None, gradient: bool
 ) -> dict[str, Any]:
-    """Unset parameters are at the prior's median, and weights are zero."""
+    """Unset parameters are at their nominal value or the prior's median, and weights are zero."""
     model = inputs.model
     for name, value in given.items():
         if name not in model.parameters:
@@ -33,7 +30,7 @@ def loglik(
                 "Give a value within them."
             )
     system, observations = assemble(inputs, engine)
-    medians = median_values(system)
+    medians = central_values(system)
 
     def total(parameters: Mapping[str, Array]) -> tuple[Array, Array]:
         terms, status = score(system, observations, medians._replace(parameters=parameters))
@@ -53,11 +50,3 @@ def loglik(
             name: float(slopes[name]) if math.isfinite(slopes[name]) else None for name in natural
         }
     return result
-
-
-def median_values(system: System) -> Values:
-    u = np.zeros(system.model.dim)
-    u[: len(system.model.parameters)] = [
-        parameter.free_quantile(0.5) for parameter in system.model.parameters.values()
-    ]
-    return system.values(jnp.asarray(u))

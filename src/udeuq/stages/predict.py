@@ -1,6 +1,7 @@
 """From any method's free vectors to its finished store."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -10,8 +11,10 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from udeuq.data.observations import DEFAULT_CONDITION
+from udeuq.data.observations import Observations
 from udeuq.engines.system import System
+from udeuq.model.symbolic import Model
+from udeuq.problem import pointwise_log_likelihood
 from udeuq.runtime.stores import add_group, extend_store, open_store, put_rows
 from udeuq.stages.build import truth_system
 from udeuq.stages.diagnose import convergence_group
@@ -27,7 +30,9 @@ VALUES_AT_ONCE = 2**20
 
 def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
     inputs, prepared = layout.inputs, load_prepared(layout)
-    system, observations, model = prepared.system, prepared.observations, inputs.model
+    observations, model = prepared.observations, inputs.model
+    fitted, everything = prepared.system, observations.joined(inputs.held_out)
+    system = replace(fitted, conditions={**fitted.conditions, **inputs.scenarios()})
     with open_store(draws) as store:
         every = store["unconstrained_posterior"].to_dataset()["free"]
         chains, length = every.shape[:2]
@@ -38,30 +43,31 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
         coords = {"chain": every["chain"].values, "draw": picked}
         notes = json.loads(store.attrs.get("notes", "[]"))
 
-    times = time_grid(observations, inputs.until)
-    quantities, arguments, status = solve_draws(system, observations, free, times)
-    groups = trajectory_groups(model, quantities, arguments, coords | {"time": times}, inputs.seed)
+    times = time_grid(everything, inputs.until)
+    quantities, arguments, status = solve_draws(system, everything, free, times)
+    axes = {**coords, "condition": list(system.conditions), "time": times}
+    groups = trajectory_groups(model, quantities, arguments, axes, inputs.seed)
     attrs = _provenance(layout, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
     truth = truth_system(inputs, system.engine.name) if inputs.truth else None
     if truth:
         groups["truth"], about = truth_group(truth, model, observations, times)
+        groups["truth"] = groups["truth"].reindex(condition=axes["condition"])
         attrs |= about
     if markov is not None:
-        groups["convergence"] = convergence_group(system, observations, markov)
+        groups["convergence"] = convergence_group(fitted, observations, markov)
     seen = times <= observations.time.max()
-    paths = {name: quantities[name][:, seen] for name in model.initial}
+    paths = {name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial}
     groups |= learned_groups(system, truth, free, paths, times[seen], coords)
-    labels = {
-        "time": observations.time,
-        "condition": np.full(len(observations), DEFAULT_CONDITION),
-        "observable": np.array(list(model.observables))[observations.observable],
-    }
-    groups["observed_data"] = xr.Dataset(
-        {"value": ("observation", observations.value)},
-        {name: ("observation", x) for name, x in labels.items()},
-    )
-    groups["posterior"] = xr.Dataset(coords={"chain": coords["chain"], "draw": np.arange(length)})
+    groups["observed_data"] = _data_group(model, observations)
+    if inputs.held_out:
+        groups["held_out_data"] = _data_group(model, inputs.held_out)
+        densities = held_out_densities(fitted, everything, observations.time.max(), free)
+        groups["held_out_data"]["log_density"] = ("observation", densities)
+    posterior = {"chain": coords["chain"], "draw": np.arange(length)}
+    if len(system.conditions) > 1:
+        posterior["condition"] = axes["condition"]
+    groups["posterior"] = xr.Dataset(coords=posterior)
 
     with extend_store(draws, output) as scratch:
         for name, group in groups.items():
@@ -69,6 +75,26 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
         with h5netcdf.File(scratch, "a") as file:
             file.attrs.update(attrs)
             _write_posterior(file, system)
+
+
+def held_out_densities(
+    system: System, everything: Observations, last_fitted: float, free: np.ndarray
+) -> np.ndarray:
+    """The log predictive density of each later row. A failed solve gives it density zero."""
+    terms = in_blocks(lambda u: pointwise_log_likelihood(system, everything, u)[0])(free)
+    later = np.nan_to_num(terms[:, everything.time > last_fitted], nan=-np.inf, neginf=-np.inf)
+    return np.asarray(np.logaddexp.reduce(later, axis=0) - np.log(len(free)))
+
+
+def _data_group(model: Model, rows: Observations) -> xr.Dataset:
+    labels = {
+        "time": rows.time,
+        "condition": np.array(list(model.conditions))[rows.condition],
+        "observable": np.array(list(model.observables))[rows.observable],
+        "censoring": rows.censoring,
+    }
+    coords = {name: ("observation", x) for name, x in labels.items()}
+    return xr.Dataset({"value": ("observation", rows.value)}, coords)
 
 
 def _write_posterior(file: h5netcdf.File, system: System) -> None:
@@ -82,7 +108,8 @@ def _write_posterior(file: h5netcdf.File, system: System) -> None:
             found = natural(free)
             for name in filter(found.__contains__, [*model.parameters, *model.expressions]):
                 role = "parameter" if name in model.parameters else "expression"
-                put_rows(file, f"posterior/{name}", sizes, where, found[name], role=role)
+                shape = sizes | dict(zip(["condition"], found[name].shape[1:], strict=False))
+                put_rows(file, f"posterior/{name}", shape, where, found[name], role=role)
             for name, span in model.weight_slices.items():
                 shape = sizes | {f"{name}_weights_index": span.stop - span.start}
                 path = f"posterior/{name}_weights"

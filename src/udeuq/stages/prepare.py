@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udeuq.data.observations import Observations
+from udeuq.data.observations import COLUMNS, Observations
 from udeuq.engines.choose import FallbackWarning
 from udeuq.engines.system import System
 from udeuq.runtime.files import write_text
@@ -27,6 +27,7 @@ def prepare(layout: Layout) -> None:
         system, observations = assemble(layout.inputs)
     record = {
         "engine": system.engine.name,
+        "method": system.engine.solver.method,
         "fallback": system.engine.fallback,
         "gradient_seconds": trial(build_target(system, observations))[0],
         "observations": len(observations),
@@ -41,6 +42,7 @@ def load_prepared(layout: Layout) -> Prepared:
     observations = layout.inputs.observations
     if observations is None:
         fields = record["simulated"]
-        arrays = {name: np.array(fields[name]) for name in ("observable", "time", "value")}
+        arrays = {name: np.array(fields[name]) for name in COLUMNS}
         observations = Observations(**(fields | arrays))
-    return Prepared(build_system(layout.inputs, record["engine"]), observations, record["fallback"])
+    system = build_system(layout.inputs, engine=record["engine"], method=record["method"])
+    return Prepared(system, observations, record["fallback"])

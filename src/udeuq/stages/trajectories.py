@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from udeuq.data.observations import DEFAULT_CONDITION, Observations, window_starts
-from udeuq.engines.system import Query, System
+from udeuq.data.observations import Observations
+from udeuq.data.queries import grid_query, observable_grid_query
+from udeuq.engines.system import System
 from udeuq.model.distributions import FAMILIES, sample
 from udeuq.model.evaluate import evaluate
+from udeuq.model.graph import ordered
 from udeuq.model.symbolic import Model
 from udeuq.runtime.streams import stream
 
@@ -51,15 +53,15 @@ def varying(model: Model) -> dict[str, Any]:
 def solve_draws(
     system: System, observations: Observations, free: np.ndarray, times: np.ndarray
 ) -> tuple[dict[str, np.ndarray], dict[str, list[np.ndarray]], np.ndarray]:
-    """Per row of `free`: the quantities, each observable's arguments, and the solve's status."""
-    model = system.model
-    queries: list[Query] = [(list(varying(model).values()), times, {})]
-    for i, (name, observable) in enumerate(model.observables.items()):
-        schedule = observations.time[observations.rows(i)]
-        queries.append((observable.args, times, window_starts(model, name, times, schedule)))
-    (quantities, *arguments), status = in_blocks(
-        lambda u: system.answer(system.values(u), queries)
-    )(free)
+    """The quantities and each observable's arguments, by row of `free`, condition and time; and
+    each row's status."""
+    model, count = system.model, len(system.conditions)
+    queries = [grid_query(list(varying(model).values()), times, count)]
+    for i, name in enumerate(model.observables):
+        rows = observations.subset(observations.rows(i))
+        queries.append(observable_grid_query(model, name, rows, times, count))
+    found, status = in_blocks(lambda u: system.answer(system.values(u), queries))(free)
+    quantities, *arguments = jax.tree.map(lambda x: x.reshape(-1, count, len(times)), found)
     return (
         dict(zip(varying(model), quantities, strict=True)),
         dict(zip(model.observables, arguments, strict=True)),
@@ -74,7 +76,6 @@ def trajectory_groups(
     coords: Mapping[str, Any],
     seed: int,
 ) -> dict[str, xr.Dataset]:
-    coords = {**coords, "condition": [DEFAULT_CONDITION]}
     shape = [len(coords[dim]) for dim in DIMS]
     read = model.states_in(arg for each in model.observables.values() for arg in each.args)
     roles: dict[str, dict[str, Any]] = {name: {"role": "network"} for name in model.outputs}
@@ -86,8 +87,10 @@ def trajectory_groups(
     expected, predictive = {}, {}
     for name, (family, _) in model.observables.items():
         expected[name] = (DIMS, FAMILIES[family].centre(*arguments[name]).reshape(shape))
-        bands = _with_noise(family, arguments[name], seed)
-        predictive[name] = ((*DIMS[2:], "statistic"), bands[None])
+        bands = [
+            _with_noise(family, [x[:, i] for x in arguments[name]], seed) for i in range(shape[2])
+        ]
+        predictive[name] = ((*DIMS[2:], "statistic"), np.array(bands))
     band_coords = {dim: coords[dim] for dim in DIMS[2:]} | {"statistic": ["mean", *QUANTILES]}
     return {
         "trajectories": xr.Dataset(trajectories, coords),
@@ -109,8 +112,17 @@ def _with_noise(family: str, arguments: list[np.ndarray], seed: int) -> np.ndarr
 
 
 def scalars(system: System, u: Any) -> dict[str, Any]:
-    """Parameters and the expressions that are constant in time, for one free vector."""
+    """Parameters and the expressions that are constant in time, for one free vector.
+
+    An expression that differs between conditions has a value for each.
+    """
     values, model = system.values(jnp.asarray(u)), system.model
-    fixed = {name: x for name, x in model.expressions.items() if x.static}
-    found = zip(fixed, evaluate(model, fixed.values(), values), strict=True)
-    return {**values.parameters, **dict(found)}
+    local = [system.localise(values, each.overrides) for each in system.conditions.values()]
+    overridden = {name for each in system.conditions.values() for name in each.overrides}
+    found = dict(values.parameters)
+    for name, root in model.expressions.items():
+        if root.static:
+            differs = len(local) > 1 and any(x.label in overridden for x in ordered([root]))
+            each = [evaluate(model, [root], x)[0] for x in (local if differs else local[:1])]
+            found[name] = jnp.stack(each) if differs else each[0]
+    return found

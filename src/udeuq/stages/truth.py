@@ -1,14 +1,16 @@
 """The known truth of a simulated problem, matched to the fit by name."""
 
 import json
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from udeuq.data.observations import DEFAULT_CONDITION, Observations, collect, window_starts
-from udeuq.engines.system import Query, System
+from udeuq.data.observations import Observations
+from udeuq.data.queries import grid_query, observable_grid_query
+from udeuq.engines.system import System
 from udeuq.model.distributions import FAMILIES
 from udeuq.model.graph import Node, node
 from udeuq.model.symbolic import Model
@@ -33,29 +35,28 @@ def truth_group(
     unmatched = sorted({*fitted, *true} - {*matched} - ({*model.constants} & {*true}))
 
     unnamed = [name for name in model.observables if name not in fitted]
-    queries: list[Query] = [([true[name] for name in matched], times, {})]
+    count = len(truth.conditions)
+    queries = [grid_query([true[name] for name in matched], times, count)]
     for name in unnamed:
-        schedule = observations.time[observations.rows(list(model.observables).index(name))]
-        windows = window_starts(truth.model, name, times, schedule)
-        queries.append((truth.model.observables[name].args, times, windows))
-    (found, *arguments), _ = truth.answer(truth.values(jnp.zeros(0)), queries)
+        rows = observations.subset(observations.rows(list(model.observables).index(name)))
+        queries.append(observable_grid_query(truth.model, name, rows, times, count))
+    answers, _ = truth.answer(truth.values(jnp.zeros(0)), queries)
+    found, *arguments = ([np.array(x).reshape(count, -1) for x in each] for each in answers)
 
     dims = ("condition", "time")
-    variables: dict[str, Any] = {
-        name: (dims, np.array(x)[None]) if name in over_time else ((), float(x[0]))
-        for name, x in zip(matched, found, strict=True)
-    }
+    variables: dict[str, Any] = {}
+    for name, x in zip(matched, found, strict=True):
+        scalar = (dims[:1], x[:, 0]) if np.ptp(x[:, 0]) else ((), x[0, 0])
+        variables[name] = (dims, x) if name in over_time else scalar
     for name, args in zip(unnamed, arguments, strict=True):
-        centre = FAMILIES[truth.model.observables[name].family].centre(*map(np.array, args))
-        variables[name] = (dims, centre[None])
-    group = xr.Dataset(variables, {"condition": [DEFAULT_CONDITION], "time": times})
+        variables[name] = (dims, FAMILIES[truth.model.observables[name].family].centre(*args))
+    group = xr.Dataset(variables, {"condition": list(truth.conditions), "time": times})
     nll = _nll(truth, model, observations)
     return group, {"truth_nll": nll, "unmatched": json.dumps(unmatched)}
 
 
 def _nll(truth: System, model: Model, observations: Observations) -> float:
     """The truth may list its observables in another order, and have more."""
-    rows = {name: observations.rows(i) for i, name in enumerate(model.observables)}
-    spans = [rows.get(name, slice(0)) for name in truth.model.observables]
-    reordered = collect([(observations.time[x], observations.value[x]) for x in spans], "0", "")
+    index = np.array([list(truth.model.observables).index(name) for name in model.observables])
+    reordered = replace(observations, observable=index[observations.observable]).sorted()
     return -float(pointwise_log_likelihood(truth, reordered, jnp.zeros(0))[0].sum())

@@ -5,11 +5,13 @@ solve, and JAX computes them. *Forcings* depend on time but not on the state, so
 step are computed at once. Only the rest runs stage by stage.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from udeuq.engines.native.printer import Memo, Printer
-from udeuq.engines.stiffness import feedback
+from udeuq.engines.stiffness import feedback, with_fill_in
 from udeuq.model.calculus import fragile, jacobian, pull_back
 from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, ordered, rewrite
 from udeuq.model.switches import Dynamics
@@ -22,6 +24,12 @@ struct Model {{
   static constexpr int STATES = {states}, COEFFICIENTS = {coefficients}, MODES = {modes};
   static constexpr int FORCINGS = {forcings}, FORCING_MEMO = {forcing_memo};
   static constexpr int RATE_MEMO = {rate_memo};
+  static constexpr int FORCING_ROWS[] = {{{forcing_rows}}};
+  static constexpr bool FORCED = {forced};
+  // The pattern of the Jacobian's LU factors, by rows.
+  static constexpr int ROW_START[] = {{{row_start}}};
+  static constexpr int DIAGONAL[] = {{{diagonal}}};
+  static constexpr int COLUMN[] = {{{column}}};
   // The first coefficients, which may be NaN in the untaken branch of a `where`.
   static constexpr int FRAGILE = {fragile};
 
@@ -38,24 +46,29 @@ struct Model {{
 {forcing_vjp}
   }}
 
-  template <int K>
-  static {inline} void rate(const V* __restrict p, const V (*forcing)[K], int at, const V* y,
-                          V (*__restrict memo)[1], V* __restrict rate) {{
+  static {inline} void rate(
+      const V* __restrict p, const V* forcing, const V* y, V (*__restrict memo)[1],
+      V* __restrict rate) {{
 {rate}
   }}
 
-  template <int K>
-  static {inline} void rate_vjp(const V* __restrict p, const V (*forcing)[K], int at, const V* y,
-                              const V (*__restrict memo)[1], const V* rate_bar,
-                              V* __restrict y_bar, V (*forcing_bar)[K], V* __restrict p_bar) {{
+  static {inline} void rate_vjp(
+      const V* __restrict p, const V* forcing, const V* y, const V (*__restrict memo)[1],
+      const V* rate_bar, V* __restrict y_bar, V* forcing_bar, V* __restrict p_bar) {{
 {rate_vjp}
   }}
 
   // |Jacobian| times v.
-  template <int K>
-  static {inline} void stiffness(const V* p, const V (*forcing)[K], int at, const V* y,
-                               const V (*memo)[1], const V* v, V* __restrict product) {{
+  static {inline} void stiffness(
+      const V* p, const V* forcing, const V* y, const V (*memo)[1], const V* v,
+      V* __restrict product) {{
 {stiffness}
+  }}
+
+  static void jacobian(
+      const V* p, const V* forcing, const V* y, const V (*memo)[1], V* __restrict entries) {{
+    for (int e = 0; e < ROW_START[STATES]; ++e) entries[e] = V{{}};
+{jacobian}
   }}
 }};
 
@@ -91,11 +104,11 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     of_time = fixed | {TIME: "t[k]"} | {x: f"modes[{i}]" for i, x in enumerate(dynamics.modes)}
     of_state = fixed | {x: f"y[{i}]" for i, x in enumerate(states)}
     forcing = Printer(networks, Memo(), dict(of_time), wide=True, fills_memo=True)
-    for x in forcings:
+    for i, x in enumerate(forcings):
         value, row = forcing.value(x), forcing.memo.reserve(x)
         if value != f"memo[{row}][k]":
             forcing.do(f"memo[{row}][k] = {value}")
-        of_state[x] = f"forcing[{row}][at]"
+        of_state[x] = f"forcing[{i}]"
 
     rate = Printer(networks, Memo(), dict(of_state), wide=False, fills_memo=True)
     for i, x in enumerate(rates):
@@ -106,13 +119,20 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     _print_vjp(forcing_vjp, forcings, "forcing_bar[{}][k]", lambda x: x.static, sums)
 
     rate_vjp = Printer(networks, rate.memo, dict(of_state), wide=False)
-    sums |= {x: f"forcing_bar[{i}][at]" for i, x in enumerate(forcings)}
+    sums |= {x: f"forcing_bar[{i}]" for i, x in enumerate(forcings)}
     cotangents = _print_vjp(rate_vjp, rates, "rate_bar[{}]", _stateless, sums)
     for i, x in enumerate(states):
         rate_vjp.do(f"y_bar[{i}] = {rate_vjp.value(cotangents.get(x, ZERO))}")
 
     stiffness = Printer(networks, rate.memo, dict(of_state), wide=False)
-    _print_stiffness(stiffness, jacobian(rates, states), len(states))
+    entries = jacobian(rates, states)
+    _print_stiffness(stiffness, entries, len(states))
+
+    pattern = {entry: e for e, entry in enumerate(with_fill_in(list(entries), len(states)))}
+    row_start = np.searchsorted([i for i, _ in pattern], range(len(states) + 1))
+    matrix = Printer(networks, rate.memo, dict(of_state), wide=False)
+    for entry, x in entries.items():
+        matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")
 
     small = len(rate.lines) <= _INLINE_LINES
     source = _SOURCE.format(
@@ -122,6 +142,12 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         modes=max(len(dynamics.modes), 1),
         forcings=max(len(forcings), 1),
         forcing_memo=max(forcing.memo.size, 1),
+        forcing_rows=_listed(forcing.memo.rows[x] for x in forcings) or "0",
+        forced=str(bool(forcing.memo.size > len(forcings))).lower(),
+        row_start=_listed(row_start),
+        diagonal=_listed(pattern[i, i] for i in range(len(states))),
+        column=_listed(j for _, j in pattern),
+        jacobian=matrix.body(),
         rate_memo=max(rate.memo.size, 1),
         inline="INLINE" if small else "__attribute__((noinline))",
         forcing=forcing.body(),
@@ -131,6 +157,10 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         stiffness=stiffness.body(),
     )
     return Kernel(source, tuple(coefficients), tuple(networks))
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return ", ".join(map(str, numbers))
 
 
 def _stateless(each: Node) -> bool:

@@ -31,12 +31,13 @@ def _register(library: Path) -> str:
 
 def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
     kernel = generate(model, dynamics)
+    choice = ("auto", "explicit", "implicit").index(solver.method)
     target = _register(build(kernel.source))
 
     def call(
         name: str, results: list[jax.ShapeDtypeStruct], taped: bool, *args: Array
     ) -> tuple[Array, ...]:
-        options = np.array([solver.rtol, solver.atol, solver.max_steps, taped], float)
+        options = np.array([solver.rtol, solver.atol, solver.max_steps, choice, taped], float)
         function = jax.ffi.ffi_call(f"{target}_{name}", results, vmap_method="broadcast_all")
         return tuple(function(*args, options=options))
 

@@ -1,21 +1,14 @@
 // The two XLA entry points. They use XLA's C interface, because its C++ header alone takes
 // several times as long to compile as a model does.
 #pragma once
+#include <memory>
 #include <mutex>
 
 #include "network.h"
-#include "solver.h"
+#include "workspace.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace udeuq {
-
-// A solver with the inputs of its tape. JAX calls forward and backward separately; backward reuses
-// the tape if it is of the very same inputs, and otherwise solves again, so both stay pure.
-template <class Model>
-struct Workspace {
-  Solver<Model> solver;
-  std::vector<double> taped_inputs;
-};
 
 // Lends a workspace for one call: callers may be on any thread, and on several at once.
 template <class Model>
@@ -51,7 +44,8 @@ struct Buffer {
   void fill(T value) const { std::fill_n(data, size, value); }
 };
 
-// Arguments: coefficients, initial states, stops, modes. Options: rtol, atol, max_steps, taped.
+// Arguments: coefficients, initial states, stops, modes.
+// Options: rtol, atol, max_steps, the choice of method, and whether a backward call will follow.
 struct Call {
   Batch batch;
   bool taped;
@@ -62,12 +56,11 @@ struct Call {
         static_cast<double*>(static_cast<XLA_FFI_Array*>(frame->attrs.attrs[0])->data);
     const Buffer<> p(frame->args.args[0]), y(frame->args.args[1]), times(frame->args.args[2]),
         modes(frame->args.args[3]);
-    batch = {times.size / times.last, times.last, p.data, y.data, times.data, modes.data,
-             options[0], options[1], options[2]};
-    taped = options[3];
+    batch = {times.size / times.last,  times.last, p.data,  y.data, times.data, modes.data,
+             {options[0], options[1]}, options[2], Choice(int(options[3]))};
+    taped = options[4];
     if (!taped) return;
-    inputs.reserve(3 + p.size + y.size + times.size + modes.size);
-    inputs.assign(options, options + 3);
+    inputs.assign(options, options + 4);
     for (const auto& x : {p, y, times, modes}) inputs.insert(inputs.end(), x.data, x.data + x.size);
   }
 };
@@ -79,32 +72,24 @@ void forward(XLA_FFI_CallFrame* frame) {
   states.fill(NOT_A_NUMBER);
   Loan<Model> work;
   work->taped_inputs.clear();
-  work->solver.schedule(call.batch.fits);
-  const int64_t next = work->solver.solve(call.batch, 0, call.taped, states.data);
-  if (next == call.batch.fits) work->taped_inputs.swap(call.inputs);
-  else work->solver.solve(call.batch, next, false, states.data);
-  std::copy_n(work->solver.status.data(), call.batch.fits,
-              Buffer<int32_t>(frame->rets.rets[1]).data);
+  int32_t* status = Buffer<int32_t>(frame->rets.rets[1]).data;
+  if (work->solve(call.batch, call.taped, states.data, status)) work->taped_inputs.swap(call.inputs);
 }
 
+// JAX calls forward and backward separately. Backward reuses the tape if it is of the very same
+// inputs, and otherwise solves again, so both stay pure.
 template <class Model>
 void backward(XLA_FFI_CallFrame* frame) {
   const Call call(frame);
   const Buffer<> states(frame->args.args[4]), p(frame->rets.rets[0]), y(frame->rets.rets[1]),
       times(frame->rets.rets[2]);
   p.fill(NOT_A_NUMBER), y.fill(NOT_A_NUMBER), times.fill(0);
-  const Cotangents bar{states.data, p.data, y.data, times.data};
   Loan<Model> work;
-  const auto& held = work->taped_inputs;
-  if (held.size() == call.inputs.size() &&
-      !std::memcmp(held.data(), call.inputs.data(), sizeof(double) * held.size()))
-    return work->solver.sweep(call.batch, bar);
-  work->taped_inputs.clear();
-  work->solver.schedule(call.batch.fits);
-  for (int64_t next = 0; next < call.batch.fits;) {
-    next = work->solver.solve(call.batch, next, true, nullptr);
-    work->solver.sweep(call.batch, bar);
-  }
+  auto& held = work->taped_inputs;
+  const bool same = held.size() == call.inputs.size() &&
+                    !std::memcmp(held.data(), call.inputs.data(), sizeof(double) * held.size());
+  if (!same) held.clear();
+  work->pull_back(call.batch, same, {states.data, p.data, y.data, times.data});
 }
 
 inline XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*run)(XLA_FFI_CallFrame*)) {

@@ -28,6 +28,10 @@ typedef uint64_t Bits __attribute__((vector_size(8 * LANES)));
 constexpr double INF = std::numeric_limits<double>::infinity();
 constexpr double NOT_A_NUMBER = std::numeric_limits<double>::quiet_NaN();
 
+struct Tolerances {
+  double rtol, atol;
+};
+
 INLINE V all(double x) { return x - V{}; }
 INLINE V select(Mask test, V yes, V no) { return test ? yes : no; }
 INLINE V truth(Mask test) { return select(test, all(1), V{}); }

@@ -5,20 +5,22 @@
 #pragma once
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <vector>
 
-#include "tsit5.h"
+#include "tape.h"
 
 namespace udeuq {
 
-enum Status { OK, TOO_MANY_STEPS, DIVERGED };
+enum Status { OK, TOO_MANY_STEPS, DIVERGED, STIFF };
+enum Choice { AUTOMATIC, ONLY_EXPLICIT, ONLY_IMPLICIT };
 
 struct Batch {
   int64_t fits, stops;
-  // One row per fit. modes[fit][i] holds from stop i - 1 to stop i.
+  // One row per fit. A fit starts at its first stop; modes[fit][i] holds from stop i - 1 to stop i.
   const double *coefficients, *initial, *times, *modes;
-  double rtol, atol, max_steps;
+  Tolerances tolerances;
+  double max_steps;
+  Choice choice;
 };
 
 struct Cotangents {
@@ -26,13 +28,20 @@ struct Cotangents {
   double *coefficients, *initial, *times;
 };
 
-template <class Model>
+struct Longer {
+  const double* steps;
+  bool operator()(int64_t a, int64_t b) const { return steps[a] > steps[b]; }
+};
+
+template <class Model, class Method>
 class Solver {
-  using Method = Tsit5<Model>;
   using Record = typename Method::Record;
   static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
   static constexpr int LAST = Method::STAGES - 1;
-  static constexpr size_t PAGE = 64, TAPE_BYTES = 96 << 20;
+  static constexpr size_t TAPE_BYTES = 96 << 20;
+  static constexpr bool SOLO = Method::SOLO;
+  // An implicit solve costs about as much as this many explicit steps.
+  static constexpr double WORTH_SWITCHING = 2000;
 
   struct Event {
     size_t step;
@@ -40,20 +49,20 @@ class Solver {
     int lane;
   };
 
-  std::vector<std::unique_ptr<Record[]>> pages;
+  Method method;
+  Tape<Record> tape;
   std::vector<Event> arrivals, departures;  // steps that end at a stop; steps that restart
   std::vector<int64_t> queue;
   std::vector<double> steps_taken;
-  size_t length = 0;
-  V p[P], p_bar[P], modes[M];
-
-  Record& record(size_t step) {
-    if (step / PAGE == pages.size()) pages.emplace_back(new Record[PAGE]);
-    return pages[step / PAGE][step % PAGE];
-  }
+  size_t length = 0, next = 0;  // of the tape; in the queue
+  V p[P] = {}, p_bar[P] = {}, modes[M] = {};
+  V across_bar[SOLO ? P : 1] = {};  // a lone fit's share of p_bar that lies across the lanes
 
   static void load(V* target, int lane, const double* row, int count) {
-    for (int i = 0; i < count; ++i) target[i][lane] = row[i];
+    for (int i = 0; i < count; ++i) {
+      if (SOLO) target[i] = all(row[i]);
+      else target[i][lane] = row[i];
+    }
   }
 
   static bool restarts(const Batch& batch, int64_t fit, int64_t stop) {
@@ -67,14 +76,18 @@ class Solver {
 
   // A rejected step gets cotangent zero, but zero times an overflow is NaN.
   static void sanitise(Record& r, int lane) {
-    for (V* x = r.y[0]; x != reinterpret_cast<V*>(&r + 1); ++x) (*x)[lane] = 1;
+    for (V* x = r.y[0]; x != reinterpret_cast<V*>(&r + 1); ++x) {
+      if (SOLO) *x = all(1);
+      else (*x)[lane] = 1;
+    }
   }
 
   // An upper bound on the Jacobian's spectral radius: max (|J| v)_i / v_i, for any positive v
   // (Collatz-Wielandt). Nudging v towards the Perron vector makes it tight whatever the units.
   INLINE V fastest_rate(const Record& r, V* perron) const {
-    V product[N], bound{};
-    Model::stiffness(p, r.forcing, Method::TIMES - 1, r.y[LAST], r.memo[LAST], perron, product);
+    V product[N], forcing[Model::FORCINGS], bound{};
+    r.forcing.read(Method::TIMES - 1, forcing);
+    Model::stiffness(p, forcing, r.y[LAST], r.memo[LAST], perron, product);
     for (int i = 0; i < N; ++i) bound = upper(product[i] / perron[i], bound);
     bound = select(bound < 1e300, bound, V{});
     const V inverse = 1 / bound;
@@ -91,20 +104,18 @@ class Solver {
 
   // Long fits go first, so that lanes finish together. A caller's next batch is usually much like
   // its last, and the order changes no result.
-  void schedule(int64_t fits) {
-    steps_taken.resize(fits);
-    status.assign(fits, OK);
-    queue.resize(fits);
-    for (int64_t fit = 0; fit < fits; ++fit) queue[fit] = fit;
-    std::sort(queue.begin(), queue.end(),
-              [&](int64_t a, int64_t b) { return steps_taken[a] > steps_taken[b]; });
+  void schedule(const Batch& batch, const std::vector<int64_t>& fits) {
+    steps_taken.resize(batch.fits);
+    status.assign(batch.fits, OK);
+    queue = fits, next = 0;
+    std::sort(queue.begin(), queue.end(), Longer{steps_taken.data()});
   }
 
-  // Solves from position `next` of the queue until it is empty or the tape is full, and returns
-  // the new position. States are written up to the stop where a fit fails, if `states` is given.
-  int64_t solve(const Batch& batch, int64_t next, bool taped, double* states) {
+  // Solves until the queue is empty, which it then reports, or until the tape is full. States are
+  // written up to the stop where a fit fails, if `states` is given.
+  __attribute__((noinline)) bool solve(const Batch& batch, bool taped, double* states) {
     V y[N] = {}, rate[N] = {}, perron[N] = {}, error[N];
-    V t{}, h{}, target{}, budget{}, shortest{};
+    V t{}, h{}, target{}, end{}, budget{}, shortest{}, strain{};
     Mask live{}, restart{};
     int64_t fit[LANES], stop[LANES];
     length = 0;
@@ -119,7 +130,7 @@ class Solver {
     };
     const auto refill = [&](int lane) {
       live[lane] = 0;
-      while (next < batch.fits && length * sizeof(Record) < TAPE_BYTES) {
+      while (next < queue.size() && length * sizeof(Record) < TAPE_BYTES) {
         const int64_t f = fit[lane] = queue[next++];
         const double *coefficients = batch.coefficients + f * P, *initial = batch.initial + f * N;
         const double* times = batch.times + f * batch.stops;
@@ -132,8 +143,10 @@ class Solver {
         load(p, lane, coefficients, P);
         load(y, lane, initial, N);
         for (int i = 0; i < N; ++i) perron[i][lane] = 1;
-        t[lane] = 0, target[lane] = times[0], stop[lane] = 0, live[lane] = -1;
-        h[lane] = 1e-3 * times[batch.stops - 1], shortest[lane] = 1e-30 * h[lane];
+        t[lane] = target[lane] = times[0], end[lane] = times[batch.stops - 1];
+        stop[lane] = 0, strain[lane] = 0, live[lane] = -1;
+        h[lane] = std::max(1e-3 * (end[lane] - t[lane]), 1e-10 * end[lane]);
+        shortest[lane] = 1e-30 * h[lane];
         budget[lane] = batch.max_steps + 2 * batch.stops;
         return enter(lane);
       }
@@ -157,18 +170,19 @@ class Solver {
 
     for (int lane = 0; lane < LANES; ++lane) refill(lane);
     while (any(live)) {
-      Record& r = record(length);
+      Record& r = tape[length];
+      if (taped) tape.prefetch(length + 1);
       length += taped;
       const V left = target - t;
       const Mask lands = (1.05 * h >= left) & (~restart | (left <= 0));
       r.t = t;
       const V tried = r.h = select(restart, V{}, select(lands, left, h));
-      Method::step(p, modes, y, rate, r, error);
+      method.step(p, modes, y, rate, r, error, batch.tolerances, live);
 
       V squared{};
       for (int i = 0; i < N; ++i) {
         const V size = upper(op_abs(y[i]), op_abs(r.y[LAST][i]));
-        const V scaled = error[i] / (batch.atol + batch.rtol * size);
+        const V scaled = error[i] / (batch.tolerances.atol + batch.tolerances.rtol * size);
         squared += scaled * scaled + 0 * size;  // an infinite state must not pass
       }
       squared = lower(squared * (1.0 / N), all(1e300));
@@ -184,31 +198,42 @@ class Solver {
       V proposed = tried * lower(upper(0.9 * Method::growth(squared), all(0.2)), all(10));
       // A step cut short by a stop says little about the next.
       proposed = select(accepted & (tried < h), upper(h, proposed), proposed);
-      // The bound is loose for a step or two after the Jacobian changes shape.
-      const V stable = upper(Method::STABLE / fastest_rate(r, perron), 0.2 * h);
-      h = lower(stable, proposed);
       budget -= 1;
+      Mask stiff{};
+      if constexpr (Method::EXPLICIT) {
+        const V fastest = fastest_rate(r, perron);
+        // The bound is loose for a step or two after the Jacobian changes shape.
+        proposed = lower(upper(Method::STABLE / fastest, 0.2 * h), proposed);
+        // Steps this long beside the fastest rate are held back by stability, not by accuracy.
+        strain = upper(strain + select(proposed * fastest > 1.5, all(1), all(-1)), V{});
+        if (batch.choice == AUTOMATIC)
+          stiff = ((strain > 30) & (end - t > WORTH_SWITCHING * proposed)) |
+                  ((budget < 0) & (proposed * fastest > 0.5));
+      }
+      h = proposed;
 
       const Mask stuck = ~accepted & restart, tiny = h < upper(4e-15 * t, shortest);
       restart = Mask{};
-      if (!any(live & (arrived | wild | tiny | (budget < 0)))) continue;
+      if (!any(live & (arrived | wild | tiny | stiff | (budget < 0)))) continue;
       for (int lane = 0; lane < LANES; ++lane) {
         if (!live[lane]) continue;
         if (wild[lane]) sanitise(r, lane);
         if (arrived[lane]) arrive(lane);
         else if (stuck[lane] || tiny[lane]) finish(lane, DIVERGED);
+        else if (stiff[lane]) finish(lane, STIFF);
         else if (budget[lane] < 0) finish(lane, TOO_MANY_STEPS);
       }
     }
-    return next;
+    return next == queue.size();
   }
 
   // Sweeps the tape backwards. Rows of failed fits are left as they are.
-  void sweep(const Batch& batch, const Cotangents& bar) {
+  __attribute__((noinline)) void sweep(const Batch& batch, const Cotangents& bar) {
     V y_bar[N] = {}, rate_bar[N] = {};
     auto arrival = arrivals.rbegin(), departure = departures.rbegin();
     for (size_t step = length; step-- > 0;) {
-      const Record& r = record(step);
+      const Record& r = tape[step];
+      tape.prefetch(step - 1);
       // Moving a stop by dt lengthens one interval and shortens the next.
       const auto push = [&](int lane) {
         V sum{};
@@ -217,17 +242,18 @@ class Solver {
       };
       for (; arrival != arrivals.rend() && arrival->step == step; ++arrival) {
         const auto [_, fit, stop, lane] = *arrival;
+        if (status[fit] != OK) continue;
         const int64_t row = fit * batch.stops + stop;
         if (stop == batch.stops - 1) {
           load(p, lane, batch.coefficients + fit * P, P);
-          for (int i = 0; i < P; ++i) p_bar[i][lane] = 0;
+          for (int i = 0; i < P; ++i) p_bar[i][lane] = 0, across_bar[SOLO ? i : 0] = V{};
           for (int i = 0; i < N; ++i) y_bar[i][lane] = rate_bar[i][lane] = 0;
         }
         load(modes, lane, batch.modes + row * M, M);
         for (int i = 0; i < N; ++i) y_bar[i][lane] += bar.states[row * N + i];
         if (stop < batch.stops - 1 && restarts(batch, fit, stop + 1)) bar.times[row] += push(lane);
       }
-      Method::step_vjp(p, modes, r, y_bar, rate_bar, p_bar);
+      method.step_vjp(p, modes, r, y_bar, rate_bar, p_bar, SOLO ? across_bar : p_bar);
       for (; departure != departures.rend() && departure->step == step; ++departure) {
         const auto [_, fit, stop, lane] = *departure;
         if (status[fit] != OK) continue;
@@ -235,7 +261,10 @@ class Solver {
           bar.times[fit * batch.stops + stop - 1] -= push(lane);
           continue;
         }
-        for (int i = 0; i < P; ++i) bar.coefficients[fit * P + i] = p_bar[i][lane];
+        for (int i = 0; i < P; ++i) {
+          double& total = bar.coefficients[fit * P + i] = p_bar[i][lane];
+          for (int other = 0; SOLO && other < LANES; ++other) total += across_bar[i][other];
+        }
         for (int i = 0; i < N; ++i) bar.initial[fit * N + i] = y_bar[i][lane];
       }
     }

@@ -3,12 +3,13 @@
 // A step maps (y, f(y)) to the same pair at its end. So a step of length zero evaluates f afresh,
 // which is how a lane starts a fit or crosses a switch, and the adjoint needs no special case.
 #pragma once
-#include "simd.h"
+#include "forcing.h"
 
 namespace udeuq {
 
-template <class Model>
+template <class Model, bool ALONE>
 struct Tsit5 {
+  static constexpr bool SOLO = ALONE, EXPLICIT = true;
   static constexpr int N = Model::STATES, STAGES = 6, TIMES = 5;
   static constexpr double C[TIMES] = {0.161, 0.327, 0.9, 0.9800255409045097, 1};
   static constexpr double A[STAGES][STAGES] = {
@@ -32,18 +33,18 @@ struct Tsit5 {
     V t, h;  // h is zero in a lane whose step was rejected
     Mask accepted;
     V y[STAGES][N], end_rate[N];
-    V forcing[Model::FORCING_MEMO][TIMES], memo[STAGES][Model::RATE_MEMO][1];
+    V memo[STAGES][Model::RATE_MEMO][1];
+    Forcing<Model, TIMES, SOLO> forcing;
   };
 
   static constexpr int time_of(int stage) { return stage < TIMES ? stage : TIMES - 1; }
 
   // Fills the record, whose last stage is the new state, and the estimate of the local error.
   static INLINE void step(const V* p, const V* modes, const V* y, const V* rate, Record& r,
-                          V* error) {
-    V t[TIMES], k[STAGES + 1][N];
+                          V* error, const Tolerances&, Mask) {
+    V k[STAGES + 1][N], forcing[Model::FORCINGS];
     const V h = r.h;
-    UNROLL for (int s = 0; s < TIMES; ++s) t[s] = r.t + C[s] * h;
-    Model::forcing(p, modes, t, r.forcing);
+    r.forcing.evaluate(p, modes, C, r.t, h);
     for (int i = 0; i < N; ++i) k[0][i] = rate[i];
     UNROLL for (int s = 0; s < STAGES; ++s) {
       UNROLL for (int i = 0; i < N; ++i) {
@@ -52,7 +53,8 @@ struct Tsit5 {
         UNROLL for (int j = 0; j <= s; ++j) sum += (A[s][j] * h) * k[j][i];
         r.y[s][i] = sum;
       }
-      Model::rate(p, r.forcing, time_of(s), r.y[s], r.memo[s], k[s + 1]);
+      r.forcing.read(time_of(s), forcing);
+      Model::rate(p, forcing, r.y[s], r.memo[s], k[s + 1]);
     }
     UNROLL for (int i = 0; i < N; ++i) {
       V sum{};
@@ -64,8 +66,9 @@ struct Tsit5 {
 
   // Turns the cotangents of the step's results into those of its inputs, and adds to p_bar.
   static INLINE void step_vjp(const V* p, const V* modes, const Record& r, V* y_bar, V* rate_bar,
-                              V* p_bar) {
-    V stage_bar[STAGES][N], k_bar[N], t[TIMES], forcing_bar[Model::FORCINGS][TIMES] = {};
+                              V* p_bar, V* forcing_p_bar) {
+    V stage_bar[STAGES][N], k_bar[N], forcing[Model::FORCINGS];
+    V forcing_bar[TIMES][Model::FORCINGS] = {};
     const V h = r.h;
     const auto gather = [&](int column, int i) __attribute__((always_inline)) {
       V sum{};
@@ -76,16 +79,16 @@ struct Tsit5 {
       const bool last = s == STAGES - 1;
       UNROLL for (int i = 0; i < N; ++i)
         k_bar[i] = last ? select(r.accepted, rate_bar[i], V{}) : gather(s + 1, i);
-      Model::rate_vjp(p, r.forcing, time_of(s), r.y[s], r.memo[s], k_bar, stage_bar[s],
-                      forcing_bar, p_bar);
+      r.forcing.read(time_of(s), forcing);
+      Model::rate_vjp(p, forcing, r.y[s], r.memo[s], k_bar, stage_bar[s], forcing_bar[time_of(s)],
+                      p_bar);
       UNROLL for (int i = 0; i < N; ++i) {
         y_bar[i] += stage_bar[s][i];
         if (last) stage_bar[s][i] = y_bar[i];
       }
     }
     UNROLL for (int i = 0; i < N; ++i) rate_bar[i] = select(r.accepted, gather(0, i), rate_bar[i]);
-    UNROLL for (int s = 0; s < TIMES; ++s) t[s] = r.t + C[s] * h;
-    Model::forcing_vjp(p, modes, t, r.forcing, forcing_bar, p_bar);
+    r.forcing.vjp(p, modes, C, r.t, h, forcing_bar, forcing_p_bar);
   }
 
   // About error^(-1/5), from the squared error, to 6%: a float's bits are nearly its logarithm.

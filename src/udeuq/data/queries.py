@@ -1,0 +1,87 @@
+"""Where expressions are to be evaluated: at which times and conditions, over which windows."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from udeuq.data.observations import Observations
+from udeuq.model.graph import Node, evaluate_numpy, ordered
+from udeuq.model.symbolic import Model
+
+
+class Query(NamedTuple):
+    """One row per entry of the arrays."""
+
+    roots: Sequence[Node]
+    times: np.ndarray
+    conditions: np.ndarray
+    variants: np.ndarray
+    windows: Mapping[Node, np.ndarray]  # for each `increment`, where its window starts
+
+
+def grid_query(roots: Sequence[Node], times: np.ndarray, conditions: int = 1) -> Query:
+    """Every time in each condition, condition by condition."""
+    index = np.repeat(np.arange(conditions), len(times))
+    return Query(roots, np.tile(times, conditions), index, 0 * index, {})
+
+
+def observed_query(model: Model, name: str, rows: Observations) -> Query:
+    """The arguments of an observable's distribution, at `rows`, which are all of its own."""
+    windows: dict[Node, np.ndarray] = {}
+    for condition in np.unique(rows.condition):
+        mine = rows.condition == condition
+        for each, start in window_starts(model, name, rows.time[mine], rows.time[mine]).items():
+            windows.setdefault(each, np.empty(len(rows)))[mine] = start
+    return Query(model.observables[name].args, rows.time, rows.condition, rows.variant, windows)
+
+
+def observable_grid_query(
+    model: Model, name: str, rows: Observations, times: np.ndarray, conditions: int
+) -> Query:
+    """The same on a grid. A condition without rows of its own is measured as the others are."""
+    parts, variants = [], []
+    for condition in range(conditions):
+        own = rows.subset(rows.condition == condition) or rows
+        parts.append(window_starts(model, name, times, own.time))
+        order = np.argsort(own.time, kind="stable")
+        following = np.minimum(np.searchsorted(own.time[order], times), len(own) - 1)
+        variants.append(own.variant[order][following] if own else np.zeros(len(times), int))
+    windows = {each: np.concatenate([part[each] for part in parts]) for each in parts[0]}
+    query = grid_query(model.observables[name].args, times, conditions)
+    return query._replace(variants=np.concatenate(variants), windows=windows)
+
+
+def window_starts(
+    model: Model, name: str, times: np.ndarray, schedule: np.ndarray
+) -> dict[Node, np.ndarray]:
+    """For each `increment` in an observable, where its window begins at each of `times`.
+
+    `schedule` holds the times at which the observable is measured. The result is NaN where the
+    window is empty, begins before t = 0, or has no previous time to begin at.
+    """
+    starts = {}
+    for each in ordered(model.observables[name].args):
+        if each.op != "increment":
+            continue
+        if each.args[1:]:
+            start = times - evaluate_numpy(each.args[1], model.constants)
+            start = np.where(np.abs(start) < 1e-9 * times, 0, start)
+        else:
+            known = np.union1d([0.0], schedule)
+            previous = known[np.maximum(np.searchsorted(known, times) - 1, 0)]
+            start = np.where(np.isin(times, known), previous, np.nan)
+        starts[each] = np.where((start >= 0) & (start < times), start, np.nan)
+    return starts
+
+
+def shortfall(model: Model, name: str, times: np.ndarray) -> float:
+    """How much earlier t = 0 must be for every window of an observable to exist; 0 if they do."""
+    distinct = np.unique(times)
+    gap = float(np.diff(distinct)[0]) if len(distinct) > 1 else 1.0
+    needs = [
+        float(evaluate_numpy(each.args[1], model.constants)) - distinct[0] if each.args[1:] else gap
+        for each, start in window_starts(model, name, times, times).items()
+        if np.isnan(start).any()
+    ]
+    return max(needs, default=0.0)

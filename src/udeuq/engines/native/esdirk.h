@@ -1,0 +1,125 @@
+// One step of the L-stable implicit 4(3) pair ARK4(3)6L[2]SA of Kennedy and Carpenter (Appl. Numer.
+// Math. 44, 2003), and its adjoint. It has the interface that tsit5.h describes.
+//
+// The adjoint differentiates each stage's equation and not its Newton iteration, so it needs only
+// first derivatives of the model.
+#pragma once
+#include "forcing.h"
+#include "sparse.h"
+
+namespace udeuq {
+
+template <class Model>
+struct Esdirk {
+  static constexpr bool SOLO = false, EXPLICIT = false;
+  static constexpr int N = Model::STATES, STAGES = 5, MAX_ITERATIONS = 8;
+  static constexpr double GAMMA = 0.25, C[STAGES] = {0.5, 0.332, 0.62, 0.85, 1};
+  static constexpr double A[STAGES][STAGES] = {
+      {0.25},
+      {8611.0 / 62500, -1743.0 / 31250},
+      {5012029.0 / 34652500, -654441.0 / 2922500, 174375.0 / 388108},
+      {15267082809.0 / 155376265600, -71443401.0 / 120774400, 730878875.0 / 902184768,
+       2285395.0 / 8070912},
+      {82889.0 / 524892, 0, 15625.0 / 83664, 69875.0 / 102672, -2260.0 / 8211}};
+  static constexpr double ERROR[STAGES + 1] = {
+      A[4][0] - 4586570599.0 / 29645900160, 0,
+      A[4][2] - 178811875.0 / 945068544,    A[4][3] - 814220225.0 / 1159782912,
+      A[4][4] + 3700637.0 / 11593932,       GAMMA - 61727.0 / 225920};
+
+  struct Record {
+    V t, h;
+    Mask accepted;
+    V y[STAGES][N], end_rate[N];
+    Forcing<Model, STAGES, SOLO> forcing;
+  };
+
+  Factors<Model> factors;
+  V memo[Model::RATE_MEMO][1];
+
+  void step(const V* p, const V* modes, const V* y, const V* rate, Record& r, V* error,
+            const Tolerances& tolerances, Mask live) {
+    V k[STAGES + 1][N], forcing[Model::FORCINGS], known[N], change[N], weight[N];
+    const V h = r.h, c = GAMMA * h;
+    r.forcing.evaluate(p, modes, C, r.t, h);
+    for (int i = 0; i < N; ++i) {
+      k[0][i] = rate[i];
+      weight[i] = c / (tolerances.atol + tolerances.rtol * op_abs(y[i]));
+    }
+    Mask failed{};
+    for (int s = 0; s < STAGES; ++s) {
+      r.forcing.read(s, forcing);
+      for (int i = 0; i < N; ++i) {
+        known[i] = y[i];
+        for (int j = 0; j <= s; ++j) known[i] += (A[s][j] * h) * k[j][i];
+        k[s + 1][i] = k[s][i];
+        r.y[s][i] = known[i] + c * k[s][i];
+      }
+      // Newton's method on the stage's rate, which stays defined in a step of length zero.
+      Mask iterating = live & ~failed;
+      for (int iteration = 0; iteration < MAX_ITERATIONS && any(iterating); ++iteration) {
+        evaluate(p, forcing, r.y[s], change);
+        if (s + iteration == 0) factors.compute(p, forcing, r.y[s], memo, c);
+        for (int i = 0; i < N; ++i) change[i] -= k[s + 1][i];
+        factors.solve(change);
+        V squared{};
+        for (int i = 0; i < N; ++i) {
+          k[s + 1][i] = select(iterating, k[s + 1][i] + change[i], k[s + 1][i]);
+          r.y[s][i] = select(iterating, known[i] + c * k[s + 1][i], r.y[s][i]);
+          squared += change[i] * weight[i] * (change[i] * weight[i]);
+        }
+        failed |= iterating & ~(squared < 1e100);
+        iterating &= (squared > 1e-3 * N) & ~failed;
+      }
+      failed |= iterating;
+    }
+    for (int i = 0; i < N; ++i) {
+      V sum{};
+      for (int j = 0; j <= STAGES; ++j) sum += ERROR[j] * k[j][i];
+      error[i] = h * sum;
+      r.end_rate[i] = k[STAGES][i];
+    }
+    // The embedded method is not L-stable. Filtering keeps settled fast states from counting.
+    factors.solve(error);
+    error[0] = select(failed, all(INF), error[0]);
+  }
+
+  void step_vjp(const V* p, const V* modes, const Record& r, V* y_bar, V* rate_bar, V* p_bar, V*) {
+    V known_bar[STAGES][N], k_bar[N], forcing[Model::FORCINGS];
+    V forcing_bar[STAGES][Model::FORCINGS] = {};
+    const V h = r.h, c = GAMMA * h;
+    const auto gather = [&](int column, int i) {
+      V sum{};
+      for (int s = column; s < STAGES; ++s) sum += (A[s][column] * h) * known_bar[s][i];
+      return sum;
+    };
+    for (int s = STAGES - 1; s >= 0; --s) {
+      const bool last = s == STAGES - 1;
+      r.forcing.read(s, forcing);
+      evaluate(p, forcing, r.y[s], k_bar);  // for its memo
+      factors.compute(p, forcing, r.y[s], memo, c);
+      for (int i = 0; i < N; ++i)
+        k_bar[i] = last ? select(r.accepted, rate_bar[i] + c * y_bar[i], V{}) : gather(s + 1, i);
+      factors.solve_transposed(k_bar);
+      Model::rate_vjp(p, forcing, r.y[s], memo, k_bar, known_bar[s], forcing_bar[s], p_bar);
+      for (int i = 0; i < N; ++i) {
+        y_bar[i] += known_bar[s][i];
+        if (last) known_bar[s][i] = y_bar[i];
+      }
+    }
+    for (int i = 0; i < N; ++i) rate_bar[i] = select(r.accepted, gather(0, i), rate_bar[i]);
+    r.forcing.vjp(p, modes, C, r.t, h, forcing_bar, p_bar);
+  }
+
+  // About error^(-1/4), from the squared error.
+  static INLINE V growth(V squared_error) {
+    const Bits one = (Bits)all(1);
+    return (V)(one + (one >> 3) - ((Bits)squared_error >> 3));
+  }
+
+ private:
+  __attribute__((noinline)) void evaluate(const V* p, const V* forcing, const V* y, V* rate) {
+    Model::rate(p, forcing, y, memo, rate);
+  }
+};
+
+}  // namespace udeuq

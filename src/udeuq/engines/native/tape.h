@@ -1,0 +1,49 @@
+// The records of a solve. A long tape does not fit in the cache, so reaching it costs as much as
+// the arithmetic unless its pages are large and it is fetched ahead.
+#pragma once
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+#include <vector>
+
+#include "simd.h"
+
+namespace udeuq {
+
+template <class Record>
+class Tape {
+  static constexpr size_t HUGE_PAGE = 2 << 20;
+  static constexpr size_t BLOCK_BYTES = (sizeof(Record) / HUGE_PAGE + 1) * HUGE_PAGE;
+  static constexpr size_t BLOCK = BLOCK_BYTES / sizeof(Record);
+  std::vector<Record*> blocks;
+
+ public:
+  Tape() = default;
+  Tape(const Tape&) = delete;
+  ~Tape() {
+    for (Record* block : blocks) std::free(block);
+  }
+
+  INLINE Record& operator[](size_t step) {
+    if (step / BLOCK == blocks.size()) {
+      void* block = std::aligned_alloc(HUGE_PAGE, BLOCK_BYTES);
+      if (!block) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+      madvise(block, BLOCK_BYTES, MADV_HUGEPAGE);
+#endif
+      blocks.push_back(static_cast<Record*>(block));
+    }
+    return blocks[step / BLOCK][step % BLOCK];
+  }
+
+  INLINE void prefetch(size_t step) const {
+    if (step / BLOCK >= blocks.size()) return;
+    const char* bytes = reinterpret_cast<const char*>(&blocks[step / BLOCK][step % BLOCK]);
+    for (size_t line = 0; line < std::min<size_t>(sizeof(Record), 16384); line += 64)
+      __builtin_prefetch(bytes + line, 0, 2);
+  }
+};
+
+}  // namespace udeuq

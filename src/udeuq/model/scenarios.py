@@ -1,0 +1,34 @@
+"""Conditions that are only predicted: a fitted one, with other constants or initial states."""
+
+import math
+from collections.abc import Mapping
+
+from udeuq.errors import InputError, suggest
+from udeuq.model.parser import parse
+from udeuq.model.symbolic import Condition, Model
+
+
+def build_scenarios(
+    model: Model, fitted: Mapping[str, Condition], entries: Mapping[str, Mapping[str, str]]
+) -> dict[str, Condition]:
+    scenarios, settable = {}, [*model.constants, *model.initial]
+    for label, entry in entries.items():
+        if label in fitted:
+            raise InputError(f"'{label}' is already a condition. Choose another name.")
+        base = entry.get("condition", next(iter(fitted)))
+        if base not in fitted:
+            raise InputError(f"{label}: '{base}' is no condition. {suggest(base, fitted)}")
+        values = {}
+        for name, text in entry.items():
+            if name == "condition":
+                continue
+            if name not in settable:
+                raise InputError(
+                    f"{label}: '{name}' is no constant or state. {suggest(name, settable)}"
+                )
+            value = parse(text, {})
+            if value.op != "number" or not math.isfinite(value.label):
+                raise InputError(f"{label}: {name} is not a finite number. Give one.")
+            values[name] = value.label
+        scenarios[label] = fitted[base].with_values(values)
+    return scenarios

@@ -1,5 +1,6 @@
 """Shards and checkpoints on disk: arrays with an identity, in a zip whose checksums show damage."""
 
+import errno
 import json
 import zipfile
 import zlib
@@ -12,7 +13,7 @@ import numpy as np
 from udeuq.runtime.files import atomic
 
 FORMAT_VERSION = 1
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError)
 
 
 class UnusableArchiveError(RuntimeError):
@@ -22,7 +23,7 @@ class UnusableArchiveError(RuntimeError):
 def write_archive(
     path: Path, identity: str, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]
 ) -> None:
-    header = {**facts, "identity": identity, "format_version": FORMAT_VERSION}
+    header = {**facts, "identity": identity, "format_version": FORMAT_VERSION, "size": len(arrays)}
     with atomic(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         archive.writestr("header.json", json.dumps(header))
         for name, array in arrays.items():
@@ -36,7 +37,14 @@ def check_archive(path: Path, identity: str) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()
             header: dict[str, Any] = json.loads(archive.read("header.json"))
+            # The zip's directory has no checksum, and damage to it can hide members.
+            if len(archive.namelist()) <= header.get("size", 0):
+                damaged = path.name
     except _DAMAGE:
+        damaged = path.name
+    except OSError as failure:
+        if failure.errno != errno.EINVAL:  # a damaged offset
+            raise
         damaged = path.name
     if damaged:
         raise UnusableArchiveError(f"{path} is truncated or corrupt")

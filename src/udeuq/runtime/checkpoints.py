@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from udeuq.inference.target import Run
 from udeuq.runtime.archives import UnusableArchiveError, read_archive, write_archive
 
 log = logging.getLogger("udeuq")
@@ -28,23 +29,35 @@ class Signals:
 
 
 class Checkpoint:
-    """The state of one run, and the CPU time that it has had."""
+    """The state of one run, and the CPU time that it has had.
 
-    def __init__(self, path: Path, identity: str) -> None:
-        self.path, self.identity = path, identity
+    Names that agree up to the first dot are one run at different lengths. Each length has its own
+    file, so that a short run never overwrites a long one.
+    """
+
+    def __init__(self, path: Path, work: str) -> None:
+        self.path, self.name = path, path.name.split(".")[0]
+        self.identity = f"{work}/{self.name}"
         self.period = float(os.environ.get("UDEUQ_CHECKPOINT_SECONDS", "60"))
         self.saved_at = time.monotonic()
 
     def due(self) -> bool:
         return time.monotonic() - self.saved_at >= self.period
 
-    def load(self, like: Any) -> tuple[Any, float] | None:
+    def load(self, run: Run) -> tuple[Any, float] | None:
+        """The furthest state that has not passed the run's end."""
+        paths = self.path.parent.glob(f"{self.name}.*checkpoint")
+        found = filter(None, (self._read(path, run.initial) for path in paths))
+        usable = (saved for saved in found if run.progress(saved[0]) <= 1)
+        return max(usable, key=lambda saved: run.progress(saved[0]), default=None)
+
+    def _read(self, path: Path, like: Any) -> tuple[Any, float] | None:
         try:
-            arrays, facts = read_archive(self.path, self.identity)
+            arrays, facts = read_archive(path, self.identity)
         except FileNotFoundError:
             return None
         except UnusableArchiveError as failure:
-            log.warning("Warning: %s, so that work starts afresh.", failure)
+            log.warning("Warning: %s, so it is not used.", failure)
             return None
         leaves, shape = jax.tree.flatten(like)
         saved = [arrays[str(i)] for i in range(len(leaves))]

@@ -1,4 +1,4 @@
-"""Running resumable work to its end, with checkpoints and visible progress."""
+"""Running resumable work to its end, with checkpoints."""
 
 import logging
 import time
@@ -10,28 +10,8 @@ from udeuq.inference.target import Ranks, Run
 from udeuq.runtime.checkpoints import Checkpoint, Signals
 
 SLICE_SECONDS = 1.0
-REPORT_SECONDS = 15.0
 
 log = logging.getLogger("udeuq")
-
-
-class Progress:
-    """Now and then, a line that says how far a job is."""
-
-    def __init__(self, label: str, quiet: bool = False) -> None:
-        self.label, self.quiet = label, quiet
-        self.last = time.monotonic()
-        self.first: tuple[float, float] | None = None
-
-    def __call__(self, share: float) -> None:
-        now = time.monotonic()
-        self.first = self.first or (now, share)
-        if self.quiet or now - self.last < REPORT_SECONDS or not self.first[1] < share < 1:
-            return
-        self.last = now
-        left = (1 - share) * (now - self.first[0]) / (share - self.first[1])
-        wait = f"{left:.0f} s" if left < 120 else f"{left / 60:.0f} min"
-        log.info("%s: %.0f%% done, about %s left", self.label, 100 * share, wait)
 
 
 class Stopwatch:
@@ -57,9 +37,9 @@ class Driver:
         """The final state and its CPU time, over all ranks and all attempts."""
         leader = self.ranks.rank == 0
         # One rank reads for all: on a network file system, they might see different files.
-        saved = self.ranks.allgather(checkpoint.load(run.initial) if leader else None)[0]
-        state, seconds = saved if saved and run.progress(saved[0]) <= 1 else (run.initial, 0.0)
-        if leader and state is not run.initial:
+        saved = self.ranks.allgather(checkpoint.load(run) if leader else None)[0]
+        state, seconds = saved or (run.initial, 0.0)
+        if leader and saved:
             log.info("Resuming %s from %.0f%%", checkpoint.path.stem, 100 * run.progress(state))
         budget, share = 1, run.progress(state)
         while share < 1:

@@ -3,11 +3,18 @@
 import os
 import shlex
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
 from udeuq.errors import InputError
+
+LAUNCHERS = (
+    "In the profile, set `launcher` to 'srun --mpi=pmi2' for MPICH on SLURM, 'srun --mpi=pmix' for "
+    "Open MPI on SLURM, or 'mpiexec' elsewhere."
+)
 
 
 class World:
@@ -25,8 +32,7 @@ class World:
             raise InputError(
                 f"This job asked for {expected} MPI ranks and found itself in a world of "
                 f"{self.size}, so the launcher does not match the MPI library "
-                f"({MPI.get_vendor()[0]}). In the profile, set `launcher` to 'srun --mpi=pmi2' for "
-                "MPICH on SLURM, 'srun --mpi=pmix' for Open MPI on SLURM, or 'mpiexec' elsewhere."
+                f"({MPI.get_vendor()[0]}). {LAUNCHERS}"
             )
 
     def allgather(self, item: Any) -> list[Any]:
@@ -44,7 +50,8 @@ class World:
         sys.exit(status)
 
 
-def launch_command(launcher: str, ranks: int, command: list[str]) -> list[str]:
+def launch(launcher: str, ranks: int, command: list[str]) -> int:
+    """Run `command` on each rank, and return the launcher's exit status."""
     program, *options = shlex.split(launcher) or ["mpiexec"]
     # The mpich wheel puts its mpiexec beside Python, which need not be on the PATH.
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
@@ -54,4 +61,10 @@ def launch_command(launcher: str, ranks: int, command: list[str]) -> list[str]:
             f"The MPI launcher '{program}' was not found. Set `launcher` in the profile, or set "
             "`ranks` to 1."
         )
-    return [found, *options, "-n", str(ranks), *command]
+    # Without this, srun lets the other ranks wait for one that was killed.
+    environment = os.environ | {"SLURM_KILL_BAD_EXIT": "1"}
+    with subprocess.Popen([found, *options, "-n", str(ranks), *command], env=environment) as child:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the launcher by itself
+        for number in (signal.SIGTERM, signal.SIGUSR1):
+            signal.signal(number, lambda received, _: child.send_signal(received))
+    return child.returncode

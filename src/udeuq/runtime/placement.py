@@ -1,14 +1,11 @@
 """Where parallel jobs run. None of this changes a result."""
 
-import shutil
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from udeuq.errors import InputError
-
-ASSUMED_NODE_CORES = 48  # for planning on a machine that cannot ask SLURM
+from udeuq.runtime.slurm import node_cores
 
 
 @dataclass(frozen=True)
@@ -36,19 +33,3 @@ def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Pla
         ranks = count("ranks", 1)
     launcher = str(resources.get("launcher", "mpiexec" if local_cores else "srun --mpi=pmi2"))
     return Placement(ranks, nodes, launcher, local_cores, count("max_runtime", 24 * 60))
-
-
-def node_cores(partition: str | None) -> int:
-    """The physical cores of the smallest node in a partition, by default SLURM's default one."""
-    if not shutil.which("sinfo"):
-        return ASSUMED_NODE_CORES
-    command = ["sinfo", "--noheader", "--exact", "--format=%P %X %Y"]
-    command += [f"--partition={partition}"] if partition else []
-    try:
-        text = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
-    except subprocess.TimeoutExpired:
-        text = ""
-    rows = [line.split() for line in text.splitlines()]
-    defaults = [row for row in rows if row[0].endswith("*") and not partition]
-    cores = [int(sockets) * int(each) for _, sockets, each in defaults or rows]
-    return min(cores, default=ASSUMED_NODE_CORES)

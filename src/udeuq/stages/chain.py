@@ -11,9 +11,10 @@ from udeuq.inference.initial import dispersed, short_multistart
 from udeuq.inference.outcomes import explain_failures
 from udeuq.inference.target import Chain, Target
 from udeuq.runtime.checkpoints import Checkpoint, Signals
-from udeuq.runtime.driver import Driver, Progress
+from udeuq.runtime.driver import Driver
 from udeuq.runtime.machine import cpu_name
 from udeuq.runtime.mpi import World
+from udeuq.runtime.progress import Progress
 from udeuq.runtime.streams import stream, stream_seed
 from udeuq.runtime.units import private, publish
 from udeuq.stages.build import build_target
@@ -34,9 +35,8 @@ def run_chain(layout: Layout, method: str, output: Path, world: World) -> None:
     seed = stream_seed(inputs.seed, inputs.name, method, index)
     points = world.allgather(_points(layout, target, index) if world.rank == 0 else None)[0]
     run = sampler.start(target, settings, Chain(seed, points, world))
-    # Named without the chain's length, and kept at the end, so that a longer chain continues it.
-    name = output.name.split(".")[0]
-    checkpoint = Checkpoint(private(output, f"{name}.checkpoint"), f"{output.parent.name}/{name}")
+    # Kept at the end, so that a longer chain continues it.
+    checkpoint = Checkpoint(private(output, f"{output.stem}.checkpoint"), output.parent.name)
     progress = Progress(f"{inputs.name}, {method}, {output.stem}", quiet=world.rank > 0)
     state, seconds = driver.drive(run, checkpoint, progress)
     if world.rank == 0:

@@ -5,16 +5,15 @@ import errno
 import faulthandler
 import logging
 import os
+import signal
 import sys
 import time
 from pathlib import Path
 
 from udeuq.errors import InputError, StoppedError
+from udeuq.runtime.logs import FAILURE, SLURM_JOB, describe_process, failure_in, ranks_in
 from udeuq.runtime.machine import cache_folder
-from udeuq.runtime.mpi import World, launch_command
-
-# Begins the line of a log that says why its job failed.
-FAILURE = "Failed: "
+from udeuq.runtime.mpi import LAUNCHERS, World, launch
 
 log = logging.getLogger("udeuq")
 
@@ -72,18 +71,30 @@ def _explain(failure: Exception) -> str:
     return f"{type(failure).__name__}: {failure}"
 
 
+def _launch(args: argparse.Namespace) -> int:
+    own = [sys.executable, "-m", "udeuq.stages.job", *sys.argv[1:], "--launched"]
+    status = launch(args.launcher, args.ranks, own)
+    if status and not failure_in(args.log):
+        if not ranks_in(args.log):
+            raise InputError(f"'{args.launcher}' ended before MPI had started. {LAUNCHERS}")
+        log.error("%sa rank was killed, as when it runs out of memory or loses its node.", FAILURE)
+    return status
+
+
 def main() -> None:
+    # A request for a checkpoint would kill a job that has none to write yet.
+    signal.signal(signal.SIGUSR1, lambda *_: None)
     args, world = _arguments(), World()
     _set_environment()
     try:
         _start_log(args.log)
-        if args.ranks > 1 and not args.launched:
-            own = [sys.executable, "-m", "udeuq.stages.job", *sys.argv[1:], "--launched"]
-            command = launch_command(args.launcher, args.ranks, own)
-            os.execv(command[0], command)
+        if not args.launched:
+            if job := os.environ.get("SLURM_JOB_ID"):
+                log.debug("%s%s", SLURM_JOB, job)
+            if args.ranks > 1:
+                sys.exit(_launch(args))
         world, began = World(args.ranks), time.monotonic()
-        node = os.environ.get("SLURMD_NODENAME") or os.uname().nodename
-        log.debug("Rank %d of %d is process %d on %s", world.rank, world.size, os.getpid(), node)
+        log.debug(describe_process(world.rank, world.size))
         from udeuq.stages.dispatch import dispatch
 
         dispatch(args, world)

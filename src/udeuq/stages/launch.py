@@ -10,12 +10,15 @@ from urllib.parse import quote
 
 from udeuq.bundle import bundled
 from udeuq.config.load import Config
-from udeuq.stages.status import failure_in
+from udeuq.errors import InputError
+from udeuq.runtime.logs import failure_in
 
 
 def run_workflow(config: Config, options: Sequence[str], partial: bool = False) -> int:
     """Run Snakemake with the user's options last, so that they win. Returns its exit status."""
     given = {option.split("=")[0] for option in options}
+    if given & {"--config", "-C"}:
+        raise InputError("--config is not read. Edit the config file, or use --partial.")
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(bundled("Snakefile"))]
     # Percent-encoded, because Snakemake reads these as YAML and hands them to jobs through a shell.
     paths = {"config": config.document.path, "results": config.results}

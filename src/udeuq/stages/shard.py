@@ -10,9 +10,10 @@ from udeuq.errors import StoppedError
 from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK
 from udeuq.runtime.checkpoints import Checkpoint, Signals
-from udeuq.runtime.driver import Driver, Progress
+from udeuq.runtime.driver import Driver
 from udeuq.runtime.machine import cpu_name
 from udeuq.runtime.mpi import World
+from udeuq.runtime.progress import Progress
 from udeuq.runtime.shards import cut, parse_shard, shard_name
 from udeuq.runtime.streams import stream
 from udeuq.runtime.units import private, publish
@@ -59,5 +60,4 @@ def run_shard(layout: Layout, output: Path, world: World) -> None:
 
 
 def _checkpoint(output: Path, block: range) -> Checkpoint:
-    name = shard_name(block)
-    return Checkpoint(private(output, f"{name}.checkpoint"), f"{output.parent.name}/{name}")
+    return Checkpoint(private(output, f"{shard_name(block)}.checkpoint"), output.parent.name)

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from udeuq.config.load import Config
+from udeuq.runtime.logs import failure_in, read_log, slurm_job_in
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
+from udeuq.runtime.slurm import is_running
 from udeuq.runtime.units import damage, is_locked
-from udeuq.stages.job import FAILURE
 from udeuq.stages.layout import Layout
 from udeuq.stages.plan import pieces, read_layouts, shard_size
 
@@ -46,12 +47,6 @@ def status_lines(config: Config, placement: Placement) -> Iterator[str]:
         yield "\nTo redo what failed, run the workflow again. It keeps all finished work."
 
 
-def failure_in(log: Path) -> str:
-    """Why the job that wrote this log failed, if it said."""
-    lines = log.read_text(encoding="utf-8", errors="replace").splitlines()
-    return next((line.removeprefix(FAILURE) for line in lines if line.startswith(FAILURE)), "")
-
-
 def _shards(layout: Layout, placement: Placement) -> list[Path]:
     """Shards that were begun keep their bounds, whichever profile began them."""
     total, finished = layout.inputs.settings.ensemble.starts, layout.finished_shards()
@@ -72,6 +67,10 @@ def _state(unit: Path, log: Path) -> tuple[str, str]:
         return ("failed", f"{harm}.") if (harm := damage(unit)) else ("done", "")
     if is_locked(unit):
         return "running", ""
-    if not log.exists() or ": done in " in log.read_text(encoding="utf-8", errors="replace"):
+    if not log.exists() or ": done in " in read_log(log):
         return "missing", ""
-    return "failed", failure_in(log) or SILENT
+    if reason := failure_in(log):
+        return "failed", reason
+    # Some network file systems show a lock only on the node that holds it.
+    job = slurm_job_in(log)
+    return ("running", "") if job and is_running(job) else ("failed", SILENT)

@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -20,12 +21,16 @@ from udeuq.stages.layout import Layout
 from udeuq.stages.plan import make_plan, pieces, read_layouts
 
 PLACEMENT_KEYS = ("ranks", "nodes_per_job", "launcher", "max_runtime", "slurm_partition")
+PLACED_RANKS = "UDEUQ_PLACED_RANKS"
 
 
 class Jobs:
     """The plan, as paths and resources. `workflow` and `config` are Snakemake's globals."""
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        if workflow.remote_exec:
+            # SLURM sends a request for a checkpoint to the Snakemake around the job as well.
+            signal.signal(signal.SIGUSR1, lambda *_: None)
         try:
             path = _config_path(workflow, config)
             loaded = load_config(path, _given_path(config, "udeuq_results"))
@@ -55,7 +60,7 @@ class Jobs:
         return str(self.plan.layouts[wildcards.name].prepared)
 
     def chain_inputs(self, wildcards: Any) -> list[str]:
-        needed = self.plan.layouts[wildcards.name].initial_starts * (not self.plan.partial)
+        needed = self.plan.layouts[wildcards.name].initial_starts
         shards = self.plan.units.get((wildcards.name, "ensemble"), [])
         first = [path for path in shards if (parse_shard(path.stem) or range(0)).start < needed]
         return [self.prepared(wildcards), *map(str, first)]
@@ -132,9 +137,14 @@ def _placement(workflow: Any) -> Placement:
         given = settings.default_resources.get(key) if settings.default_resources else None
         if value := given and (given.raw if given.is_evaluable() else given.value):
             resources[key] = str(value).strip("'\"")
+    # A job plans again, and its node may get another answer from sinfo than the driver did.
+    if workflow.remote_exec and PLACED_RANKS in os.environ:
+        resources["ranks"] = os.environ[PLACED_RANKS]
     # Snakemake has not chosen its executor yet, but only a scheduler's run has a count of jobs.
     scheduled = settings.nodes or workflow.remote_exec
-    return read_placement(resources, None if scheduled else settings.cores or 1)
+    placement = read_placement(resources, None if scheduled else settings.cores or 1)
+    os.environ[PLACED_RANKS] = str(placement.ranks)
+    return placement
 
 
 def _config_path(workflow: Any, config: dict[str, Any]) -> Path:

@@ -1,5 +1,6 @@
 """Tiny projects in a temporary folder, run as a user would run them."""
 
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -40,6 +41,12 @@ def udeuq(*arguments, cwd, env=None):
 def execute(program, *arguments, cwd, env=None):
     command = [Path(sys.executable).parent / program, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
+def planned(done):
+    """The number of jobs of each rule, from Snakemake's table."""
+    assert done.returncode == 0, done.stdout + done.stderr
+    return {k: int(n) for k, n in re.findall(r"(?m)^(\w+) +(\d+)$", done.stdout + done.stderr)}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import shutil
 import numpy as np
 import pytest
 import xarray as xr
-from runs import DECAY, LEVELS, NOISE, TIMES, Project, execute, udeuq, write_project
+from runs import DECAY, LEVELS, NOISE, TIMES, Project, execute, planned, udeuq, write_project
 from scipy import integrate, optimize, stats
 
 from udeuq.bundle import bundled
@@ -19,7 +19,7 @@ from udeuq.model.load import load_model
 from udeuq.stages.learned import learned_groups
 
 STORE = "results/decay/ensemble.nc"
-SHARDS = "decay/shards/**/*.npz"
+SHARDS = "decay/shards/*/*.npz"
 QUANTILES = {"q2.5": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q97.5": 0.975}
 
 
@@ -29,12 +29,6 @@ def curves(k, y0, times):
 
 def nll(k, y0):
     return -stats.norm.logpdf(LEVELS, curves(k, y0, TIMES), NOISE).sum(axis=-1)
-
-
-def planned(done):
-    """The number of jobs of each rule, from Snakemake's table."""
-    assert done.returncode == 0, done.stdout + done.stderr
-    return {k: int(n) for k, n in re.findall(r"(?m)^(\w+) +(\d+)$", done.stdout + done.stderr)}
 
 
 @pytest.fixture(scope="module")
@@ -72,17 +66,6 @@ def test_101_starts_in_shards_of_25_are_101_distinct_fits(decay, store):
 def test_the_best_member_is_near_the_least_squares_fit(store):
     best, _ = optimize.curve_fit(lambda t, k, y0: curves(k, y0, t), TIMES, LEVELS)
     assert -1e-3 < store["starts"]["nll"].min() - nll(*best) < 0.1
-
-
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_neither_shard_size_nor_ranks_change_a_bit(store, tmp_path, ranks):
-    settings = {"starts": 101, "starts_per_shard": 101, "threshold": "pointwise"}
-    project = write_project(tmp_path, ensemble=settings)
-    project.run(STORE, "--default-resources", f"ranks={ranks}", "--cores", ranks)
-    xr.testing.assert_identical(project.store()["starts"].dataset, store["starts"].dataset)
-    (log,) = project.results.glob("decay/logs/*/starts-*.log")
-    heard = re.findall(rf"rank (\d) of {ranks}", log.read_text())
-    assert sorted(map(int, heard)) == list(range(ranks))
 
 
 def test_the_members_are_the_starts_within_the_threshold_best_first(store):

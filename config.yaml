@@ -19,7 +19,7 @@ problems:
       file: examples/flu/cases.csv
       time: date
       origin: 1978-01-21        # the date at t = 0
-    methods: [ensemble]
+    methods: [ensemble, nuts, tempering, vi]
 
   # ... and with a learned one.
   flu_ude:
@@ -41,3 +41,7 @@ ensemble:
   weight_penalty: 1.0e-5
   threshold: joint              # which starts are kept: joint, pointwise, mean or none
   significance: 0.05
+
+nuts: {chains: 4, warmup: 1000, draws: 2000}
+tempering: {chains: 2, temperatures: 12, rounds: 12}
+vi: {family: full_rank}         # mean_field, full_rank or low_rank

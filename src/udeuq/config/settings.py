@@ -80,7 +80,7 @@ class Nuts(MethodSettings):
     chains: Count = 4
     warmup: Count = 1000
     draws: Count = 1000
-    metric: Literal["fisher", "blend", "diagonal"] = "fisher"
+    metric: Literal["blend", "fisher", "diagonal"] = "blend"
     target_accept: Share = 0.8
     max_tree_depth: Annotated[Count, Field(le=20)] = 10
 

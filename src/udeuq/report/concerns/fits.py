@@ -33,6 +33,10 @@ CAUSES = {
         "the likelihood was not finite",
         "Check that scales stay positive and that each distribution can produce its data.",
     ),
+    "no_steady_state": (
+        "no steady state was reached",
+        "Check that the equations settle under the values in `equilibrate`.",
+    ),
     "gradient_not_finite": (
         "the gradient was not finite",
         "Look for a sqrt, log or power of a quantity that reaches zero.",

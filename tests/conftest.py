@@ -4,6 +4,7 @@ from pathlib import Path
 # Tests run side by side, one per core.
 for name in ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
 
 import jax  # noqa: E402
 import pytest  # noqa: E402

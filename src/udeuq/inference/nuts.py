@@ -14,7 +14,7 @@ from numpyro.infer import hmc_util
 
 from udeuq.config.settings import Nuts
 from udeuq.inference import metric
-from udeuq.inference.target import Chain, Result, Run, Target
+from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 MAX_CURVATURES = 256  # per window
@@ -64,7 +64,7 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
 
     def restart(step_size: float) -> Any:
         _, _, *rest = begin_averaging(jnp.log(10 * step_size))
-        return jax.device_get((np.log(step_size), np.log(step_size), *rest))
+        return to_numpy((np.log(step_size), np.log(step_size), *rest))
 
     def advance(state: State, budget: int) -> State:
         path, rows = [state.path], [state.statistics]
@@ -74,7 +74,7 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
             if index in window_starts:
                 factor = estimate(np.concatenate(path)[window_starts[index] + 1 :])
                 averaging = restart(float(np.exp(averaging[1])))
-            u, row, averaging = jax.device_get(iterate(u, factor, averaging, index))
+            u, row, averaging = to_numpy(iterate(u, factor, averaging, index))
             path.append(u[None])
             rows.append(row[None])
         return State(np.concatenate(path), np.concatenate(rows), factor, averaging)

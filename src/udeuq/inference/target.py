@@ -64,3 +64,8 @@ Result = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 def choose(condition: Array, yes: Any, no: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def to_numpy(tree: Any) -> Any:
+    """For small arrays, several times as fast as `jax.device_get`."""
+    return jax.tree.map(np.asarray, tree)

@@ -16,7 +16,7 @@ from jax import Array
 
 from udeuq.config.settings import Tempering
 from udeuq.inference import explorer, ladder, metric
-from udeuq.inference.target import Chain, Result, Run, Target
+from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 
 TARGET_ACCEPTANCE = 0.85
 SNAPSHOTS = 64  # per round and temperature, for the metrics
@@ -120,9 +120,9 @@ class _Sampler:
         u = np.resize(self.chain.points, (self.size, self.target.dim))
         betas = ladder.first_schedule(self.size)
         evaluate = jax.jit(jax.vmap(functools.partial(explorer.evaluate, self.target)))
-        probes, bends = jax.device_get(self.curvature(0, u))
+        probes, bends = to_numpy(self.curvature(0, u))
         factors = [metric.fisher_factor(probes, bends, self.floor, beta) for beta in betas]
-        points = jax.device_get(evaluate(u))
+        points = to_numpy(evaluate(u))
         return State(
             points=points,
             # The best fit starts coldest: a narrow mode is easily melted, and hard to find again.
@@ -138,7 +138,7 @@ class _Sampler:
         block, row = divmod(state.scan, PRIOR_DRAWS_AT_ONCE)
         fresh, uniforms = (x[row] for x in self.randomness(block))
         tuning = explorer.Tuning(tally.betas, state.factors, state.step_sizes)
-        state.points, info = jax.device_get(
+        state.points, info = to_numpy(
             self.move(state.scan, state.points, tuning, np.argsort(order), fresh, self.mine)
         )
         scalars = self._merge(np.stack([state.points.log_likelihood, *info], axis=1))
@@ -205,7 +205,7 @@ class _Sampler:
         if not skipped:
             where = np.argsort(order)
             u = np.where((self.mine & (where > 0))[:, None], state.points.u, np.nan)
-            found = jax.device_get(self.curvature(state.scan, u))
+            found = to_numpy(self.curvature(state.scan, u))
             for name, values in zip(("snapshots", "probes", "bends"), (u, *found), strict=True):
                 self.unshared.append((name, (snapshot, where[self.mine]), values[self.mine]))
 

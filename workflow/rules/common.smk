@@ -1,3 +1,4 @@
+import os
 import re
 
 from udeuq.stages.workflow import Jobs
@@ -26,7 +27,8 @@ onstart:
 
 
 onsuccess:
-    print(f"Report: {RESULTS}/report.html")
+    if os.path.exists(f"{RESULTS}/report.html"):
+        print(f"Report: {RESULTS}/report.html")
 
 
 rule stamp:

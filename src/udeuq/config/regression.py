@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from udeuq.config.document import Schema
-from udeuq.config.settings import Count, Natural, OneOrMore, Positive, Share
+from udeuq.config.settings import Count, Natural, OneOrMore, Positive, Share, TableFormat
 
 ModelName = Literal["forest", "mc_dropout", "deep_ensemble", "evidential", "mlp"]
 Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -79,7 +79,9 @@ class Injections(Schema):
 def _switch(value: Any) -> Any:
     """Let `injections: true` stand for both kinds."""
     if isinstance(value, str) and value.lower() not in ("true", "false", "on", "off", "yes", "no"):
-        raise ValueError(f"expected true, false or entries like `training: false`; found {value!r}.")
+        raise ValueError(
+            f"expected true, false or entries like `training: false`; found {value!r}."
+        )
     return {"inference": value, "training": value} if isinstance(value, str | bool) else value
 
 
@@ -87,7 +89,7 @@ class Folded(Schema):
     folds: Annotated[Count, Field(le=100)] | None = None
 
 
-class TableData(Folded):
+class TableData(Folded, TableFormat):
     file: str
     target: str
     features: Annotated[list[str], OneOrMore] | None = None

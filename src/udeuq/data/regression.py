@@ -15,7 +15,8 @@ Columns = dict[str, np.ndarray]
 
 
 def read_dataset(path: Path, settings: TableData) -> Dataset:
-    table, notes = read_table(path), list[str]()
+    named = [settings.target, settings.time, settings.subsets, *(settings.features or [])]
+    table, notes = read_table(path, settings, list(filter(None, named))), list[str]()
     roles = _roles(table, settings)
     y, target = _numbers(table, roles["target"]), table.headings[roles["target"]]
     columns = _features(table, settings, roles, notes)
@@ -37,10 +38,10 @@ def read_dataset(path: Path, settings: TableData) -> Dataset:
     complete = ~np.isnan(x).any(1)
     kept = complete & ~np.isnan(y)
     warmup = max([0, *settings.lags, *settings.means])
-    if skipped := np.count_nonzero(~kept[warmup:]):
-        blanks = {name: np.isnan(c[warmup:]).sum() for name, c in ({target: y} | columns).items()}
+    if skipped := np.count_nonzero(~complete[warmup:]):
+        blanks = {name: np.isnan(c[warmup:]).sum() for name, c in columns.items()}
         where = ", ".join(f"{count:,} in '{name}'" for name, count in blanks.items() if count)
-        notes.append(f"{skipped:,} rows with blanks were not fitted or scored ({where}).")
+        notes.append(f"{skipped:,} rows with a blank feature were skipped ({where}).")
     varies = np.ptp(x[kept], axis=0) > 0 if kept.sum() > 1 else np.ones(len(names), bool)
     if not varies.any():
         raise InputError(f"{path}: every feature is constant. Name others in `data.features`.")
@@ -48,6 +49,9 @@ def read_dataset(path: Path, settings: TableData) -> Dataset:
         notes.append(f"Constant features were left out: {', '.join(names[~varies])}.")
     x, lines = x[:, varies], np.array(table.lines)[order]
     labels = _labels(table, roles["subsets"], order[kept]) if settings.subsets else None
+    new = np.flatnonzero(complete & ~kept)
+    source = f"{path.name}: {kept.sum():,} of {len(y):,} rows"
+    source += f"; {len(new):,} more have a blank target, and are only predicted" * bool(len(new))
     try:
         return Dataset(
             x[kept],
@@ -57,11 +61,11 @@ def read_dataset(path: Path, settings: TableData) -> Dataset:
             time=None if time is None else time[kept],
             cells=None if cells is None else cells[kept],
             labels=labels,
-            source=f"{path.name}: {kept.sum():,} of {len(y):,} rows",
+            source=source,
             notes=(*notes, *_leaks(x[kept], y[kept], names[varies], time is not None)),
             lines=lines[kept],
             origin=origin,
-            unlabelled={int(lines[i]): x[i] for i in np.flatnonzero(complete & ~kept)},
+            unlabelled={int(lines[i]): x[i] for i in new},
         )
     except InputError as failure:
         raise InputError(" ".join([f"{path}: {failure}", *notes])) from None
@@ -71,7 +75,8 @@ def _roles(table: Table, settings: TableData) -> dict[str, int]:
     roles: dict[str, int] = {}
     for key in ("target", "time", "subsets"):
         if (heading := getattr(settings, key)) is not None:
-            column = table.column(heading, f"data.{key}")
+            find = table.labels if key == "subsets" else table.column
+            column = find(heading, f"data.{key}")
             if column in roles.values():
                 raise InputError(f"{table.path}: '{heading}' has two roles. Change `data.{key}`.")
             roles[key] = column
@@ -161,9 +166,9 @@ def _cycles(
 
 def _labels(table: Table, column: int, rows: np.ndarray) -> np.ndarray:
     for row in rows:
-        if not table.rows[row][column]:
+        if not table.written[row][column]:
             raise table.error(row, column, "this row has no subset. Give it a label.")
-    return np.array([table.rows[row][column] for row in rows], dtype=str)
+    return np.array([table.written[row][column] for row in rows], dtype=str)
 
 
 def _leaks(x: np.ndarray, y: np.ndarray, names: np.ndarray, sequential: bool) -> list[str]:

@@ -84,7 +84,9 @@ def make_design(
     repetitions = (2 if series else 1) if repetitions is None else repetitions
     if repetitions < 1 or folds < (1 if series else 2):
         raise InputError("give at least 1 repetition, and 2 folds (1 for a series).")
-    splits = _sequential(data.time, folds) if data.time is not None else _shuffled(data, folds, seed)
+    splits = (
+        _sequential(data.time, folds) if data.time is not None else _shuffled(data, folds, seed)
+    )
     for fold, (train, test) in enumerate(splits):
         if not len(test) or len(train) < MIN_FOLD_ROWS:
             raise InputError(
@@ -111,5 +113,7 @@ def _sequential(time: np.ndarray, folds: int) -> list[tuple[np.ndarray, np.ndarr
 def _shuffled(data: Dataset, folds: int, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
     # Copies of a row share a fold, or a model would be tested on what it has memorised.
     copies = np.unique(np.column_stack([data.x, data.y]), axis=0, return_inverse=True)[1].ravel()
-    fold = np.random.default_rng(derive(seed, "folds")).permutation(copies.max() + 1)[copies] % folds
+    fold = (
+        np.random.default_rng(derive(seed, "folds")).permutation(copies.max() + 1)[copies] % folds
+    )
     return [(np.flatnonzero(fold != i), np.flatnonzero(fold == i)) for i in range(folds)]

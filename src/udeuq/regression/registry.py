@@ -33,16 +33,20 @@ def load_model(path: str | Path) -> Model:
     """A model that `save` or the workflow wrote."""
     try:
         with np.load(path, allow_pickle=False) as file:
-            arrays: Arrays = {name: file[name] for name in file.files}
-        about = json.loads(arrays["about"].item())
-        version, scaling = about["format_version"], Scaling(*arrays["scaling"])
+            return from_arrays({name: file[name] for name in file.files})
+    except InputError as failure:
+        raise InputError(f"{path}: {failure}") from None
     except OSError as failure:
         raise InputError(f"{path}: {failure.strerror}. Check the path.") from None
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path}: not a saved model, or damaged. Save it again.") from None
-    if version > FORMAT_VERSION:
-        raise InputError(f"{path}: saved by a later udeuq, in format {version}. Upgrade udeuq.")
+
+
+def from_arrays(arrays: Arrays) -> Model:
+    about = json.loads(arrays["about"].item())
+    if about["format_version"] > FORMAT_VERSION:
+        raise InputError("this model was saved by a later udeuq. Upgrade udeuq.")
     model = make_model(about["name"], about["seed"], **about["settings"])
-    model.features, model.scaling = about["features"], scaling
+    model.features, model.scaling = about["features"], Scaling(*arrays["scaling"])
     model.state = {k.removeprefix("state_"): v for k, v in arrays.items() if k.startswith("state_")}
     return model

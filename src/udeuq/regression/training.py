@@ -171,7 +171,13 @@ def _losses(rules: _Rules, output: Array, y: Array, phase: Array) -> Array:
 
 @eqx.filter_jit
 def _epoch(
-    rules: _Rules, batch: int, progress: _Progress, rows: _Padded, orders: Any, keys: Any, phase: Any
+    rules: _Rules,
+    batch: int,
+    progress: _Progress,
+    rows: _Padded,
+    orders: Any,
+    keys: Any,
+    phase: Any,
 ) -> _Progress:
     """One pass over each member's rows. The last batch wraps round to the first rows."""
 

@@ -23,7 +23,10 @@ class Answers(NamedTuple):
 
 
 def run_units(
-    make: Callable[[int], Regressor], design: Design, pilots: dict[int, Pilot], units: Sequence[Unit]
+    make: Callable[[int], Regressor],
+    design: Design,
+    pilots: dict[int, Pilot],
+    units: Sequence[Unit],
 ) -> list[Answers]:
     """`make` gives an unfitted model for a seed."""
     data, answers = design.data, []

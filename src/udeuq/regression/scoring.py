@@ -1,0 +1,141 @@
+"""From one model's answers to its metrics, test scores and verdict."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from udeuq.config.regression import Injections
+from udeuq.data.dataset import Dataset
+from udeuq.errors import InputError
+from udeuq.evaluation.injections import Rank, Signals, signals, t1a, t1b, t2
+from udeuq.evaluation.uncertainty import LEVELS, Prediction, calibration, metrics
+from udeuq.evaluation.verdict import CASE, SCORES, Verdict, judge, verdict
+from udeuq.regression.base import Regressor
+from udeuq.regression.design import CONTROL, PLACEBO, Design, Unit, Variant, make_design
+from udeuq.regression.pilot import Pilot, run_pilot
+from udeuq.regression.trials import ALTERATIONS, Answers, run_units
+
+ALL = ""  # in place of a subset's name, which is never empty
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The tables have the columns of the workflow's files, less `model`."""
+
+    metrics: pd.DataFrame  # of the control, on all test rows
+    subsets: pd.DataFrame  # the same by subset, and for every variant
+    calibration: pd.DataFrame
+    tests: pd.DataFrame
+    verdict: Verdict
+
+
+def assess(
+    make: Callable[[int], Regressor],
+    data: Dataset,
+    *,
+    seed: int = 1,
+    folds: int | None = None,
+    repetitions: int | None = None,
+    injections: bool = True,
+    threshold: float = 3,
+) -> Assessment:
+    """Cross-validate any model, and put it through the injection tests of Pasini et al.
+
+    Parameters
+    ----------
+    make
+        Takes a seed and returns an unfitted model: an object with `fit(x, y)`, and a `predict(x)`
+        that returns the mean, the aleatoric variance and the epistemic variance.
+    data
+        From `Dataset.from_arrays` or `udeuq.load_dataset`.
+    folds, repetitions
+        By default 2 and 2 for a series, and otherwise 5 and 1.
+    threshold
+        What a test's mean score must exceed.
+    """
+    if not callable(make) or not isinstance(data, Dataset):
+        raise InputError(
+            "`assess` takes a function from a seed to a new model, and a Dataset: "
+            "assess(lambda seed: MyModel(), Dataset.from_arrays(x, y))."
+        )
+    if not 0 < threshold < math.inf:
+        raise InputError(f"the threshold is {threshold}. Give a positive number.")
+    chosen = Injections(inference=injections, training=injections, threshold=threshold)
+    design = make_design(data, seed, folds, repetitions, chosen)
+    pilots = {fold: run_pilot(design, fold) for fold in range(len(design.splits))}
+    # One at a time, in case `make` hands out the same object again.
+    answers = {unit: run_units(make, design, pilots, [unit])[0] for unit in design.units}
+    return score(design, pilots, answers)
+
+
+def score(
+    design: Design, pilots: Mapping[int, Pilot], answers: Mapping[Unit, Answers]
+) -> Assessment:
+    measured, curves, tested = [], [], []
+    for fold, repetition in design.runs:
+        train, test = design.splits[fold]
+        y, scale = design.data.y[test], float(design.data.y[train].std())
+        subsets = {ALL: np.ones(len(test), bool)}
+        subsets |= {name: pilots[fold].subset[test] == i for i, name in enumerate(design.subsets)}
+        run = {variant: answers[Unit(fold, repetition, variant)] for variant in design.variants}
+        for variant, found in run.items():
+            for name, rows in subsets.items():
+                if rows.any():
+                    values = metrics(y[rows], Prediction(*found.predictions[0][:, rows]), scale)
+                    about = (*_describe(design, variant), name)
+                    measured += [(*about, *pair) for pair in values.items()]
+        curves.append(calibration(y, Prediction(*run[CONTROL].predictions[0]), scale))
+        tested += _tests(design, run, subsets, scale)
+    keys = ["variant", "removed_subset", "subset", "metric"]
+    by_subset = (
+        pd.DataFrame(measured, columns=[*keys, "value"])
+        .groupby(keys, sort=False)["value"]
+        .agg(mean="mean", sd="std")
+        .reset_index()
+    )
+    overall = by_subset[(by_subset["variant"] == CONTROL.kind) & (by_subset["subset"] == ALL)]
+    runs = pd.DataFrame(tested, columns=[*CASE, "test", *SCORES, "effect"])
+    means = runs.groupby([*CASE, "test"], sort=False).mean().astype(float).reset_index()
+    tests = judge(means, design.injections.threshold)
+    return Assessment(
+        overall[["metric", "mean", "sd"]].reset_index(drop=True),
+        by_subset,
+        pd.DataFrame({"level": LEVELS, "coverage": np.mean(curves, axis=0)}),
+        tests,
+        verdict(tests),
+    )
+
+
+def _describe(design: Design, variant: Variant) -> tuple[str, str]:
+    if not variant.removed:
+        return variant.kind, ALL
+    return f"{100 * variant.removed:g}% removed", design.subsets[variant.subset]
+
+
+def _tests(
+    design: Design, run: dict[Variant, Answers], subsets: dict[str, np.ndarray], scale: float
+) -> Iterator[tuple[Any, ...]]:
+    def read(variant: Variant, query: int = 0) -> Signals:
+        return signals(run[variant].predictions[query, 1:], run[variant].caps[query], scale)
+
+    def cells(on_indicator: Rank, on_epistemic: Rank) -> tuple[float, float, float]:
+        return on_indicator.score, on_epistemic.score, on_indicator.effect
+
+    control = read(CONTROL)
+    for query, (count, scope) in enumerate(ALTERATIONS * design.injections.inference, 1):
+        pairs = list(zip(control, read(CONTROL, query), strict=True))
+        label = f"{count} feature{'s' * (count > 1)}, {scope}"
+        for name, rows in subsets.items():
+            ranks = (t1a(before[rows], after[rows]) for before, after in pairs)
+            yield "inference", label, name, "T1a", *cells(*ranks)
+    for variant in design.variants[1:]:
+        pairs = list(zip(control, read(variant), strict=True))
+        label, removed = _describe(design, variant)
+        kind, names = ("placebo", design.subsets) if variant == PLACEBO else ("training", [removed])
+        for name in names:
+            for title, test in (("T1b", t1b), ("T2", t2)):
+                yield kind, label, name, title, *cells(*(test(*x, subsets[name]) for x in pairs))

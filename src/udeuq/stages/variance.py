@@ -1,0 +1,43 @@
+"""The two parts of a UDE's predictive variance."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from udeuq.model.distributions import scipy_distribution
+from udeuq.model.symbolic import Model
+
+
+def variance_group(
+    model: Model, arguments: Mapping[str, list[np.ndarray]], coords: Mapping[str, Any]
+) -> xr.Dataset:
+    """`arguments` are those of each observable's distribution, as (draws, conditions, times)."""
+    dims = ("condition", "time", "part")
+    parts = {
+        name: (dims, split(x.family, arguments[name])) for name, x in model.observables.items()
+    }
+    labels = {dim: coords[dim] for dim in dims[:2]} | {"part": ["mean", "aleatoric", "epistemic"]}
+    return xr.Dataset(parts, labels)
+
+
+def split(family: str, arguments: list[np.ndarray]) -> np.ndarray:
+    """The law of total variance over the first axis. Draws whose solve failed are left out.
+
+    The parts are NaN where the noise has no variance, as under a Cauchy distribution.
+    """
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", RuntimeWarning)
+        mean, variance = scipy_distribution(family, *arguments).stats("mv")
+        solved = np.isfinite(sum(arguments))
+        parts = np.stack(
+            [
+                mean.mean(0, where=solved),
+                variance.mean(0, where=solved),
+                mean.var(0, where=solved),
+            ],
+            axis=-1,
+        )
+    return np.where(np.isfinite(parts).all(-1, keepdims=True), parts, np.nan)

@@ -86,7 +86,7 @@ def test_one_column_is_never_both_time_and_an_observable(tmp_path, table, messag
         ("t,y\n# note\n\n1,lost", "line 4, column 'y': 'lost' is not a number. Correct it"),
         ("t,y\n1,1e999", "line 2, column 'y'.*not a number"),
         ("t,y\n1,2\n,3", "line 3, column 't'.*not a time. Write a number"),
-        ("t,y\n01/02/2020,3", "line 2.*not a time.*YYYY-MM-DD"),
+        ("t,y\nspring,3", "line 2.*not a time.*YYYY-MM-DD"),
         ("t,y\n2021-02-30,3", "line 2.*not a date"),
         ("t,y\n2021-02-03,3\n4,5", "line 3.*Use dates for both"),
         ("t,y\n1,2\n-1,3", "line 3.*before t = 0.*Set `data.origin`"),
@@ -98,7 +98,7 @@ def test_one_column_is_never_both_time_and_an_observable(tmp_path, table, messag
         ("date,day,y\n2020-01-01,1,2", "cannot tell.*`data.time`"),
         ("t,y\n1,NA", "'y' is empty. Fill it"),
         ("t,y\n", "no data. Give a row"),
-        ("t,y\n1,2".encode("utf-16"), "not UTF-8. Save it"),
+        (b"t,y\n1,\x81", "not UTF-8. Save it"),
     ],
 )
 def test_errors_name_the_file_line_cause_and_remedy(tmp_path, table, message):

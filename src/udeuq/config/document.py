@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import pydantic
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, YAMLError
 
+from udeuq.config.text import decode, read_bytes
 from udeuq.errors import InputError, suggest
 
 MAX_BYTES = 5_000_000
@@ -66,7 +67,8 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    text = _read_text(path)
+    # Text copied from a web page has no-break spaces, which YAML would take for letters.
+    text = decode(path, read_bytes(path, MAX_BYTES)).replace("\xa0", " ")
     try:
         root = YAML(typ="safe", pure=True).compose(text)
     except (YAMLError, AssertionError, OverflowError, ValueError) as failure:
@@ -82,17 +84,6 @@ def read_document(path: Path) -> Document:
     document = Document(path, text, {}, {})
     document.data.update(_convert(root, (), document, [MAX_ENTRIES]))
     return document
-
-
-def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: larger than {MAX_BYTES:,} bytes. Is it the right file?")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as failure:
-        raise InputError(f"{path}: {failure.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the text is not UTF-8. Save it as UTF-8.") from None
 
 
 def _explain_syntax(path: Path, text: str, failure: Exception) -> str:

@@ -115,10 +115,34 @@ class Vi(MethodSettings):
         return [f"restart-{i}" for i in range(self.restarts)]
 
 
-class Data(Schema):
+class TableFormat(Schema):
+    """How a table was saved. Each key is needed only where the file leaves it in doubt."""
+
+    separator: Literal["comma", "semicolon", "tab", "bar", "space"] | None = None
+    decimal: Literal["point", "comma"] | None = None
+    dates: Literal["day_first", "month_first", "year_first"] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    @model_validator(mode="after")
+    def _known_encoding(self) -> Self:
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError("unknown `encoding`. Name one such as cp1251 or shift_jis.") from None
+        return self
+
+
+class Holdout(Schema):
+    after: str
+
+
+class Data(TableFormat):
     file: str
     time: str | None = None
     origin: str | None = None
+    condition: str | None = None
+    holdout: Holdout | None = None
     columns: dict[str, str] = Field(default_factory=dict)
 
 
@@ -158,15 +182,34 @@ class Sections(Schema):
     vi: Vi = Vi()
 
 
+# What is added to a problem's name for its two refits under `withdraw`.
+REFITS = ("+withdrawn", "+placebo")
+
+
+class Withdraw(Schema):
+    start: str
+    stop: str
+
+
 class ProblemSettings(Sections):
-    model: str
+    model: str = ""
+    petab: str = ""
+    networks: dict[str, dict[str, Any]] = Field(default_factory=dict)
     data: Data | None = None
     simulate: Simulate | None = None
+    withdraw: Withdraw | None = None
     methods: Annotated[list[Method], Field(min_length=1), OneOrMore] = ["ensemble"]
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.data is None) == (self.simulate is None):
+        if self.petab:
+            if self.model or self.data or self.simulate:
+                raise ValueError("`petab` takes the place of `model`, `data` and `simulate`.")
+        elif not self.model:
+            raise ValueError("a model is required. Add `model:`, or `petab:` for a PEtab problem.")
+        elif self.networks:
+            raise ValueError("`networks` here is for `petab`. Move it to the model file.")
+        elif (self.data is None) == (self.simulate is None):
             raise ValueError("give exactly one of `data` (a table) and `simulate` (a truth model).")
         if len(set(self.methods)) < len(self.methods):
             raise ValueError("a method is listed twice. Keep one.")
@@ -177,3 +220,4 @@ class ConfigFile(Sections):
     seed: Natural = 1
     results: str = "results"
     problems: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    regressions: dict[str, dict[str, Any]] = Field(default_factory=dict)

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
-from udeuq.data.table import to_number
+from udeuq.data.numbers import to_number
 from udeuq.errors import InputError
 
 Moment = Decimal | datetime  # decimal, so that 2020.3 - 2020 is 0.3

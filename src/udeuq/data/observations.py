@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from udeuq.errors import InputError
+from udeuq.model.distributions import FAMILIES
 from udeuq.model.symbolic import Covariate, Model
 
 EXACT, BELOW, ABOVE = 0, -1, 1
@@ -106,4 +107,18 @@ def check_support(model: Model, name: str, value: float) -> None:
         raise InputError(
             f"{value:g} is impossible under {family}. Correct it, leave the cell blank, or give "
             f"{name} another distribution."
+        )
+
+
+def check_limit(model: Model, name: str, limit: float, side: int) -> None:
+    """A censored value's limit must leave some probability on each side of it."""
+    family = model.observables[name].family
+    if family == "uniform":  # its ends are the model's to set
+        return
+    low, high = FAMILIES[family].support(0, np.inf)
+    if not (low < limit < high or (FAMILIES[family].counts and (limit, side) == (0, ABOVE))):
+        outcome = "impossible" if (limit <= low) == (side == BELOW) else "always true"
+        raise InputError(
+            f"{'<' if side == BELOW else '>'}{limit:g} is {outcome} under {family}. Correct the "
+            "limit, or leave the cell blank."
         )

@@ -1,52 +1,95 @@
-"""From a wide table to the observations of a model."""
+"""From a wide or a long table to the observations and the inputs of a model."""
 
-from collections.abc import Collection
+import math
+import re
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from udeuq.config.settings import Data
 from udeuq.data.clock import Moment, earlier, elapsed, to_moment, to_text
-from udeuq.data.observations import Observations, check_support, collect
+from udeuq.data.observations import (
+    ABOVE,
+    BELOW,
+    EXACT,
+    Observations,
+    check_limit,
+    check_support,
+    collect,
+)
 from udeuq.data.queries import shortfall
-from udeuq.data.table import Table, read_table, to_number
-from udeuq.errors import InputError
-from udeuq.model.symbolic import Model
+from udeuq.data.table import Table, matching, read_table, to_number
+from udeuq.errors import InputError, suggest
+from udeuq.model.distributions import FAMILIES
+from udeuq.model.symbolic import DEFAULT_CONDITION, Covariate, Model
 
 TIME_HEADINGS = ("time", "t", "date", "day")
+LONG_HEADINGS = ("observable", "measurement")
+# A spreadsheet's day numbers for 1927 to 2173.
+SERIAL_DATES = (10_000, 100_000)
+
+
+class Cells(NamedTuple):
+    """Where one quantity's values stand, blanks left out."""
+
+    column: int
+    rows: list[int]
+    blanks: int
 
 
 def read_observations(path: Path, settings: Data, model: Model) -> Observations:
-    table = read_table(path)
     headings = {name: settings.columns.get(name, name) for name in model.observables}
-    clock = _time_column(table, settings, headings.values())
-    times, origin = _times(table, clock, settings)
-    columns = []
-    for name, heading in headings.items():
-        column = table.column(heading, "data.columns")
-        if column == clock:
+    used = [*headings.values(), *model.input_columns.values()]
+    expected = [*used, *LONG_HEADINGS, settings.condition or "condition"]
+    expected += [settings.time] if settings.time else TIME_HEADINGS
+    table, notes = read_table(path, settings, expected), list[str]()
+    clock = _time_column(table, settings, used)
+    stacked = _stacked(table, used, notes)
+    observed = {k: _cells(table, stacked, k, x, "data.columns") for k, x in headings.items()}
+    inputs = {k: _cells(table, stacked, k, x, "inputs") for k, x in model.input_columns.items()}
+    for name, cells in observed.items():
+        if cells.column == clock:
             raise InputError(
                 f"{path}: the only match for {name} is the time column, '{table.headings[clock]}'. "
                 "Name its own column in `data.columns`."
             )
-        columns.append((times, _values(table, column, model, name)))
-    for name, (_, values) in zip(model.observables, columns, strict=True):
-        if missing := shortfall(model, name, times[~np.isnan(values)]):
-            raise InputError(
-                f"{path}: the first `increment` of {name} has a window that is empty or starts "
-                f"before t = 0. Set `data.origin` to {to_text(earlier(origin, missing))}."
-            )
-    blanks = sum(int(np.isnan(values).sum()) for _, values in columns)
-    source = f"{path.name}: {len(times) * len(columns) - blanks} observations"
-    source += f", {blanks} blank cells skipped" * bool(blanks)
-    flat = {
-        "observable": np.repeat(np.arange(len(columns)), len(times)),
-        "time": np.tile(times, len(columns)),
-        "value": np.concatenate([values for _, values in columns]),
+    measured = {row for cells in observed.values() for row in cells.rows}
+    needed = measured.union(*(cells.rows for cells in inputs.values()))
+    times, origin = _times(table, clock, settings, needed, measured)
+    conditions = _conditions(table, settings, model, sorted(needed))
+
+    entries = [
+        (i, conditions[row], times[row], *_value(table, row, cells.column, model, name))
+        for i, (name, cells) in enumerate(observed.items())
+        for row in cells.rows
+    ]
+    keys = ("observable", "condition", "time", "value", "censoring")
+    columns = dict(zip(keys, np.array(entries).T, strict=True))
+    _check_windows(path, model, columns, origin)
+    courses = [
+        {
+            name: _covariate(table, cells, times, conditions == i, model, name, label)
+            for name, cells in inputs.items()
+        }
+        for i, label in enumerate(model.conditions if inputs else ())
+    ]
+    notes += [
+        f"{path.name} has no observations of the condition {label}, so it is only predicted."
+        for i, label in enumerate(model.conditions)
+        if i not in columns["condition"]
+    ]
+    counts = {
+        "observations": len(entries),
+        "of them censored": np.count_nonzero(columns["censoring"]),
+        "blank cells skipped": sum(cells.blanks for cells in observed.values()),
+        "rows of titles or units skipped": table.skipped,
     }
-    return collect(flat, to_text(origin), source)
+    source = f"{path.name}: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n)
+    return collect(columns, to_text(origin), source, notes, courses)
 
 
 def _time_column(table: Table, settings: Data, observed: Collection[str]) -> int:
@@ -60,47 +103,188 @@ def _time_column(table: Table, settings: Data, observed: Collection[str]) -> int
             f"{table.path}: cannot tell which of the columns {', '.join(table.headings[:20])} "
             "is time. Name it in `data.time`."
         )
-    return present[0]
+    return table.column(table.headings[present[0]], "data.time")
 
 
-def _times(table: Table, column: int, settings: Data) -> tuple[np.ndarray, Moment]:
-    row = 0
+def _stacked(table: Table, used: list[str], notes: list[str]) -> dict[str, list[int]] | None:
+    """The rows of each quantity of a long table; None if the table is wide."""
+    label, value = (table.find(heading) for heading in LONG_HEADINGS)
+    if label is None or value is None:
+        return None
+    by_label: dict[str, list[int]] = {}
+    for row, cells in enumerate(table.written):
+        if not cells[label] and not _blank(cells[value]):
+            raise table.error(row, label, "this measurement has no observable. Name it.")
+        by_label.setdefault(cells[label], []).append(row)
+    used = list(dict.fromkeys(used))
+    found: dict[str, list[int]] = {heading: [] for heading in used}
+    for text, rows in by_label.items():
+        matches = matching(text, used)
+        if len(matches) > 1:
+            raise table.error(rows[0], label, f"'{text}' fits two names. Match the case of one.")
+        if matches:
+            found[used[matches[0]]] += rows
+        elif text:
+            notes.append(
+                f"{table.path.name}: {len(rows)} rows of '{text}', from line "
+                f"{table.lines[rows[0]]}, were left out: the model has no such observable. "
+                + suggest(text, used)
+            )
+    return found
+
+
+def _cells(
+    table: Table, stacked: Mapping[str, list[int]] | None, name: str, heading: str, setting: str
+) -> Cells:
+    if stacked is not None and stacked[heading]:
+        column, rows = table.column("measurement", setting), sorted(stacked[heading])
+    elif stacked is not None and table.find(heading) is None:
+        labels = {cells[table.labels("observable", setting)] for cells in table.written}
+        raise InputError(
+            f"{table.path}: no row has the observable '{heading}'. "
+            f"{suggest(heading, sorted(labels))} Correct the table, or name it in `{setting}`."
+        )
+    else:
+        column, rows = table.column(heading, setting), list(range(len(table.rows)))
+    filled = [row for row in rows if not _blank(table.rows[row][column])]
+    if not filled:
+        raise InputError(
+            f"{table.path}: '{heading}' is empty. Fill it, or remove {name} from the model."
+        )
+    return Cells(column, filled, len(rows) - len(filled))
+
+
+def _blank(text: str) -> bool:
+    value = to_number(text)
+    return value is not None and math.isnan(value)
+
+
+def _times(
+    table: Table, column: int, settings: Data, needed: set[int], measured: set[int]
+) -> tuple[np.ndarray, Moment]:
+    """By row. A row that holds nothing may lack a time; one with only inputs may precede t = 0."""
+    row, moments, times = 0, {}, np.full(len(table.rows), np.nan)
     try:
-        moments = []
-        for row in range(len(table.rows)):
-            moments.append(to_moment(table.rows[row][column]))
-        dates = [moment for moment in moments if isinstance(moment, datetime)]
+        for row, cells in enumerate(table.rows):
+            if row in needed or not _blank(cells[column]):
+                moments[row] = to_moment(cells[column])
+        dates = [moment for moment in moments.values() if isinstance(moment, datetime)]
         origin = to_moment(settings.origin) if settings.origin else min(dates, default=Decimal(0))
-        times = np.empty(len(moments))
-        for row, moment in enumerate(moments):
+        for row, moment in moments.items():
             times[row] = elapsed(origin, moment)
-            if times[row] < 0:
+            if not math.isfinite(times[row]):
+                raise InputError(f"{to_text(moment)} is too far from the origin. Correct it.")
+            if times[row] < 0 and row in measured:
                 raise InputError(
                     f"{to_text(moment)} is before t = 0, which is {to_text(origin)}. "
                     "Set `data.origin` to the first time or earlier."
                 )
+        row, (low, high) = int(np.nanargmin(times)), SERIAL_DATES
+        dated = "date" in table.headings[column].casefold()
+        if dated and not settings.origin and low < times[row] < high:
+            raise InputError(
+                f"{times[row]:g} looks like a spreadsheet's number for a date. Format the column "
+                "as dates, or set `data.origin` to the number at t = 0."
+            )
     except InputError as failure:
         raise table.error(row, column, str(failure)) from None
     return times, origin
 
 
-def _values(table: Table, column: int, model: Model, name: str) -> np.ndarray:
-    values = np.empty(len(table.rows))
-    for row, cells in enumerate(table.rows):
-        value = to_number(cells[column])
-        try:
-            if value is None:
-                raise InputError(
-                    f"'{cells[column][:40]}' is not a number. Correct it, or leave it blank."
-                )
-            if not np.isnan(value):
-                check_support(model, name, value)
-        except InputError as failure:
-            raise table.error(row, column, str(failure)) from None
-        values[row] = value
-    if np.isnan(values).all():
-        raise InputError(
-            f"{table.path}: the column '{table.headings[column]}' is empty. Fill it, or remove "
-            f"{name} from `observables`."
+def _conditions(table: Table, settings: Data, model: Model, rows: list[int]) -> np.ndarray:
+    """By row, an index into the model's conditions."""
+    labels, found = list(model.conditions), np.zeros(len(table.rows), int)
+    if not settings.condition and len(labels) == 1 and table.find("condition") is None:
+        return found
+    column = table.labels(settings.condition or "condition", "data.condition")
+    texts = {table.written[row][column] for row in rows}
+    if labels == [DEFAULT_CONDITION] and len(texts) == 1:
+        return found
+    matches = {text: matching(text, labels) for text in texts}
+    for row in rows:
+        text = table.written[row][column]
+        if len(matches[text]) != 1:
+            remedy = suggest(text, labels)
+            if labels == [DEFAULT_CONDITION]:
+                remedy = "Declare each under `conditions`, or rename the column to pool the rows."
+            cause = f"'{text}' is no condition of the model" if text else "the condition is blank"
+            raise table.error(row, column, f"{cause}. {remedy}")
+        found[row] = matches[text][0]
+    return found
+
+
+def _value(table: Table, row: int, column: int, model: Model, name: str) -> tuple[float, int]:
+    """The number, and how it is censored."""
+    text = table.rows[row][column]
+    bound = re.match(r"([<>])(=?)", text)
+    value = _number(table, row, column, text[bound.end() :] if bound else text)
+    try:
+        if not bound:
+            check_support(model, name, value)
+            return value, EXACT
+        side = BELOW if bound[1] == "<" else ABOVE
+        if bound[2] and FAMILIES[model.observables[name].family].counts:
+            value = math.floor(value) + 1 if side == BELOW else math.ceil(value) - 1
+        check_limit(model, name, value, side)
+    except InputError as failure:
+        raise table.error(row, column, str(failure)) from None
+    return value, side
+
+
+def _number(table: Table, row: int, column: int, text: str) -> float:
+    value = to_number(text)
+    if value is None or math.isnan(value):
+        written = table.written[row][column][:40]
+        raise table.error(
+            row, column, f"'{written}' is not a number. Correct it, or leave it blank."
         )
-    return values
+    return value
+
+
+def _check_windows(
+    path: Path, model: Model, columns: Mapping[str, np.ndarray], origin: Moment
+) -> None:
+    needs = []
+    for i, name in enumerate(model.observables):
+        own = columns["observable"] == i
+        for condition in np.unique(columns["condition"][own]):
+            times = columns["time"][own & (columns["condition"] == condition)]
+            needs.append((shortfall(model, name, times), name))
+    missing, name = max(needs)
+    if missing:
+        raise InputError(
+            f"{path}: the first `increment` of {name} has a window that is empty or starts "
+            f"before t = 0. Set `data.origin` to {to_text(earlier(origin, missing))}."
+        )
+
+
+def _covariate(
+    table: Table,
+    cells: Cells,
+    times: np.ndarray,
+    own: np.ndarray,
+    model: Model,
+    name: str,
+    condition: str,
+) -> Covariate:
+    """One input in the condition whose rows are `own`."""
+    course: dict[float, tuple[float, int]] = {}
+    for row in filter(own.__getitem__, cells.rows):
+        value = _number(table, row, cells.column, table.rows[row][cells.column])
+        first, where = course.setdefault(times[row], (value, row))
+        if value != first:
+            raise table.error(
+                row,
+                cells.column,
+                f"the input {name} is {value:.12g} here and {first:.12g} on line "
+                f"{table.lines[where]}, at the same time. Keep one value, or leave one blank.",
+            )
+    if not course:
+        raise InputError(
+            f"{table.path}: no row of the condition {condition} gives the input {name}. Add rows "
+            f"with that condition, a time and '{model.input_columns[name]}'; their observations "
+            "may be blank."
+        )
+    order = sorted(course)
+    linear = model.inputs[name].label[1] == "linear"
+    return Covariate(np.array(order), np.array([course[time][0] for time in order]), linear)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from udeuq.config.load import Config
-from udeuq.config.settings import ProblemSettings, Simulate
+from udeuq.config.settings import REFITS, ProblemSettings, Simulate
 from udeuq.data.clock import elapsed, to_moment
+from udeuq.data.holdout import fitted_inputs, hold_out
 from udeuq.data.observations import Observations
 from udeuq.data.queries import shortfall
 from udeuq.data.read import read_observations
@@ -17,6 +18,8 @@ from udeuq.errors import InputError, suggest
 from udeuq.model.load import load_model
 from udeuq.model.scenarios import build_scenarios
 from udeuq.model.symbolic import Condition, Model, require_covered
+from udeuq.petab.load import load_petab
+from udeuq.stages.withdrawal import read_window, withdraw
 
 # Raise this when a change to the code changes results, so that old shards are not mixed with new.
 ALGORITHM_VERSION = 1
@@ -32,6 +35,7 @@ class Inputs:
     truth: Model | None
     until: float
     held_out: Observations | None = None  # scored, not fitted
+    window: tuple[float, ...] = ()  # the first and last time withdrawn, if any
 
     @property
     def conditions(self) -> dict[str, Condition]:
@@ -50,10 +54,11 @@ class Inputs:
         """A hash of what determines the log-likelihood and the prior."""
         if self.observations:
             read = self.observations
-            data = [read.columns(), read.covariates]
+            data = [read.columns(), fitted_inputs(read)]
         else:
             assert self.truth and self.settings.simulate
             data = [self.truth.canonical, self.settings.simulate.model_dump(exclude={"model"})]
+            data += self.window
         solver = self.settings.solver.model_dump()
         return digest(ALGORITHM_VERSION, self.model.canonical, data, solver)
 
@@ -69,9 +74,14 @@ def simulated_times(settings: Simulate) -> np.ndarray:
 
 def read_inputs(config: Config, name: str) -> Inputs:
     settings, keys = config.problem(name), ("problems", name)
-    model = load_model(config.file(settings.model, (*keys, "model")))
-    observations, truth = None, None
-    if settings.data:
+    observations, held_out, truth = None, None, None
+    if settings.petab:
+        path = config.file(settings.petab, (*keys, "petab"))
+        model, observations = load_petab(path, settings.networks, config.document, keys)
+        # Steady-state measurements alone are all at t = 0, and a figure needs some width.
+        last, origin = float(observations.time.max()) or 1.0, observations.origin
+    elif settings.data:
+        model = load_model(config.file(settings.model, (*keys, "model")))
         data = settings.data
         for observable in data.columns:
             if observable not in model.observables:
@@ -85,8 +95,13 @@ def read_inputs(config: Config, name: str) -> Inputs:
         path = config.file(data.file, (*keys, "data", "file"))
         observations = read_observations(path, data, model)
         last, origin = float(observations.time.max()), observations.origin
+        if data.holdout:
+            with config.document.at((*keys, "data", "holdout", "after")):
+                after = elapsed(to_moment(origin), to_moment(data.holdout.after))
+                observations, held_out = hold_out(observations, after, model)
     else:
         assert settings.simulate
+        model = load_model(config.file(settings.model, (*keys, "model")))
         truth = load_model(config.file(settings.simulate.model, (*keys, "simulate", "model")))
         times = simulated_times(settings.simulate)
         with config.document.at((*keys, "simulate")):
@@ -98,11 +113,21 @@ def read_inputs(config: Config, name: str) -> Inputs:
             until = elapsed(to_moment(origin), to_moment(settings.predict.until))
             if until < last:
                 raise InputError("this is before the last observation. Give a later time.")
-    inputs = Inputs(name, config.seed, settings, model, observations, truth, until)
+    inputs = Inputs(name, config.seed, settings, model, observations, truth, until, held_out)
     with config.document.at((*keys, "data")):
         require_covered(inputs.conditions, until)
     with config.document.at((*keys, "predict", "scenarios")):
         inputs.scenarios()
+    if settings.withdraw:
+        fitted = [
+            observations.time[observations.rows(i)] if observations else times
+            for i in range(len(model.observables))
+        ]
+        with config.document.at((*keys, "withdraw")):
+            window = read_window(settings.withdraw, origin, model, fitted)
+        if name.endswith(REFITS[0]) and not config.refits(name):
+            observations = observations and withdraw(observations, window)
+            inputs = replace(inputs, observations=observations, window=window)
     return inputs
 
 

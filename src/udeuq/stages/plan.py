@@ -1,7 +1,7 @@
 """The jobs that a config asks for, given what is already on disk. Imports no JAX."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from udeuq.config.load import Config
@@ -11,6 +11,7 @@ from udeuq.runtime.placement import Placement
 from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
 from udeuq.stages.inputs import digest
 from udeuq.stages.layout import Layout, problem_layout
+from udeuq.stages.regression_plan import Regression, read_regressions
 
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
 
@@ -21,6 +22,7 @@ class Plan:
     layouts: dict[str, Layout]
     units: dict[tuple[str, str], list[Path]]  # each job's result, by problem and method
     partial: bool = False
+    regressions: dict[str, Regression] = field(default_factory=dict)
 
     def methods(self, name: str) -> list[str]:
         return [method for problem, method in self.units if problem == name]
@@ -39,11 +41,16 @@ class Plan:
                 self.layouts[name].identity(method),
                 getattr(settings, method).model_dump(exclude={"starts_per_shard"}),
                 [settings.predict.model_dump(), inputs.model.text],
-                read and [read.origin, read.source, read.notes],
+                read and [read.origin, read.source, read.notes, read.covariates],
+                inputs.held_out and inputs.held_out.columns(),
                 self.partial and [[x.name for x in self.units[name, method]], self.left_out()],
             ]
+        elif name in self.regressions:
+            state = self.regressions[name].state()
         else:
-            state = [key for key in self.units if name in ("", key[0])]
+            shown = [name, *self.config.refits(name)]
+            state = [key for key in self.units if not name or key[0] in shown]
+            state += [] if name else list(self.regressions)
         key = "_".join(filter(None, (method or "all", name)))
         return self.config.results / ".settings" / f"{key}@{digest(state)}"
 
@@ -58,14 +65,15 @@ class Plan:
         """The plan of a partial report: only the jobs that are done."""
         done = {key: [x for x in paths if x.exists()] for key, paths in self.units.items()}
         units = {key: paths for key, paths in done.items() if paths}
-        if not units:
+        parts = {name: each.finished_part() for name, each in self.regressions.items()}
+        regressions = {name: each for name, each in parts.items() if each.models}
+        if not (units or regressions):
             raise InputError(
                 f"{self.config.results} holds no finished shard or chain for this config, so there "
                 "is nothing for a partial report. Run without the partial option."
             )
-        return replace(
-            self, layouts={x: self.layouts[x] for x, _ in units}, units=units, partial=True
-        )
+        layouts = {name: self.layouts[name] for name, _ in units}
+        return replace(self, layouts=layouts, units=units, partial=True, regressions=regressions)
 
 
 def read_layouts(config: Config) -> dict[str, Layout]:
@@ -89,7 +97,7 @@ def make_plan(config: Config, layouts: dict[str, Layout], placement: Placement) 
                 units[name, method] = [layout.unit(method, shard_name(each)) for each in shards]
             else:
                 units[name, method] = layout.chains(method)
-    return Plan(config, layouts, units)
+    return Plan(config, layouts, units, regressions=read_regressions(config))
 
 
 def shard_size(layout: Layout, placement: Placement) -> int:

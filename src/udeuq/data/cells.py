@@ -1,0 +1,86 @@
+"""Columns of cells, with numbers and dates respelled in one way.
+
+A column keeps one convention, so any cell that shows it settles the others. Where none does, the
+column gets a doubt, which is an error only if the column is used.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from udeuq.config.settings import TableFormat
+from udeuq.data import dates, numbers
+from udeuq.data.numbers import COMMA, POINT
+
+Readings = dict[str, dict[str, str]]  # by cell, then by convention
+
+
+class Doubt(NamedTuple):
+    cell: str
+    message: str
+
+
+class Respelling(NamedTuple):
+    plain: dict[str, str]
+    doubt: Doubt | None = None
+
+
+def respell(
+    headings: Sequence[str], columns: Sequence[Sequence[str]], form: TableFormat, separator: str
+) -> list[Respelling]:
+    found = [{x: numbers.readings(x) for x in dict.fromkeys(column)} for column in columns]
+    shown = {mark for cells in found for mark in numbers.marks_shown(cells.values())}
+    # Semicolons are how spreadsheets save CSV where the comma is the decimal mark.
+    likely = shown or (set() if separator == ";" else {POINT})
+    respelled = []
+    for heading, cells in zip(headings, found, strict=True):
+        numeric = _numbers({x: each for x, each in cells.items() if each}, form.decimal, likely)
+        dated = _dates([x for x, each in cells.items() if not each], form.dates)
+        plain = numeric.plain | dated.plain
+        if re.search(r"\b(date|day)\b", heading.casefold().replace("_", " ")):
+            days = {x: dates.compact(x) or "" for x in numeric.plain}
+            plain |= days if all(days.values()) else {}
+        respelled.append(Respelling(plain, numeric.doubt or dated.doubt))
+    return respelled
+
+
+def _numbers(cells: Readings, given: str | None, likely: set[str]) -> Respelling:
+    marks = {given} if given else numbers.marks_shown(cells.values())
+    mark = min(marks) if len(marks) == 1 else min(likely, default=POINT)
+    plain = {x: each.get(mark) or each[min(each)] for x, each in cells.items()}
+    for cell, each in cells.items():
+        if mark not in each:
+            cause = "`data.decimal` says" if given else "other cells of the column have"
+            message = (
+                f"'{cell}' is no number with a decimal {mark}, which {cause}. Write the whole "
+                "column one way."
+            )
+            return Respelling(plain, Doubt(cell, message))
+        # Other columns can confirm that a mark is decimal. To drop it would need more than that.
+        confirmed = likely == {POINT if "." in cell else COMMA}
+        if len(set(each.values())) > 1 and not marks and not confirmed:
+            message = (
+                f"'{cell}' is {each[POINT]} with a decimal point and {each[COMMA]} with a decimal "
+                "comma. Set `data.decimal` to point or comma."
+            )
+            return Respelling(plain, Doubt(cell, message))
+    return Respelling(plain)
+
+
+def _dates(texts: Sequence[str], given: str | None) -> Respelling:
+    cells = {x: each for x in texts if (each := dates.readings(x))}
+    plain = {x: next(iter(each.values())) for x, each in cells.items()}
+    cells = {x: each for x, each in cells.items() if not dates.is_plain(x)}
+    orders = [given] if given else list(dates.ORDERS)
+    for cell, each in cells.items():
+        if not each.keys() & orders:
+            cause = "`data.dates` says" if given else "the dates above it are"
+            message = f"'{cell}' is not {orders[0]}, which {cause}. Write the dates one way."
+            return Respelling(plain, Doubt(cell, message))
+        orders = [order for order in orders if order in each]
+    for cell, each in cells.items():
+        if len({each[order] for order in orders}) > 1:
+            meanings = " or ".join(dict.fromkeys(each[order] for order in orders))
+            message = f"'{cell}' could be {meanings}. Set `data.dates` to {' or '.join(orders)}."
+            return Respelling(plain, Doubt(cell, message))
+    return Respelling(plain | {x: each[orders[0]] for x, each in cells.items()})

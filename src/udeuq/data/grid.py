@@ -1,0 +1,102 @@
+"""Finding the table in a file: its separator, its row of headings and the rows under that."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from udeuq.config.settings import TableFormat
+from udeuq.config.text import decode, read_bytes
+from udeuq.data.workbook import Row, read_sheet
+from udeuq.errors import InputError
+
+MAX_BYTES = 200_000_000
+SEARCHED_ROWS = 200
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
+# A spreadsheet's error values, such as #N/A and #DIV/0!, are cells.
+_COMMENT = re.compile(r"[ \t]*#(?!N/A|[A-Z/0]+[!?])")
+
+
+class Grid(NamedTuple):
+    rows: list[Row]  # the headings first
+    separator: str
+    titles: int  # rows above the headings
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
+def read_grid(path: Path, form: TableFormat, expected: Collection[str]) -> Grid:
+    """The headings are the row that has most of the `expected` ones."""
+    content, wanted = read_bytes(path, MAX_BYTES), set(map(fold, expected))
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path}: an old or encrypted Excel file. Save it as plain xlsx or CSV.")
+    if content.startswith(b"PK\x03\x04"):
+        rows = read_sheet(path, content, form.sheet, MAX_BYTES)
+        rows = [row for row in rows if any(row[1]) and not _COMMENT.match(row[1][0])]
+        first = _headings(rows[:SEARCHED_ROWS], wanted)[1]
+        return Grid(rows[first:], "", first)
+    text = decode(path, content, form.encoding)
+    if "\0" in text:
+        raise InputError(
+            f"{path}: not plain text. Save it as 'CSV UTF-8', or name its `data.encoding`."
+        )
+    separators = [SEPARATORS[form.separator]] if form.separator else list(SEPARATORS.values())
+    candidates = []
+    for lines in _without_comments(text):
+        for separator in separators:
+            sample: list[Row] = []
+            with suppress(InputError):
+                sample.extend(islice(_split(path, lines, separator, False), SEARCHED_ROWS))
+            merit, first = _headings(sample, wanted)
+            candidates.append((merit, lines, separator, sample[first][0] if sample else 1, first))
+    _, lines, separator, line, titles = max(candidates, key=lambda each: each[0])
+    below = [""] * (line - 1) + lines[line - 1 :]
+    return Grid(list(_split(path, below, separator, True)), separator, titles)
+
+
+def _without_comments(text: str) -> Iterator[list[str]]:
+    """The lines, with comments blanked. Then the same with the last opening comment kept, since
+    NumPy and gnuplot write the headings there."""
+    lines = text.split("\n")
+    plain = ["" if _COMMENT.match(line) else line for line in lines]
+    yield plain
+    body = next((i for i, line in enumerate(plain) if line.strip()), 0)
+    if body and _COMMENT.match(lines[body - 1]):
+        yield [*plain[: body - 1], lines[body - 1].lstrip().lstrip("#"), *plain[body:]]
+
+
+def _split(path: Path, lines: Sequence[str], separator: str, strict: bool) -> Iterator[Row]:
+    """The rows that are not blank, each with the line on which it starts."""
+    spaced = separator == " "
+    source = (f"{x.replace(chr(9), ' ').strip() if spaced else x.rstrip(' ')}\n" for x in lines)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=strict)
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as failure:
+        raise InputError(f"{path}, line {line}: {failure}. Check the quotes.") from None
+
+
+def _headings(rows: Sequence[Row], wanted: set[str]) -> tuple[tuple[float, ...], int]:
+    """How much the likeliest row looks like headings, and which it is."""
+    widths = [len(cells) for _, cells in rows]
+    divided = 2 * sum(width > 1 for width in widths) >= len(widths)
+    merits: list[tuple[float, ...]] = []
+    for i, (_, cells) in enumerate(rows):
+        known = len(wanted.intersection(map(fold, cells)))
+        alike = widths[i + 1 :].count(widths[i]) if sum(map(bool, cells)) > 1 else 0
+        # Among rows with no known heading, the first that is as wide as those below it.
+        merits.append((known if divided or alike else min(known, 1), alike > 0, alike))
+    best = max(merits, default=(0, 0, 0))
+    # A row that only repeats more often is data: a long table's cells name observables too.
+    first = next((i for i, merit in enumerate(merits) if merit[:2] == best[:2]), 0)
+    return best, first

@@ -1,0 +1,48 @@
+"""Numbers as people write them, to one spelling."""
+
+import math
+import re
+from collections.abc import Iterable
+
+MISSING = {"", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "none", "."}
+POINT, COMMA = "point", "comma"
+
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+# Not NFKC, which would read 10² as 102.
+_TYPESET = str.maketrans(
+    dict(zip("０１２３４５６７８９．−–\xa0\u202f\u2009’", "0123456789.--   '", strict=True))
+    | {"≤": "<=", "≥": ">="}
+)
+
+
+def _spelling(decimal: str, group: str) -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}(?P<mark>[{group} '])[0-9]{{3}}(?:(?P=mark)[0-9]{{3}})*"
+    return re.compile(
+        rf"(?P<sign>(?:[<>]=? *)?[+-]?)(?=[{decimal}]?[0-9])(?P<whole>{grouped}|[0-9]*)"
+        rf"(?P<rest>(?:[{decimal}][0-9]*)?(?:[eE][+-]?[0-9]+)?)"
+    )
+
+
+_SPELLINGS = {POINT: _spelling(".", ","), COMMA: _spelling(",", ".")}
+
+
+def to_number(text: str) -> float | None:
+    """NaN for a missing value; None for text that is no finite number."""
+    if text.casefold() in MISSING:
+        return math.nan
+    return float(text) if _NUMBER.fullmatch(text) and math.isfinite(float(text)) else None
+
+
+def readings(text: str) -> dict[str, str]:
+    """The plain spelling under each decimal mark that makes a number of it, or a limit like <5."""
+    found, text = {}, text.translate(_TYPESET)
+    for mark, spelling in _SPELLINGS.items():
+        if match := spelling.fullmatch(text):
+            whole = match["whole"].replace(match["mark"] or " ", "")
+            found[mark] = match["sign"].replace(" ", "") + whole + match["rest"].replace(",", ".")
+    return found
+
+
+def marks_shown(cells: Iterable[dict[str, str]]) -> set[str]:
+    """The decimal marks that some cell can only have been written with."""
+    return {mark for found in cells if len(found) == 1 for mark in found}

@@ -1,0 +1,64 @@
+"""A sheet of an xlsx workbook as rows of text."""
+
+import io
+import re
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from udeuq.errors import InputError, suggest
+
+Row = tuple[int, list[str]]  # its line, and its cells
+
+
+def read_sheet(path: Path, content: bytes, name: str | None, limit: int) -> list[Row]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > limit:
+                raise InputError(f"{path}: larger than {limit:,} bytes unpacked. Save it as CSV.")
+        values, formulas = (_sheets(content, data_only) for data_only in (True, False))
+    except InputError:
+        raise
+    except Exception as failure:  # openpyxl passes on whatever a damaged file provokes
+        raise InputError(
+            f"{path}: not a readable xlsx workbook ({failure}). Save it as xlsx or CSV."
+        ) from None
+    filled = [title for title, cells in formulas.items() if cells]
+    if name is None and len(filled) > 1:
+        raise InputError(f"{path}: has the sheets {', '.join(filled)}. Name one in `data.sheet`.")
+    if name is not None and name not in formulas:
+        raise InputError(f"{path}: `data.sheet` names no sheet. {suggest(name, formulas)}")
+    rows: dict[int, list[str]] = {}
+    for title in [name] if name is not None else filled:
+        # A formula that was never calculated stays as text, so that it cannot pass for a blank.
+        for (line, column), value in (formulas[title] | values[title]).items():
+            cells = rows.setdefault(line, [])
+            cells += [""] * (column - len(cells) - 1) + [_text(value)]
+    return list(rows.items())
+
+
+def _sheets(content: bytes, data_only: bool) -> dict[str, dict[tuple[int, int], Any]]:
+    import openpyxl  # slow to import, and most tables are text
+
+    sheets = {}
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=data_only)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs record them wrongly
+            sheets[sheet.title] = {
+                (cell.row, cell.column): "" if cell.value is None else cell.value
+                for row in sheet.iter_rows()
+                for cell in row
+                # "str" marks a formula whose result is text, here the empty text.
+                if cell.value is not None or (data_only and cell.data_type == "str")
+            }
+    return sheets
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        text = f"{value:.15g}"  # the digits that a spreadsheet keeps
+        # With a fourth decimal, the point cannot be taken for a thousands mark.
+        return text + "0" * bool(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text))
+    return str(value).strip()

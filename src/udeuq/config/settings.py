@@ -200,6 +200,14 @@ class ProblemSettings(Sections):
     withdraw: Withdraw | None = None
     methods: Annotated[list[Method], Field(min_length=1), OneOrMore] = ["ensemble"]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _petab_tolerances(cls, given: Any) -> Any:
+        """Published models are not scaled: an observable may be a tiny state times 1e5."""
+        if given.get("petab") and isinstance(solver := given.get("solver", {}), dict):
+            return given | {"solver": {"rtol": 1e-7, "atol": 1e-12} | solver}
+        return given
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if self.petab:

@@ -99,4 +99,4 @@ def stack_schedules(schedules: Sequence[Schedule]) -> Schedule:
 def _snap(time: float, times: np.ndarray) -> float:
     """An event at 3 * 0.1 is at the observation at 0.3."""
     nearest = float(times[np.abs(times - time).argmin()])
-    return nearest if abs(nearest - time) <= 1e-12 * abs(time) else time
+    return nearest if abs(nearest - time) <= 1e-12 * abs(nearest) else time

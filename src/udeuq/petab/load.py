@@ -1,0 +1,82 @@
+"""From a PEtab problem to a model and its observations.
+
+Every job reads its inputs, and the PEtab libraries take seconds to import. So the translation is
+cached, and only a miss imports them.
+"""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from udeuq.config.document import Document, Keys
+from udeuq.data.observations import Observations, collect
+from udeuq.model.load import build_model
+from udeuq.model.schema import NetworkEntry
+from udeuq.model.symbolic import Model
+from udeuq.petab.index import Files, read_index
+from udeuq.petab.sections import Networks
+from udeuq.runtime.files import write_text
+from udeuq.runtime.machine import cache_folder
+
+LIBRARIES = ("petab", "python-libsbml")
+
+
+@dataclass(frozen=True)
+class _Translated(Document):
+    """A model file that nobody wrote, so its errors point at what it was made from."""
+
+    places: dict[str, str]
+    config: Document
+    problem: Keys
+
+    def place(self, keys: Keys) -> str:
+        if keys[:1] == ("networks",):
+            return self.config.place((*self.problem, *keys))
+        return self.places.get(".".join(map(str, keys[:2]))) or super().place(keys)
+
+
+def load_petab(
+    path: Path, entries: Networks, config: Document, problem: Keys
+) -> tuple[Model, Observations]:
+    """`entries` are the networks that `config` gives for the problem at the keys `problem`."""
+    files, keys = read_index(path), (*problem, "networks")
+    networks = {
+        name: config.validate(NetworkEntry, entry, (*keys, name)).model_dump(exclude_defaults=True)
+        for name, entry in entries.items()
+    }
+    try:
+        versions = [version(name) for name in LIBRARIES]
+    except PackageNotFoundError as failure:
+        raise config.error(
+            (*problem, "petab"),
+            f"reading PEtab needs the package {failure.name}. Run: pip install 'udeuq[petab]'",
+        ) from None
+    cached = cache_folder("petab") / f"{_key(files, networks, versions)}.json"
+    try:
+        found = json.loads(cached.read_text(encoding="utf-8"))
+    except (OSError, ValueError):
+        from udeuq.petab.translate import translate
+
+        found = translate(files, networks, config, keys)
+        with suppress(OSError):  # without a cache it is only slower
+            write_text(cached, json.dumps(found))
+    document = _Translated(
+        files.sbml, found["text"], found["file"], {}, found["places"], config, problem
+    )
+    model = build_model(document, found["variants"])
+    model = replace(model, nominal=found["nominal"], notes=(*found["notes"], *model.notes))
+    names = ", ".join(x.name for x in files.measurements)
+    source = f"{names}: {len(found['columns']['value'])} observations"
+    return model, collect(found["columns"], "0", source)
+
+
+def _key(files: Files, *settings: Any) -> str:
+    """A hash of all that the translation depends on. Its messages name the files."""
+    package = Path(__file__).parents[1]
+    code = sorted([*package.glob("petab/*.py"), *package.glob("model/*.py")])
+    contents = [hashlib.sha256(x.read_bytes()).hexdigest() for x in (*files.all, *code)]
+    return hashlib.sha256(json.dumps([files, contents, settings], default=str).encode()).hexdigest()

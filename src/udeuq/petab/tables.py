@@ -1,0 +1,101 @@
+"""PEtab's tables, as rows of text that know where they came from."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import petab.v1 as petab
+
+from udeuq.errors import InputError, suggest
+from udeuq.petab.index import Files
+
+
+class Row(NamedTuple):
+    place: str
+    cells: dict[str, str]  # the empty ones are left out
+
+    def get(self, column: str, default: str = "") -> str:
+        return self.cells.get(column, default)
+
+    def text(self, column: str) -> str:
+        if column not in self.cells:
+            raise InputError(f"{column} is missing. Fill it in.")
+        return self.cells[column]
+
+    def number(self, column: str) -> float:
+        if (value := to_number(self.text(column))) is None:
+            raise InputError(f"{column} is '{self.cells[column]}'. Give a number.")
+        return value
+
+    def choice(self, column: str, choices: Sequence[str]) -> str:
+        """The first choice is the default."""
+        if (found := self.get(column, choices[0])) not in choices:
+            raise InputError(f"the {column} '{found}' is not supported. {suggest(found, choices)}")
+        return found
+
+
+class Tables(NamedTuple):
+    parameters: dict[str, Row]
+    conditions: dict[str, Row]
+    observables: dict[str, Row]
+    measurements: list[Row]
+
+
+def read_tables(files: Files) -> Tables:
+    return Tables(
+        _by_id(_rows(files.parameters, petab.get_parameter_df), "parameterId"),
+        _by_id(_rows(files.conditions, petab.get_condition_df), "conditionId"),
+        _by_id(_rows(files.observables, petab.get_observable_df), "observableId"),
+        _rows(files.measurements, petab.get_measurement_df),
+    )
+
+
+def to_number(text: str) -> float | None:
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return None if math.isnan(value) else value
+
+
+def _rows(paths: Iterable[Path], reader: Callable[[Any], pd.DataFrame]) -> list[Row]:
+    rows = []
+    for path in paths:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # the petab library's use of pandas
+                # Otherwise pandas drops the cells that lie past the last heading.
+                warnings.simplefilter("error", pd.errors.ParserWarning)
+                # As text, so that a condition may be called NA and numbers keep their digits.
+                text = pd.read_csv(path, sep="\t", dtype=str, na_filter=False, index_col=False)
+                table = reader(text)
+        except (ValueError, KeyError, AssertionError, pd.errors.ParserWarning) as failure:
+            cause = " ".join(str(failure).split()).strip("'.")
+            raise InputError(
+                f"{path}: not a PEtab table ({cause}). It must be tab-separated UTF-8 text, with "
+                "PEtab's headings."
+            ) from None
+        records = table.reset_index(drop=table.index.name is None).to_dict("records")
+        for number, record in enumerate(records, start=1):
+            cells = {str(k): str(x).strip() for k, x in record.items()}
+            if cells := {k: x for k, x in cells.items() if x.lower() not in ("", "nan")}:
+                rows.append(Row(f"{path}, row {number}", cells))
+    return rows
+
+
+def _by_id(rows: list[Row], column: str) -> dict[str, Row]:
+    found: dict[str, Row] = {}
+    for row in rows:
+        key = row.get(column)
+        if not petab.is_valid_identifier(key):
+            raise InputError(
+                f"{row.place}: '{key}' is no valid {column}. Use letters, digits and _, starting "
+                "with a letter."
+            )
+        if key in found:
+            raise InputError(f"{row.place}: {key} is also in {found[key].place}. Keep one.")
+        found[key] = row._replace(place=f"{row.place}, {key}")
+    return found

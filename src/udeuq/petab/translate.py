@@ -1,0 +1,130 @@
+"""A PEtab problem as a model file and its observations, in plain data."""
+
+import io
+import math
+from typing import Any
+
+from ruamel.yaml import YAML, CommentedSeq
+
+from udeuq.config.document import Document, Keys
+from udeuq.errors import InputError, suggest
+from udeuq.model.parser import MAX_LENGTH, names_in
+from udeuq.petab.conditions import LABELS, write_conditions
+from udeuq.petab.draft import Draft, at
+from udeuq.petab.events import write_events
+from udeuq.petab.formulas import is_number
+from udeuq.petab.index import Files
+from udeuq.petab.observables import write_observables
+from udeuq.petab.parameters import write_parameters
+from udeuq.petab.sbml import Sbml
+from udeuq.petab.sections import Networks, make_room, model_file, needed, outputs
+from udeuq.petab.symbols import Symbols
+from udeuq.petab.tables import Row, Tables, read_tables
+
+
+def translate(files: Files, networks: Networks, config: Document, keys: Keys) -> dict[str, Any]:
+    """The networks stand in `config` at `keys`."""
+    tables = read_tables(files)
+    rows = tables.measurements
+    if not rows:
+        raise InputError(f"{files.measurements[0]}: there are no measurements. Add some.")
+    columns = {x for row in tables.conditions.values() for x in row.cells if x not in LABELS}
+    draft = Draft(taken={*tables.parameters, *tables.observables, *columns, *outputs(networks)})
+    sbml = Sbml(files.sbml, draft, tables.parameters, outputs(networks))
+    symbols = Symbols(sbml, tables.parameters, columns)
+    write_parameters(draft, tables.parameters)
+    sbml.write()
+    write_events(sbml)
+    measured = write_observables(symbols, tables.observables, rows)
+    autonomous = not draft.events and "t" not in needed(draft, networks)
+    conditions = write_conditions(symbols, tables.conditions, rows, autonomous)
+    _check_parameters(symbols, tables)
+    for name in networks:
+        with config.at((*keys, name)):
+            _check_network(sbml, {name: networks[name]})
+    make_room(draft, networks)
+    file = model_file(draft, networks, str(files.sbml))
+    times = [row.number("time") for row in rows]
+    if math.inf in times:
+        draft.notes.append("Steady-state measurements are at t = 0 of conditions named *_steady.")
+    return {
+        "file": file,
+        "text": _rendered(file),
+        "variants": draft.variants,
+        "nominal": draft.nominal,
+        "places": draft.places,
+        "notes": list(dict.fromkeys(draft.notes)),
+        "columns": {
+            **measured._asdict(),
+            "condition": conditions,
+            "time": [time if time < math.inf else 0 for time in times],
+            "value": [_value(row, tables) for row in rows],
+        },
+    }
+
+
+def _check_parameters(symbols: Symbols, tables: Tables) -> None:
+    """A misspelt id would leave the model's own value in force."""
+    sbml = symbols.sbml
+    for identifier, row in tables.parameters.items():
+        with at(row.place):
+            if identifier in sbml.assigned:
+                raise InputError("a rule of the model assigns this. Remove one of the two.")
+            if identifier in sbml.parameters:
+                continue
+            if identifier in sbml.symbols or identifier in sbml.reactions:
+                raise InputError(
+                    "this is in the model, and is no parameter there. Give the row another id, "
+                    "and use that in the condition table."
+                )
+            if identifier not in symbols.used:
+                raise InputError(
+                    "this is no global parameter of the model, and no table uses it. "
+                    + suggest(identifier, sbml.parameters)
+                )
+
+
+def _check_network(sbml: Sbml, network: Networks) -> None:
+    draft = sbml.draft
+    valid = [*draft.parameters, *draft.fixed, *map(draft.name, sbml.assigned), *sbml.reactions]
+    for name in outputs(network):
+        if name not in valid:
+            cause = "is a state" if name in sbml.states else "is not in the PEtab problem"
+            raise InputError(
+                f"'{name}' {cause}. A network is named after the parameter, rule or reaction that "
+                f"it replaces. {suggest(name, valid)}"
+            )
+    (entry,) = network.values()
+    for name in (x for text in entry["inputs"] for x in names_in(text) if x in sbml.reactions):
+        sbml.now(name)
+
+
+def _value(row: Row, tables: Tables) -> float:
+    with at(row.place):
+        value, observable = row.number("measurement"), tables.observables[row.text("observableId")]
+        if math.isinf(value):
+            raise InputError("the measurement is infinite. Correct it, or remove the row.")
+        if value <= 0 and observable.get("observableTransformation", "lin") != "lin":
+            raise InputError(f"{value:g} has no logarithm. Correct it, or the transformation.")
+    return value
+
+
+def _rendered(file: dict[str, Any]) -> str:
+    yaml, text = YAML(pure=True), io.StringIO()
+    yaml.width = MAX_LENGTH
+    yaml.dump(_readable(file), text)
+    return text.getvalue()
+
+
+def _readable(value: Any) -> Any:
+    """Numbers without quotes, and short lists on one line, as people write them."""
+    if isinstance(value, dict):
+        return {key: _readable(x) for key, x in value.items()}
+    if isinstance(value, list):
+        items = CommentedSeq(map(_readable, value))
+        if not any(isinstance(x, dict) for x in value):
+            items.fa.set_flow_style()
+        return items
+    if isinstance(value, str) and is_number(value) and "inf" not in value:
+        return int(value) if value.lstrip("-").isdigit() else float(value)
+    return value

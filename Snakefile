@@ -7,6 +7,7 @@ include: bundled("workflow/rules/prepare.smk")
 include: bundled("workflow/rules/fit.smk")
 include: bundled("workflow/rules/gather.smk")
 include: bundled("workflow/rules/predict.smk")
+include: bundled("workflow/rules/regression.smk")
 include: bundled("workflow/rules/report.smk")
 
 
@@ -14,3 +15,4 @@ rule all:
     default_target: True
     input:
         JOBS.everything(),
+        REGRESSIONS.everything(),

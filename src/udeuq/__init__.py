@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from udeuq.errors import InputError
 
 if TYPE_CHECKING:
+    from udeuq.data.dataset import Dataset
     from udeuq.problem import Problem
 
-__all__ = ["InputError", "load"]
+__all__ = ["InputError", "load", "load_dataset"]
 
 
 def load(config: str | Path, problem: str, engine: str | None = None) -> "Problem":
@@ -27,3 +28,11 @@ def load(config: str | Path, problem: str, engine: str | None = None) -> "Proble
     from udeuq.stages.build import load_problem
 
     return load_problem(Path(config), problem, engine)
+
+
+def load_dataset(config: str | Path, regression: str) -> "Dataset":
+    """The rows and features of an entry under `regressions`, for `udeuq.regression`."""
+    from udeuq.config.load import load_config
+    from udeuq.stages.regression_plan import read_rows
+
+    return read_rows(load_config(Path(config)), regression)

@@ -16,7 +16,7 @@ def growing(first):
 
 
 wildcard_constraints:
-    name="|".join(map(re.escape, JOBS.plan.layouts)),
+    name="|".join(map(re.escape, JOBS.plan.layouts)) or "(?!)",
     method="ensemble|nuts|tempering|vi",
     identity="[0-9a-f]+",
     unit="[^/]+",

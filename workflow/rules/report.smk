@@ -1,6 +1,7 @@
 rule figures:
     input:
         stores=lambda wildcards: JOBS.stores(wildcards.name),
+        refits=lambda wildcards: JOBS.refit_stores(wildcards.name),
         stamp=lambda wildcards: JOBS.stamp(wildcards.name),
     output:
         [f"{PROBLEM}/{table}.csv" for table in ("summary", "bands", "metrics", "data")],
@@ -18,6 +19,7 @@ rule report:
     input:
         [f"{RESULTS}/{name}/figures/index.json" for name in JOBS.plan.layouts],
         [JOBS.stores(name) for name in JOBS.plan.layouts],
+        REGRESSIONS.chapters(),
         JOBS.stamp(),
     output:
         RESULTS + "/report.html",

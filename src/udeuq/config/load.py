@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from udeuq.config.document import Document, Keys, read_document
-from udeuq.config.settings import ConfigFile, ProblemSettings, Sections
+from udeuq.config.regression import RegressionSettings
+from udeuq.config.settings import REFITS, ConfigFile, ProblemSettings, Sections
 from udeuq.errors import InputError, suggest
 
 # A name becomes a folder, a workflow wildcard and a command-line argument.
@@ -21,6 +23,12 @@ class Config:
     seed: int
     results: Path
     problems: dict[str, ProblemSettings]
+    regressions: dict[str, RegressionSettings] = field(default_factory=dict)
+
+    def refits(self, name: str) -> list[str]:
+        """The problems that `withdraw` derives from this one: without the window, and a placebo."""
+        asked = name in self.document.data.get("problems", {}) and self.problems[name].withdraw
+        return [name + suffix for suffix in REFITS] if asked else []
 
     def problem(self, name: str) -> ProblemSettings:
         if name not in self.problems:
@@ -48,21 +56,38 @@ class Config:
 def load_config(path: Path, results: Path | None = None) -> Config:
     document = read_document(path)
     top = document.validate(ConfigFile, document.data)
-    if not top.problems:
-        raise document.error((), "nothing to do. Add an entry under `problems`.")
+    if not (top.problems or top.regressions):
+        raise document.error((), "nothing to do. Add an entry under `problems` or `regressions`.")
     shared = {key: document.data[key] for key in Sections.model_fields if key in document.data}
     problems: dict[str, ProblemSettings] = {}
     for name, own in top.problems.items():
         keys = ("problems", name)
-        if not NAME.fullmatch(name) or name == "report.html":
-            raise document.error(
-                keys, "this name becomes a folder. Use only letters, digits and _ . + -."
-            )
-        if name.casefold() in map(str.casefold, problems):
-            raise document.error(keys, "differs from another name only by case. Rename one.")
+        _check_name(document, keys, problems)
         given = {key: value for key, value in own.items() if value is not None}
         problems[name] = document.validate(ProblemSettings, _override(shared, given), keys)
-    return Config(document, top.seed, results or _beside(path, top.results), problems)
+        if problems[name].withdraw:
+            # A problem's name seeds its fits, so the placebo differs by its randomness alone.
+            for suffix in REFITS:
+                _check_name(document, (*keys, "withdraw"), problems, name + suffix)
+                problems[name + suffix] = problems[name]
+    regressions: dict[str, RegressionSettings] = {}
+    for name, own in top.regressions.items():
+        _check_name(document, ("regressions", name), [*problems, *regressions])
+        given = {key: value for key, value in own.items() if value is not None}
+        regressions[name] = document.validate(RegressionSettings, given, ("regressions", name))
+    return Config(document, top.seed, results or _beside(path, top.results), problems, regressions)
+
+
+def _check_name(document: Document, keys: Keys, taken: Iterable[str], name: str = "") -> None:
+    name = name or str(keys[-1])
+    if not NAME.fullmatch(name) or name == "report.html":
+        raise document.error(
+            keys, "this name becomes a folder. Use only letters, digits and _ . + -."
+        )
+    if name in taken:
+        raise document.error(keys, f"a problem is already called '{name}'. Rename one.")
+    if name.casefold() in map(str.casefold, taken):
+        raise document.error(keys, "differs from another name only by case. Rename one.")
 
 
 def _beside(config: Path, relative: str) -> Path:

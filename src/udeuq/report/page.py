@@ -18,6 +18,7 @@ from udeuq.report.concerns.fits import cause
 from udeuq.report.fit import Fit, Scalar
 from udeuq.report.plate import Plate
 from udeuq.report.records import Diagnosis
+from udeuq.report.regression import RegressionChapter
 from udeuq.report.style import colour, count, duration, label, number
 from udeuq.report.tables import scores
 
@@ -53,7 +54,7 @@ class Chapter:
         return [pair for row in rows for pair in zip(self.fits, row, strict=True)]
 
 
-def render(chapters: Sequence[Chapter]) -> str:
+def render(chapters: Sequence[Chapter], regressions: Sequence[RegressionChapter] = ()) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("udeuq.report"),
         autoescape=True,
@@ -76,6 +77,7 @@ def render(chapters: Sequence[Chapter]) -> str:
     environment.tests.update(known=math.isfinite)
     return environment.get_template("report.html").render(
         chapters=chapters,
+        regressions=regressions,
         cause=cause,
         label=label,
         outside=outside,

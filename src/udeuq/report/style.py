@@ -5,6 +5,12 @@ from collections.abc import Sequence
 
 # Okabe and Ito's palette, which survives colour blindness.
 METHOD_COLOURS = {"ensemble": "#0072b2", "nuts": "#009e73", "tempering": "#cc79a7", "vi": "#e69f00"}
+METHOD_COLOURS |= {
+    "forest": "#009e73",
+    "mc_dropout": "#e69f00",
+    "deep_ensemble": "#0072b2",
+    "evidential": "#cc79a7",
+}
 # Chains and restarts: apart from the methods' colours, so that neither is taken for the other.
 RUN_COLOURS = ("#332288", "#88ccee", "#cc6677", "#999933", "#44aa99", "#882255", "#ddcc77")
 INK = "#1c2430"

@@ -23,6 +23,7 @@ from udeuq.model.prior import prior_quantiles, start_quantiles
 from udeuq.problem import Problem, pointwise_log_likelihood, score
 from udeuq.runtime.streams import stream
 from udeuq.stages.inputs import Inputs, read_inputs, simulated_times
+from udeuq.stages.withdrawal import withdraw
 
 ENGINES = ("auto", "native", "diffrax")
 
@@ -36,7 +37,9 @@ def assemble(inputs: Inputs, engine: str | None = None) -> tuple[System, Observa
     if engine is not None and engine not in ENGINES:
         raise InputError(f"there is no engine called '{engine}'. {suggest(engine, ENGINES)}")
     system = build_system(inputs, engine=engine or inputs.settings.solver.engine)
-    observations = inputs.observations or simulate(inputs, system.engine.name)
+    observations = inputs.observations or withdraw(
+        simulate(inputs, system.engine.name), inputs.window
+    )
     # The native engine notices stiffness fit by fit. For diffrax, one trial decides for all.
     if system.engine.name == "diffrax" and system.engine.solver.method == "auto":
         trial = jax.jit(lambda: score(system, observations, central_values(system))[1])

@@ -11,6 +11,7 @@ from udeuq.inference.outcomes import BLOCK, explain_failures
 from udeuq.stages.build import assemble, build_target
 from udeuq.stages.cost import core_seconds
 from udeuq.stages.plan import Plan, pieces
+from udeuq.stages.regression_plan import describe_regression, hours_left
 from udeuq.stages.trial import trial
 
 
@@ -22,7 +23,8 @@ def describe(plan: Plan) -> Iterator[str]:
         weights = model.dim - len(model.parameters)
         yield name
         yield (
-            f"  model    {inputs.settings.model}: {len(model.initial)} states, "
+            f"  model    {inputs.settings.model or inputs.settings.petab}: "
+            f"{len(model.initial)} states, "
             f"{len(model.parameters)} parameters, {weights} weights"
         )
         yield f"  data     {observations.source}; t = 0 is {observations.origin}"
@@ -54,6 +56,9 @@ def describe(plan: Plan) -> Iterator[str]:
             yield f"           {explain_failures(status)}"
         yield from (f"  warning  {note}" for note in (*model.notes, *observations.notes))
         yield ""
+    for regression in plan.regressions.values():
+        yield from describe_regression(regression)
+        total += hours_left(regression)
     yield f"The config is valid. About {_rounded(total)} core-hours of work remain."
 
 

@@ -20,8 +20,15 @@ def dispatch(args: Namespace, world: World) -> None:
     if args.stage == "report":
         from udeuq.stages.report import write_report
 
-        for line in write_report(config.results, methods):
+        shown = {each.split("/")[0] for each in args.only or config.regressions}
+        regressions = [name for name in config.regressions if name in shown]
+        for line in write_report(config.results, methods, regressions):
             log.warning("Warning: %s", line)
+        return
+    if args.name in config.regressions:
+        from udeuq.stages.regression import run_stage
+
+        run_stage(config, args)
         return
     layout = problem_layout(config, args.name)
     match args.stage:
@@ -54,7 +61,9 @@ def dispatch(args: Namespace, world: World) -> None:
             from udeuq.stages.summarise import summarise
 
             summarise(layout.folder, methods[args.name])
-            draw_figures(layout.folder, methods[args.name])
+            refits = [methods.get(refit, []) for refit in config.refits(args.name)]
+            tested = [x for x in methods[args.name] if refits and all(x in y for y in refits)]
+            draw_figures(layout.folder, methods[args.name], tested)
 
 
 def _chosen(

@@ -5,15 +5,20 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from udeuq.report.bridge import draw_bridge, read_splits, read_trials, withdrawal_table
 from udeuq.report.clouds import read_clouds
 from udeuq.report.figures import draw_all
 from udeuq.report.fit import read_fits
+from udeuq.report.tables import to_csv
 from udeuq.runtime.files import atomic, write_text
 from udeuq.runtime.machine import cache_folder
 
 
-def draw_figures(folder: Path, methods: Sequence[str]) -> None:
-    """Write `figures/*.png` and `figures/index.json`, and remove figures no longer made."""
+def draw_figures(folder: Path, methods: Sequence[str], refitted: Sequence[str] = ()) -> None:
+    """Write `figures/*.png` and `figures/index.json`, and remove figures no longer made.
+
+    The `refitted` methods also ran without a window of the data, and get `withdrawal.csv`.
+    """
     figures = folder / "figures"
     earlier = _listed(figures / "index.json")
     index = []
@@ -21,7 +26,12 @@ def draw_figures(folder: Path, methods: Sequence[str]) -> None:
     if clouds := read_clouds(folder, fits):
         # Or numba writes beside umap's source, which may be read-only or shared by other CPUs.
         os.environ["NUMBA_CACHE_DIR"] = str(cache_folder("numba"))
-    for plate in draw_all(fits, clouds):
+    splits = read_splits(folder, methods)
+    if trials := read_trials(folder, splits, refitted):
+        write_text(folder / "withdrawal.csv", to_csv(withdrawal_table(trials)))
+    else:
+        (folder / "withdrawal.csv").unlink(missing_ok=True)
+    for plate in (*draw_all(fits, clouds), *draw_bridge(splits, trials)):
         with atomic(figures / plate.file) as scratch:
             scratch.write_bytes(plate.png)
         index.append({"file": plate.file, "title": plate.title, "caption": plate.caption})

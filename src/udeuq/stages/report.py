@@ -8,16 +8,20 @@ from udeuq.report.concerns import problem_concerns
 from udeuq.report.fit import read_fits
 from udeuq.report.page import Chapter, render
 from udeuq.report.plate import Plate
+from udeuq.report.regression import read_regression_chapter
 from udeuq.runtime.files import write_text
 
 FALLBACK = "Using the much slower diffrax engine"
 
 
-def write_report(results: Path, problems: Mapping[str, Sequence[str]]) -> list[str]:
+def write_report(
+    results: Path, problems: Mapping[str, Sequence[str]], regressions: Sequence[str] = ()
+) -> list[str]:
     """Write `report.html` for these problems and their methods; return its warnings as lines."""
     chapters = [_chapter(results, name, methods) for name, methods in problems.items()]
-    write_text(results / "report.html", render(chapters))
-    return list(_lines(chapters))
+    others = [read_regression_chapter(results / name) for name in regressions]
+    write_text(results / "report.html", render(chapters, others))
+    return [*_lines(chapters), *(_printable(f"{x.name}: {y}") for x in others for y in x.warnings)]
 
 
 def _lines(chapters: Sequence[Chapter]) -> Iterator[str]:

@@ -12,6 +12,7 @@ from udeuq.runtime.slurm import is_running
 from udeuq.runtime.units import damage, is_locked
 from udeuq.stages.layout import Layout
 from udeuq.stages.plan import pieces, read_layouts, shard_size
+from udeuq.stages.regression_plan import Regression, read_regressions
 
 STATES = ("done", "running", "failed", "missing")
 SILENT = "it ended without a word, as when it is killed, runs out of memory or loses its node."
@@ -19,14 +20,15 @@ SILENT = "it ended without a word, as when it is killed, runs out of memory or l
 
 def status_lines(config: Config, placement: Placement) -> Iterator[str]:
     details = []
-    width = max(len("problem"), *map(len, config.problems))
-    yield f"{'problem':{width}}  {'method':9}" + "".join(f"{state:>9}" for state in STATES)
+    width = max(len("problem"), *map(len, [*config.problems, *config.regressions]))
+    wide = 13 if config.regressions else 9
+    yield f"{'problem':{width}}  {'method':{wide}}" + "".join(f"{state:>9}" for state in STATES)
     for name, layout in read_layouts(config).items():
         for method in layout.inputs.settings.methods:
             units = _shards(layout, placement) if method == "ensemble" else layout.chains(method)
             found = {unit: _state(unit, layout.log(unit)) for unit in units}
             counts = Counter(state for state, _ in found.values())
-            line = f"{name:{width}}  {method:9}" + "".join(f"{counts[x]:9}" for x in STATES)
+            line = f"{name:{width}}  {method:{wide}}" + "".join(f"{counts[x]:9}" for x in STATES)
             if method == "ensemble":
                 total = layout.inputs.settings.ensemble.starts
                 done = sum(pieces(unit) for unit in units if found[unit][0] == "done")
@@ -42,9 +44,30 @@ def status_lines(config: Config, placement: Placement) -> Iterator[str]:
         details += [
             f"{name}, {x.stem}: {why}\n  Log: {x}" for x in current if (why := failure_in(x))
         ]
+    for name, regression in read_regressions(config).items():
+        for model, states in _regression_states(regression, details):
+            yield f"{name:{width}}  {model:{wide}}" + "".join(f"{states[x]:9}" for x in STATES)
     yield from (f"\n{detail}" for detail in details)
     if details:
         yield "\nTo redo what failed, run the workflow again. It keeps all finished work."
+
+
+def _regression_states(
+    regression: Regression, details: list[str]
+) -> Iterator[tuple[str, Counter[str]]]:
+    """Adds each failure to `details`."""
+    jobs = {"pilot": [regression.pilot(fold) for fold in range(len(regression.design.splits))]}
+    for model, units in (jobs | {x: regression.fits(x) for x in regression.models}).items():
+        found = {unit: _state(unit, regression.log(unit)) for unit in units}
+        details += [
+            f"{regression.name}, {model}, {unit.stem}: {reason}\n  Log: {regression.log(unit)}"
+            for unit, (state, reason) in found.items()
+            if state == "failed"
+        ]
+        yield model, Counter(state for state, _ in found.values())
+    for log in sorted((regression.folder / "logs").glob("*.log")):
+        if why := failure_in(log):
+            details.append(f"{regression.name}, {log.stem}: {why}\n  Log: {log}")
 
 
 def _shards(layout: Layout, placement: Placement) -> list[Path]:

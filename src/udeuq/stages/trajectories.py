@@ -16,6 +16,7 @@ from udeuq.model.evaluate import evaluate
 from udeuq.model.graph import ordered
 from udeuq.model.symbolic import Model
 from udeuq.runtime.streams import stream
+from udeuq.stages.variance import variance_group
 
 GRID_POINTS = 201
 MAX_OBSERVED_TIMES = 2000
@@ -96,6 +97,7 @@ def trajectory_groups(
         "trajectories": xr.Dataset(trajectories, coords),
         "expected": xr.Dataset(expected, coords),
         "predictive": xr.Dataset(predictive, band_coords),
+        "variance": variance_group(model, arguments, coords),
     }
 
 

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,8 @@ class Jobs:
                     _set_aside_damaged(layout)
             self.placement = _placement(workflow)
             self.plan = make_plan(loaded, layouts, self.placement)
+            if workflow.is_main_process:
+                _set_aside(x for each in self.plan.regressions.values() for x in each.shards())
             if str(workflow.config_settings.config.get("partial")).lower() in ("true", "1", "yes"):
                 self.plan = self.plan.finished_part()
         except InputError as failure:
@@ -54,6 +57,8 @@ class Jobs:
         command += [f"--results={self.results}", f"--launcher={self.placement.launcher}"]
         if self.plan.partial:
             command += [f"--only={name}/{method}" for name, method in self.plan.units]
+            regressions = self.plan.regressions.items()
+            command += [f"--only={name}/{x}" for name, each in regressions for x in each.models]
         self.shell = shlex.join(command)
 
     def prepared(self, wildcards: Any) -> str:
@@ -73,6 +78,9 @@ class Jobs:
 
     def stores(self, name: str) -> list[str]:
         return [f"{self.results}/{name}/{method}.nc" for method in self.plan.methods(name)]
+
+    def refit_stores(self, name: str) -> list[str]:
+        return [store for refit in self.plan.config.refits(name) for store in self.stores(refit)]
 
     def everything(self) -> list[str]:
         """Snakemake remakes a missing file only if asked for it."""
@@ -125,10 +133,14 @@ class Jobs:
 
 def _set_aside_damaged(layout: Layout) -> None:
     for method in layout.inputs.settings.methods:
-        for unit in layout.work(method).glob("[!.]*.npz"):
-            if harm := damage(unit):
-                aside = unit.replace(unit.with_suffix(".damaged"))
-                print(f"Warning: {harm}. It is now {aside.name}, and is redone.", file=sys.stderr)
+        _set_aside(layout.work(method).glob("[!.]*.npz"))
+
+
+def _set_aside(units: Iterable[Path]) -> None:
+    for unit in units:
+        if harm := damage(unit):
+            aside = unit.replace(unit.with_suffix(".damaged"))
+            print(f"Warning: {harm}. It is now {aside.name}, and is redone.", file=sys.stderr)
 
 
 def _placement(workflow: Any) -> Placement:

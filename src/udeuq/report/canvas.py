@@ -49,6 +49,7 @@ STYLE: dict[Any, Any] = {
 WIDTH, LEFT, RIGHT, ABOVE, BELOW, LEGEND = 9.0, 0.72, 0.22, 0.32, 0.5, 0.32
 HEADING, GUTTER, DATE = 0.16, 0.3, 0.5
 ROWS = 4
+LEGEND_CHARACTERS = 135  # in one line, counting 7 for each symbol
 MOST_PAGES = 5
 
 
@@ -134,9 +135,11 @@ def _render(panels: Sequence[Panel], columns: int, height: float, left: float) -
             for first in range(0, len(axes), columns):
                 _share_y(axes[first : first + columns])
         if legend:
+            lines = math.ceil(sum(len(name) + 7 for name in legend) / LEGEND_CHARACTERS)
             figure.legend(
-                legend.values(), legend.keys(), loc="upper center", ncols=len(legend),
-                columnspacing=1.3, handletextpad=0.5, borderaxespad=0.2,
+                legend.values(), legend.keys(), loc="upper center",
+                ncols=math.ceil(len(legend) / lines), columnspacing=1.3, handletextpad=0.5,
+                borderaxespad=0.2, borderpad=0.4 / lines**2, labelspacing=0.1,
             )  # fmt: skip
         png = io.BytesIO()
         figure.savefig(png, format="png", dpi=160, metadata={"Software": None})

@@ -1,17 +1,21 @@
 """Panels of bands: over time, and against a network's states."""
 
+from itertools import product
+
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from udeuq.data.observations import ABOVE, BELOW, EXACT
 from udeuq.evaluation.bands import Array, Band
-from udeuq.evaluation.scores import outside
 from udeuq.report.canvas import drawable, shorten, time_axis
 from udeuq.report.fit import Curve, Fit, LearnedTerm, Observable, Slice
+from udeuq.report.readings import Readings
 from udeuq.report.style import ALERT, GREY, INK, colour
 
 # How far a band may stretch an axis, in multiples of the size of the data and the quartiles.
-HEADROOM = 5
+HEADROOM, FORECAST_HEADROOM = 5, 1
+MARKERS = {EXACT: ("o", ""), BELOW: ("v", "below a limit"), ABOVE: ("^", "above a limit")}
 
 
 def draw_observable(ax: Axes, fit: Fit, observable: Observable) -> None:
@@ -22,26 +26,39 @@ def draw_observable(ax: Axes, fit: Fit, observable: Observable) -> None:
     _fill(ax, x, noisy.lower, noisy.upper, shade, 0.15, "95% predictive")
     _fill(ax, x, curve.band.lower, curve.band.upper, shade, 0.38, "95% epistemic")
     _lines(ax, x, curve.band, curve.truth, shade)
-    missed = outside(observable.predicted(), observable.values)
-    size = 3.6 if missed.size <= 100 else 1.8
-    for rows, marker, ink, name in (
-        (~missed, "o", INK, "observed"),
-        (missed, "D", ALERT, "observed, outside the band"),
-    ):
-        if rows.any():
-            ax.plot(
-                observable.times[rows] + offset, observable.values[rows], marker, color=ink,
-                markersize=size, markeredgewidth=0, label=name, clip_on=False, zorder=4,
-            )  # fmt: skip
-    _limit(ax, curve.band, curve.truth, observable.values)
+    fitted, later = observable.fitted, observable.held_out
+    size = 3.6 if fitted.values.size + later.values.size <= 100 else 2.4
+    _readings(ax, fitted, offset, size, held_out=False)
+    _readings(ax, later, offset, size, held_out=True)
+    _limit_over_time(ax, fit, curve, fitted.values, later.values)
+
+
+def _readings(ax: Axes, readings: Readings, offset: float, size: float, held_out: bool) -> None:
+    """Hollow if held out. A censored value is a triangle at its limit, pointing to its side."""
+    missed = readings.missed()
+    for miss, (side, (marker, kind)) in product((False, True), MARKERS.items()):
+        if not (rows := (missed == miss) & (readings.censoring == side)).any():
+            continue
+        ink = ALERT if miss else INK
+        # Colour and shape each get one entry in the legend, not one for every combination.
+        name = kind or ("held out" if held_out else "observed")
+        name = f"{'held out' if held_out else 'observed'}, outside the band" if miss else name
+        ax.plot(
+            readings.times[rows] + offset, readings.values[rows],
+            "D" if miss and side == EXACT else marker, color=ink,
+            markerfacecolor="white" if held_out else ink, markeredgewidth=0.8 * held_out,
+            markersize=size if side == EXACT else 1.5 * size, label=name, clip_on=False, zorder=4,
+        )  # fmt: skip
 
 
 def draw_curve(ax: Axes, fit: Fit, curve: Curve) -> None:
     _band(ax, curve.time + _over_time(ax, fit, curve), curve.band, curve.truth, colour(fit.method))
+    _limit_over_time(ax, fit, curve)
 
 
 def draw_slice(ax: Axes, fit: Fit, along: Slice) -> None:
     _band(ax, along.grid, along.band, along.truth, colour(fit.method))
+    _limit(ax, along.band, along.truth)
     visited = along.visited[np.isfinite(along.visited)]
     if visited.size:
         for ends in ((along.grid[0], visited.min()), (visited.max(), along.grid[-1])):
@@ -72,13 +89,11 @@ def _over_time(ax: Axes, fit: Fit, curve: Curve) -> float:
     offset = time_axis(ax, str(fit.attrs.get("origin", "0")), end)
     if end > curve.time[0]:
         ax.set_xlim(curve.time[0] + offset, end + offset)
-    ends = [
-        o.times.max()
-        for o in fit.observables
-        if o.times.size and o.expected.condition == curve.condition
-    ]
+    own = [o for o in fit.observables if o.expected.condition == curve.condition]
+    ends = [o.fitted.times.max() for o in own if o.fitted.times.size]
     if ends and max(ends) < end:
-        _grey(ax, max(ends) + offset, end + offset, "after the data")
+        held = any(o.held_out.times.size for o in fit.observables)
+        _grey(ax, max(ends) + offset, end + offset, "forecast" if held else "after the data")
     return offset
 
 
@@ -90,7 +105,6 @@ def _band(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
     _fill(ax, x, band.lower, band.upper, shade, 0.2, "95% epistemic")
     _fill(ax, x, band.lower_quartile, band.upper_quartile, shade, 0.36, "50% epistemic")
     _lines(ax, x, band, truth, shade)
-    _limit(ax, band, truth)
 
 
 def _fill(
@@ -119,14 +133,24 @@ def _lines(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
         ax.plot(x, drawable(truth), "--", color=INK, linewidth=1.1, label="truth")
 
 
-def _limit(ax: Axes, band: Band, *others: Array) -> None:
+def _limit_over_time(ax: Axes, fit: Fit, curve: Curve, *others: Array) -> None:
+    """A forecast that runs away from the held-out rows must not flatten the fit."""
+    later = np.concatenate([o.held_out.times for o in fit.observables])
+    if later.size:
+        seen = curve.time < later.min()
+        _limit(ax, curve.band.take(seen), curve.truth, *others, headroom=FORECAST_HEADROOM)
+    else:
+        _limit(ax, curve.band, curve.truth, *others)
+
+
+def _limit(ax: Axes, band: Band, *others: Array, headroom: float = HEADROOM) -> None:
     """Let a wild band run off the panel, and keep rounding error from filling it."""
     core = drawable(np.concatenate([band.lower_quartile, band.upper_quartile, *others]))
     if np.isnan(core).all():
         return
     low, high = np.nanmin(core), np.nanmax(core)
     size = max(abs(low), abs(high))
-    reach = HEADROOM * size or np.inf
+    reach = headroom * size or np.inf
     bottom, top = max(ax.dataLim.y0, low - reach), min(ax.dataLim.y1, high + reach)
     margin = 0.05 * (top - bottom if top - bottom > 1e-6 * size else size or 1)
     ax.set_ylim(bottom - margin, top + margin)

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from udeuq.evaluation.bands import STATISTICS, Array, Band, band
 from udeuq.evaluation.scores import Score, score
 from udeuq.report import records
+from udeuq.report.readings import Readings, select_readings
 from udeuq.report.records import Diagnosis, Ladder, Restarts, Transitions
 from udeuq.runtime.stores import open_store
 
@@ -61,16 +61,11 @@ class Observable:
 
     expected: Curve
     predictive: Band
-    times: Array
-    values: Array
-
-    def predicted(self) -> Band:
-        """The predictive band at each observation."""
-        grid = pd.Index(self.expected.time)
-        return self.predictive.take(grid.get_indexer(pd.Index(self.times), method="nearest"))
+    fitted: Readings
+    held_out: Readings
 
     def score(self) -> Score:
-        return score(self.predicted(), self.values)
+        return self.fitted.score()
 
 
 @dataclass(frozen=True)
@@ -138,7 +133,7 @@ class Fit:
 
     @property
     def observations(self) -> int:
-        return sum(observable.values.size for observable in self.observables)
+        return sum(observable.fitted.values.size for observable in self.observables)
 
     @property
     def parameters(self) -> list[Scalar]:
@@ -199,7 +194,7 @@ def _fit(method: str, store: xr.DataTree) -> Fit:
         predicted_draws=expected.sizes["chain"] * expected.sizes["draw"],
         scalars=scalars,
         curves=curves,
-        observables=_observables(noise_free, groups["predictive"], groups["observed_data"]),
+        observables=_observables(noise_free, groups),
         learned=[
             _learned(name.removeprefix("learned_"), group)
             for name, group in groups.items()
@@ -288,19 +283,19 @@ def _own_truth(observable: Curve, curves: list[Curve], scalars: list[Scalar]) ->
     return observable
 
 
-def _observables(
-    noise_free: list[Curve], predictive: xr.Dataset, observed: xr.Dataset
-) -> list[Observable]:
-    names, conditions = (np.array(_labels(observed[key])) for key in ("observable", "condition"))
-    times, values = (observed[key].to_numpy().astype(float) for key in ("time", "value"))
+def _observables(noise_free: list[Curve], groups: dict[str, xr.Dataset]) -> list[Observable]:
+    observed = groups["observed_data"].to_dataframe()
+    later = groups["held_out_data"].to_dataframe() if "held_out_data" in groups else observed[:0]
     observables = []
     for curve in noise_free:
-        noisy = _in_condition(predictive[curve.name], curve.condition).load()
+        noisy = _in_condition(groups["predictive"][curve.name], curve.condition).load()
         statistics = noisy.sel(statistic=list(STATISTICS)).transpose("statistic", "time")
-        rows = (names == curve.name) & (conditions == curve.condition)
-        observables.append(
-            Observable(curve, Band(*statistics.to_numpy()), times[rows], values[rows])
+        predictive = Band(*statistics.to_numpy())
+        fitted, held_out = (
+            select_readings(rows, curve.name, curve.condition, curve.time, predictive)
+            for rows in (observed, later)
         )
+        observables.append(Observable(curve, predictive, fitted, held_out))
     return observables
 
 

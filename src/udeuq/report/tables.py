@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from udeuq.data.observations import ABOVE, BELOW
 from udeuq.evaluation.bands import STATISTICS, Band, standard_deviation
 from udeuq.evaluation.scores import Score
 from udeuq.report.fit import Curve, Fit
@@ -50,6 +51,7 @@ def bands_table(fits: Sequence[Fit]) -> pd.DataFrame:
 def scores(fit: Fit) -> Iterator[tuple[Curve, str, Score]]:
     """Each quantity that can be scored, what it is scored against, and its score."""
     candidates = [(o.expected, "fitted", o.score()) for o in fit.observables]
+    candidates += [(o.expected, "holdout", o.held_out.score()) for o in fit.observables]
     candidates += [(curve, "truth", curve.score()) for curve in fit.latent()]
     return (candidate for candidate in candidates if candidate[2].points)
 
@@ -61,7 +63,24 @@ def metrics_table(fits: Sequence[Fit]) -> pd.DataFrame:
         for curve, against, score in scores(fit)
         for metric in ("rmse", "coverage", "width")
     ]
+    rows += [
+        (fit.method, o.expected.condition, o.expected.name, "holdout", metric, value())
+        for fit in fits
+        for o in fit.observables
+        if o.held_out.values.size
+        for metric, value in (
+            ("interval_score", o.held_out.interval_score),
+            ("log_density", o.held_out.log_density),
+        )
+    ]
     return pd.DataFrame(rows, columns=[*KEYS, "against", "metric", "value"])
+
+
+def data_table(fitted: pd.DataFrame, held_out: pd.DataFrame) -> pd.DataFrame:
+    """From the rows of a store's two groups of data."""
+    rows = pd.concat([fitted.assign(use="fitted"), held_out.assign(use="holdout")])
+    table = rows.reindex(columns=["condition", "observable", "time", "value", "censoring", "use"])
+    return table.assign(censoring=table["censoring"].map({BELOW: "below", ABOVE: "above"}))
 
 
 def to_csv(table: pd.DataFrame) -> str:

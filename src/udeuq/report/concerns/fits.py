@@ -1,12 +1,12 @@
 """Reasons to doubt a fit by any method, and an ensemble's starts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from udeuq.evaluation.bands import relative_width
-from udeuq.evaluation.scores import MISS_RATE, miss_probability, outside
+from udeuq.evaluation.scores import MISS_RATE, Score, miss_probability, outside
 from udeuq.report.concerns.concern import Concern
 from udeuq.report.fit import Fit
 from udeuq.report.style import count, label, listing, number
@@ -118,27 +118,42 @@ def _failed_predictions(fit: Fit) -> Iterator[Concern]:
         )
 
 
-def _missed_observations(fit: Fit) -> Iterator[Concern]:
+def _too_many_misses(scores: Iterable[tuple[str, Score]]) -> list[str]:
+    """In words, for each observable over all its conditions."""
     misses: Counter[str] = Counter()
     points: Counter[str] = Counter()
-    for observable in fit.observables:
-        score = observable.score()
-        misses[observable.expected.name] += score.misses
-        points[observable.expected.name] += score.points
+    for name, score in scores:
+        misses[name] += score.misses
+        points[name] += score.points
     # With thousands of points a harmless excess is significant, so it must be large as well.
-    missed = [
+    return [
         f"{misses[name]:,} of {count(n, 'observation')} of {name}"
         for name, n in points.items()
         if misses[name] > 2 * MISS_RATE * n
         and miss_probability(misses[name], n) < FALSE_ALARM_RATE / len(points)
     ]
-    if missed:
+
+
+def _missed_observations(fit: Fit) -> Iterator[Concern]:
+    if missed := _too_many_misses((o.expected.name, o.score()) for o in fit.observables):
         yield Concern(
             fit.method,
             "Band misses the data",
             f"The 95% predictive band misses {listing(missed)}; it should miss about 1 in 20.",
             "Misses in runs call for a more flexible model; scattered ones for more noise or a "
             "heavier-tailed distribution.",
+        )
+
+
+def _missed_forecast(fit: Fit) -> Iterator[Concern]:
+    if missed := _too_many_misses((o.expected.name, o.held_out.score()) for o in fit.observables):
+        yield Concern(
+            fit.method,
+            "Forecast misses the held-out data",
+            f"Among the held-out rows, the 95% predictive band misses {listing(missed)}; it "
+            "should miss about 1 in 20.",
+            "Do not rely on the forecast. A network of t knows nothing of later times: if the "
+            "term depends on states or inputs, give it those instead.",
         )
 
 
@@ -186,6 +201,7 @@ CHECKS = (
     _failed_starts,
     _failed_predictions,
     _missed_observations,
+    _missed_forecast,
     _missed_truth,
     _unmatched,
     _notes,

@@ -1,0 +1,62 @@
+"""Observations beside the predictive band that should hold them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from udeuq.data.observations import ABOVE, BELOW, EXACT
+from udeuq.evaluation.bands import Array, Band
+from udeuq.evaluation.scores import MISS_RATE, Score, outside, score
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A censored value is a limit, so only exact ones enter the RMSE and the interval score."""
+
+    times: Array
+    values: Array
+    censoring: NDArray[np.int_]
+    predicted: Band
+    log_densities: Array  # NaN unless the rows were held out
+
+    def missed(self) -> NDArray[np.bool_]:
+        """A censored value misses only if the whole band is on the wrong side of its limit."""
+        band, limit = self.predicted, self.values
+        return np.select(
+            [self.censoring == BELOW, self.censoring == ABOVE],
+            [band.lower >= limit, band.upper <= limit],
+            outside(band, limit),
+        )
+
+    def score(self) -> Score:
+        exact = score(self.predicted, np.where(self.censoring == EXACT, self.values, np.nan))
+        every = score(self.predicted, self.values)
+        return replace(every, rmse=exact.rmse, misses=int(self.missed().sum()))
+
+    def interval_score(self) -> float:
+        """Width plus a penalty for each miss (Gneiting and Raftery, 2007). Lower is better."""
+        exact = self.censoring == EXACT
+        band, values = self.predicted.take(exact), self.values[exact]
+        beyond = np.abs(values - np.clip(values, band.lower, band.upper))
+        scores = band.upper - band.lower + 2 / MISS_RATE * beyond
+        return float(scores.mean()) if scores.size else np.nan
+
+    def log_density(self) -> float:
+        return float(self.log_densities.mean())
+
+
+def select_readings(
+    rows: pd.DataFrame, name: str, condition: str, grid: Array, predictive: Band
+) -> Readings:
+    """One observable in one condition, from the rows of a store's group of data."""
+    own = rows[(rows["observable"] == name) & (rows["condition"] == condition)]
+    times = own["time"].to_numpy(float)
+    return Readings(
+        times,
+        own["value"].to_numpy(float),
+        np.asarray(own.get("censoring", np.full(len(own), EXACT))),
+        predictive.take(pd.Index(grid).get_indexer(pd.Index(times), method="nearest")),
+        np.asarray(own.get("log_density", np.full(len(own), np.nan))),
+    )

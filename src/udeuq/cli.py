@@ -48,8 +48,11 @@ def run(
 ) -> None:
     """Run the workflow, on all cores by default. Further options go to Snakemake."""
     from udeuq.stages.launch import run_workflow
+    from udeuq.stages.plan import read_layouts
 
-    raise typer.Exit(run_workflow(load_config(config, results), context.args, partial))
+    loaded = load_config(config, results)
+    read_layouts(loaded)  # so that a mistake is reported without waiting for Snakemake to start
+    raise typer.Exit(run_workflow(loaded, context.args, partial))
 
 
 @app.command()

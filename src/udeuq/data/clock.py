@@ -5,6 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from udeuq.data import dates
 from udeuq.data.numbers import to_number
 from udeuq.errors import InputError
 
@@ -15,6 +16,8 @@ def to_moment(text: str) -> Moment:
     number = to_number(text)
     if number is not None and not math.isnan(number):
         return Decimal(text)
+    if len(meanings := set(dates.readings(text).values())) == 1:
+        text = meanings.pop()
     if re.match(r"\d{4}-\d\d-\d\d", text):
         try:
             date = datetime.fromisoformat(text)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from udeuq.config.settings import TableFormat
 from udeuq.config.text import decode, read_bytes
-from udeuq.data.workbook import Row, read_sheet
-from udeuq.errors import InputError
+from udeuq.data.workbook import Row, read_sheets
+from udeuq.errors import InputError, suggest
 
 MAX_BYTES = 200_000_000
 SEARCHED_ROWS = 200
@@ -37,10 +37,7 @@ def read_grid(path: Path, form: TableFormat, expected: Collection[str]) -> Grid:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path}: an old or encrypted Excel file. Save it as plain xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
-        rows = read_sheet(path, content, form.sheet, MAX_BYTES)
-        rows = [row for row in rows if any(row[1]) and not _COMMENT.match(row[1][0])]
-        first = _headings(rows[:SEARCHED_ROWS], wanted)[1]
-        return Grid(rows[first:], "", first)
+        return _in_workbook(path, read_sheets(path, content, MAX_BYTES), form.sheet, wanted)
     text = decode(path, content, form.encoding)
     if "\0" in text:
         raise InputError(
@@ -58,6 +55,24 @@ def read_grid(path: Path, form: TableFormat, expected: Collection[str]) -> Grid:
     _, lines, separator, line, titles = max(candidates, key=lambda each: each[0])
     below = [""] * (line - 1) + lines[line - 1 :]
     return Grid(list(_split(path, below, separator, True)), separator, titles)
+
+
+def _in_workbook(
+    path: Path, sheets: dict[str, list[Row]], name: str | None, wanted: set[str]
+) -> Grid:
+    """The sheet that is named, or else the only one with headings that are wanted."""
+    if name is not None and name not in sheets:
+        raise InputError(f"{path}: `data.sheet` names no sheet. {suggest(name, sheets)}")
+    grids, known = {}, {}
+    for title in sheets if name is None else [name]:
+        rows = [row for row in sheets[title] if any(row[1]) and not _COMMENT.match(row[1][0])]
+        if rows:
+            merit, first = _headings(rows[:SEARCHED_ROWS], wanted)
+            grids[title], known[title] = Grid(rows[first:], "", first), min(merit[0], 2)
+    likely = [title for title in grids if known[title] == max(known.values())]
+    if len(likely) > 1:
+        raise InputError(f"{path}: has the sheets {', '.join(likely)}. Name one in `data.sheet`.")
+    return grids[likely[0]] if likely else Grid([], "", 0)
 
 
 def _without_comments(text: str) -> Iterator[list[str]]:

@@ -1,4 +1,4 @@
-"""A sheet of an xlsx workbook as rows of text."""
+"""The sheets of an xlsx workbook as rows of text."""
 
 import io
 import re
@@ -7,12 +7,12 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from udeuq.errors import InputError, suggest
+from udeuq.errors import InputError
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
 
-def read_sheet(path: Path, content: bytes, name: str | None, limit: int) -> list[Row]:
+def read_sheets(path: Path, content: bytes, limit: int) -> dict[str, list[Row]]:
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(member.file_size for member in archive.infolist()) > limit:
@@ -24,17 +24,15 @@ def read_sheet(path: Path, content: bytes, name: str | None, limit: int) -> list
         raise InputError(
             f"{path}: not a readable xlsx workbook ({failure}). Save it as xlsx or CSV."
         ) from None
-    filled = [title for title, cells in formulas.items() if cells]
-    if name is None and len(filled) > 1:
-        raise InputError(f"{path}: has the sheets {', '.join(filled)}. Name one in `data.sheet`.")
-    if name is not None and name not in formulas:
-        raise InputError(f"{path}: `data.sheet` names no sheet. {suggest(name, formulas)}")
+    # A formula that was never calculated stays as text, so that it cannot pass for a blank.
+    return {title: _rows(formulas[title] | values[title]) for title in formulas}
+
+
+def _rows(sheet: dict[tuple[int, int], Any]) -> list[Row]:
     rows: dict[int, list[str]] = {}
-    for title in [name] if name is not None else filled:
-        # A formula that was never calculated stays as text, so that it cannot pass for a blank.
-        for (line, column), value in (formulas[title] | values[title]).items():
-            cells = rows.setdefault(line, [])
-            cells += [""] * (column - len(cells) - 1) + [_text(value)]
+    for (line, column), value in sheet.items():
+        cells = rows.setdefault(line, [])
+        cells += [""] * (column - len(cells) - 1) + [_text(value)]
     return list(rows.items())
 
 

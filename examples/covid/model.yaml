@@ -1,0 +1,34 @@
+# SEIR for Germany in spring 2020. A network learns how the transmission rate changed.
+constants:
+  N: 83.2e6
+  latent_days: 3                # assumed: daily cases alone cannot tell these two from beta
+  infectious_days: 5
+  steady_from: 100              # beta is constant over the last fitted week and the forecast
+states:
+  S: N - exposed - infectious
+  E: exposed
+  I: infectious
+  C: 0                          # all onsets so far
+parameters:
+  exposed:
+    prior: lognormal(log(800), 0.5)
+  infectious:
+    prior: lognormal(log(500), 0.5)
+  size:                         # of the negative binomial; smaller is noisier
+    prior: lognormal(log(20), 1)
+networks:
+  beta:
+    inputs: ["(min(t, steady_from) - 30) / 30"]
+    hidden: [6, 6]
+    bounds: [0, 2]
+    shift: 1.1                  # so that an untrained network gives a reproduction number of 1
+expressions:
+  infections: beta * S * I / N
+  Rt: beta * infectious_days * S / N
+equations:
+  S: -infections
+  E: infections - E / latent_days
+  I: E / latent_days - I / infectious_days
+  C: E / latent_days
+observables:
+  cases: negbin(increment(C, 1), size)

@@ -105,7 +105,8 @@ def draw_regression(rows: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> Ite
         "Test scores against their threshold",
         "Scores are means over folds and repetitions. An injection passes if all of its marks lie "
         "above the threshold; the placebo should lie below it. Rows are correlated, so a score is "
-        "not an exact normal deviate.",
+        "not an exact normal deviate. T1a is by the number of features altered, and whose tails "
+        "they move to. Within a subset, marks follow the order of `injections.removed`.",
         [
             Panel(title, partial(_scores, table=of(tests, x), test=test, threshold=threshold), x)
             for test, title in TESTS.items()
@@ -200,7 +201,7 @@ def _compare(ax: Axes, table: pd.DataFrame, metric: str, names: list[str]) -> No
         x = [names.index(name) + 0.6 * ((i + 0.5) / len(variants) - 0.5) for name in part["subset"]]
         ax.errorbar(
             x, part["mean"], part["sd"].fillna(0), fmt="osD^v"[i % 5], markersize=3.5, lw=0.8,
-            color=INK if i == 0 else (ALERT, *RUN_COLOURS)[(i - 1) % 8], label=variant,
+            color=INK if i == 0 else (ALERT, *RUN_COLOURS)[(i - 1) % 8], label=variant, clip_on=False,
         )  # fmt: skip
     _categories(ax, names)
 

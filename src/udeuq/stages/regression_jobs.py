@@ -10,7 +10,8 @@ from udeuq.stages.regression_plan import TABLES, Regression
 OUTPUTS = [*(f"{x}.csv" for x in TABLES), "predictions.nc", "figures/chapter.json"]
 
 
-@dataclass(frozen=True)
+# Snakemake prints its input functions, and a repr would hold every row of the data.
+@dataclass(frozen=True, repr=False)
 class RegressionJobs:
     plan: Plan
     max_runtime: int

@@ -265,6 +265,16 @@ def test_a_network_in_a_petab_problem_learns_the_missing_rate(tmp_path):
     assert (tmp_path / "results/report.html").is_file()
 
 
+def test_a_value_that_every_condition_replaces_may_be_a_dummy(tmp_path):
+    config = write_petab(
+        tmp_path,
+        Parameters=parameters(k=1, spare=0),
+        InitialAssignments=rule("initialAssignment", "A", "6 / spare"),
+        conditions="conditionId | spare\nc | 3",
+    )
+    assert likelihood(config) == pytest.approx(stats.norm.logpdf(1.2, 2 * math.exp(-0.5), 0.1))
+
+
 def test_the_cache_spares_the_libraries_and_follows_the_files(tmp_path):
     config = write_petab(tmp_path)
     assert read(config).model.nominal == {"k": 0.5}

@@ -31,15 +31,15 @@ def write_events(sbml: Sbml) -> None:
         with at(where):
             timing = _timing(sbml, event.getTrigger())
             for state, value in map(sbml.jump, event.getListOfEventAssignments()):
-                draft.places.setdefault(f"events.{len(merged) - (timing in merged)}", where)
                 if merged.setdefault(timing, {}).setdefault(state, value) != value:
                     raise InputError(f"another event sets {state} at the same time. Keep one.")
+                draft.places.setdefault(f"events.{list(merged).index(timing)}", where)
     draft.events += [{"at": t, "set": x, "observe": seen} for (t, seen), x in merged.items()]
 
 
 def _timing(sbml: Sbml, trigger: Any) -> tuple[str, str]:
     """When it fires, which is `inf` for never; and what an observation at that time sees."""
-    tree = trigger.getMath() if trigger else None
+    tree: Any = trigger.getMath() if trigger else None
     sides = children(tree) if tree else []
     for side in range(2 * (len(sides) == 2)):
         inclusive, other = _INCLUSIVE.get((tree.getType(), side)), sides[1 - side]

@@ -20,7 +20,8 @@ def needed(draft: Draft, networks: Networks, also: Iterable[str] = ()) -> set[st
     """The names on which the likelihood depends, or any name in `also`."""
     sources: dict[str, list[str]] = {}
     settings = [*draft.conditions.values(), *draft.equilibrate.values(), *draft.variants]
-    for section in (draft.fixed, draft.expressions, *settings):
+    defining: list[Mapping[str, str | None]] = [draft.fixed, draft.expressions, *settings]
+    for section in defining:
         for name, text in section.items():
             sources.setdefault(name, []).append(text or "")
     sources |= {x: list(networks[name]["inputs"]) for x, name in outputs(networks).items()}
@@ -61,12 +62,14 @@ def model_file(draft: Draft, networks: Networks, sbml: str) -> dict[str, Any]:
     constants, expressions = {}, {}
     for name, text in draft.fixed.items():
         if text and is_number(text):
-            constants[name] = text
+            # A value that every condition replaces may be a dummy, such as a divisor of zero.
+            given = [overrides.get(name, "") for _, overrides in settings]
+            constants[name] = given[0] if all(map(is_number, given)) else text
         elif text and name not in settable:
             expressions[name] = text
         elif name in used:
             # Only a constant can be set, and it is a number: each condition states its value.
-            constants[name] = "0"
+            constants[name] = "1"
             for label, overrides in settings:
                 if not overrides.setdefault(name, text or ""):
                     raise InputError(

@@ -45,6 +45,8 @@ def translate(files: Files, networks: Networks, config: Document, keys: Keys) ->
     make_room(draft, networks)
     file = model_file(draft, networks, str(files.sbml))
     times = [row.number("time") for row in rows]
+    if draft.equilibrate and not autonomous:
+        draft.notes.append("During pre-equilibration, time is held at 0 and no event fires.")
     if math.inf in times:
         draft.notes.append("Steady-state measurements are at t = 0 of conditions named *_steady.")
     return {

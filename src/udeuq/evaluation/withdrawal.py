@@ -29,7 +29,7 @@ def respond(control: np.ndarray, refit: np.ndarray, removed: np.ndarray) -> Resp
     signals = indicator(both[:, 0], both[:, 1]), np.log(both[:, 1])
     scores = [test(x[0], x[1], removed).score for x in signals for test in (t1b, t2)]
     change = 0.5 * (signals[1][1] - signals[1][0])[removed]
-    return Response(*scores, math.exp(np.median(change)), math.exp(np.abs(change).max()))
+    return Response._make([*scores, math.exp(np.median(change)), math.exp(np.abs(change).max())])
 
 
 def outcome(withdrawn: Response, placebo: Response) -> str:

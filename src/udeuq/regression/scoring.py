@@ -75,7 +75,8 @@ def assess(
 def score(
     design: Design, pilots: Mapping[int, Pilot], answers: Mapping[Unit, Answers]
 ) -> Assessment:
-    measured, curves, tested = [], [], []
+    measured, curves = [], []
+    tested: list[tuple[Any, ...]] = []
     for fold, repetition in design.runs:
         train, test = design.splits[fold]
         y, scale = design.data.y[test], float(design.data.y[train].std())

@@ -72,7 +72,7 @@ class Trial:
 
 
 def read_splits(folder: Path, methods: Sequence[str]) -> list[Split]:
-    found = []
+    found: list[Split] = []
     for method in methods:
         with open_store(folder / f"{method}.nc") as store:
             if "variance" in store.children:

@@ -164,12 +164,12 @@ def _space(
         ink, inside = RUN_COLOURS[i % len(RUN_COLOURS)], shown["subset"].values == name
         ax.plot(x[inside], y[inside], ".", color=ink, markersize=2.5, alpha=0.35)
         ax.plot([], [], "o", color=ink, label=f"subset {shorten(name, 60 // len(names))}")
-        ends = [_centre(table[table["subset"] == name]) for table in (before, after)]
-        if all(ends):
-            ax.plot(*ends[0], "o", color=ink, markeredgecolor="white", zorder=4)
-            ax.update_datalim([ends[1]])
+        start, end = (_centre(table[table["subset"] == name]) for table in (before, after))
+        if start and end:
+            ax.plot(*start, "o", color=ink, markeredgecolor="white", zorder=4)
+            ax.update_datalim([end])
             arrow = {"arrowstyle": "-|>", "fc": ink, "ec": INK, "shrinkA": 0, "shrinkB": 0}
-            ax.annotate("", ends[1], ends[0], arrowprops=arrow, zorder=5)
+            ax.annotate("", end, start, arrowprops=arrow, zorder=5)
     ax.set(xscale="log", yscale="log", xlabel="aleatoric sharpness", ylabel="epistemic sharpness")
     (left, right), (bottom, top) = (
         ends * np.array([0.8, 1.25]) for ends in (ax.get_xlim(), ax.get_ylim())
@@ -188,10 +188,10 @@ def _space(
         axis.set_minor_formatter(NullFormatter())
 
 
-def _centre(table: pd.DataFrame) -> tuple[float, ...]:
-    """The two sharpnesses of the last variant; empty if there is none."""
+def _centre(table: pd.DataFrame) -> tuple[float, float] | None:
+    """The two sharpnesses of the last variant, if there is one."""
     means = dict(zip(table["metric"], table["mean"], strict=True))
-    return tuple(means[x] for x in ("sharpness_aleatoric", "sharpness_epistemic") if x in means)
+    return (means["sharpness_aleatoric"], means["sharpness_epistemic"]) if means else None
 
 
 def _compare(ax: Axes, table: pd.DataFrame, metric: str, names: list[str]) -> None:
@@ -201,7 +201,7 @@ def _compare(ax: Axes, table: pd.DataFrame, metric: str, names: list[str]) -> No
         x = [names.index(name) + 0.6 * ((i + 0.5) / len(variants) - 0.5) for name in part["subset"]]
         ax.errorbar(
             x, part["mean"], part["sd"].fillna(0), fmt="osD^v"[i % 5], markersize=3.5, lw=0.8,
-            color=INK if i == 0 else (ALERT, *RUN_COLOURS)[(i - 1) % 8], label=variant, clip_on=False,
+            color=(INK, ALERT, *RUN_COLOURS)[i % 9], label=variant, clip_on=False,
         )  # fmt: skip
     _categories(ax, names)
 

@@ -58,7 +58,7 @@ class Inputs:
         else:
             assert self.truth and self.settings.simulate
             data = [self.truth.canonical, self.settings.simulate.model_dump(exclude={"model"})]
-            data += self.window
+            data += map(repr, self.window)
         solver = self.settings.solver.model_dump()
         return digest(ALGORITHM_VERSION, self.model.canonical, data, solver)
 

@@ -3,7 +3,6 @@
 import json
 from argparse import Namespace
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -52,7 +51,10 @@ def _compute(regression: Regression, model: str | None, stem: str) -> Arrays:
     design = regression.design
     if model is None:
         return run_pilot(design, int(stem.removeprefix("fold-")))._asdict()
-    make = partial(make_model, model, **getattr(regression.settings, model).model_dump())
+
+    def make(seed: int) -> Model:
+        return make_model(model, seed, **getattr(regression.settings, model).model_dump())
+
     if stem == FINAL:
         return make(derive(design.seed, "fit", FINAL)).fit(design.data.x, design.data.y).to_arrays()
     unit = regression.units[stem]

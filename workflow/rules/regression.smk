@@ -23,7 +23,7 @@ rule regression_pilot:
 
 rule regression_fit:
     input:
-        ancient(REGRESSIONS.pilot),
+        ancient(lambda wildcards: REGRESSIONS.pilot(wildcards)),
     output:
         REGRESSION + "/shards/{model}-{identity}/{unit}.npz",
     log:

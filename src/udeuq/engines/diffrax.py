@@ -105,15 +105,17 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             stop, levels = interval
             length, alive = stop - start, status == OK
             span = jax.lax.stop_gradient(length)
+            # Newton's tolerance applies to the rates, so a long interval must not magnify them.
+            end = jnp.maximum(span, 1.0) if implicit else 1.0
             stable = _StableController(errors, field, jnp.asarray(loops), perron)
             solution = diffrax.diffeqsolve(
                 diffrax.ODETerm(field if implicit else _shielded(field)),
                 diffrax.Kvaerno5() if implicit else diffrax.Tsit5(),
                 0.0,
-                1.0,
-                jnp.where(alive & (step < span), step / span, 1.0),
+                end,
+                end * jnp.where(alive & (step < span), step / span, 1.0),
                 jnp.where(alive, y, 0),
-                (values, start, length, levels, alive),
+                (values, start, length / end, levels, alive),
                 saveat=diffrax.SaveAt(t1=True, controller_state=True),
                 stepsize_controller=errors if implicit else stable,
                 max_steps=solver.max_steps,

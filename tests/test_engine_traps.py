@@ -57,6 +57,7 @@ observables:
   ratio: negbin_ratio(fast, 2)
   level: lognormal(log(fast), 100)
 """
+HAZARD_TABLE = "time,slow,few,spread,ratio,level\n1,2,1,0,3,0.5"
 HAZARD_CASES = {
     "shrinks": (-1, 1, 2),
     "grows": (0.1, 1, 2),
@@ -71,9 +72,9 @@ HAZARD_CASES = {
 
 @pytest.fixture(scope="module")
 def hazards(tmp_path_factory, engine):
-    table = "time,slow,few,spread,ratio,level\n1,2,1,0,3,0.5"
     folder = tmp_path_factory.mktemp("hazards")
-    problem = load(folder, HAZARDS, table, engine=engine, solver={"max_steps": 1000})
+    solver = {"max_steps": 1000, "method": "explicit"}
+    problem = load(folder, HAZARDS, HAZARD_TABLE, engine=engine, solver=solver)
 
     def everything(u):
         return *jax.value_and_grad(problem.log_likelihood)(u), *solution(problem, [1])(u)
@@ -107,6 +108,13 @@ def test_a_failed_solve_does_not_look_like_convergence(hazards, case, status):
 def test_a_fast_state_that_error_control_cannot_see_has_the_right_gradient(hazards, case):
     exact = (2 - np.exp(-1)) * np.exp(-1) / 499
     np.testing.assert_allclose(hazards[case]["gradient"], [0, exact, 0], rtol=1e-5, atol=1e-12)
+
+
+def test_it_also_has_the_right_gradient_once_the_solve_turns_implicit(tmp_path):
+    problem, rates = load(tmp_path, HAZARDS, HAZARD_TABLE), np.array([5e3, 1e7])
+    gradients = jax.vmap(jax.grad(problem.log_likelihood))(np.outer(rates, [0, 0, 1]))
+    exact = (2 - np.exp(-1)) * np.exp(-1) / (rates - 1)
+    np.testing.assert_allclose(gradients[:, 1], exact, rtol=1e-4)
 
 
 def test_a_slightly_negative_state_scores_as_a_tiny_positive_one(hazards):

@@ -26,6 +26,10 @@ struct Esdirk {
       A[4][2] - 178811875.0 / 945068544,    A[4][3] - 814220225.0 / 1159782912,
       A[4][4] + 3700637.0 / 11593932,       GAMMA - 61727.0 / 225920};
 
+  // At one tolerance this pair errs about a hundred times as much as Tsit5, which a fit that changes
+  // method should not have to notice.
+  static constexpr double CAUTION = 10;
+
   struct Record {
     V t, h;
     Mask accepted;
@@ -75,7 +79,7 @@ struct Esdirk {
     for (int i = 0; i < N; ++i) {
       V sum{};
       for (int j = 0; j <= STAGES; ++j) sum += ERROR[j] * k[j][i];
-      error[i] = h * sum;
+      error[i] = CAUTION * h * sum;
       r.end_rate[i] = k[STAGES][i];
     }
     // The embedded method is not L-stable. Filtering keeps settled fast states from counting.

@@ -40,8 +40,6 @@ class Solver {
   static constexpr int LAST = Method::STAGES - 1;
   static constexpr size_t TAPE_BYTES = 96 << 20;
   static constexpr bool SOLO = Method::SOLO;
-  // An implicit solve costs about as much as this many explicit steps.
-  static constexpr double WORTH_SWITCHING = 2000;
 
   struct Event {
     size_t step;
@@ -118,6 +116,8 @@ class Solver {
     V t{}, h{}, target{}, end{}, budget{}, shortest{}, strain{};
     Mask live{}, restart{};
     int64_t fit[LANES], stop[LANES];
+    // About what an implicit solve costs, in explicit steps.
+    const double price = 250 + 4 * batch.stops;
     length = 0;
     arrivals.clear();
     departures.clear();
@@ -204,11 +204,13 @@ class Solver {
         const V fastest = fastest_rate(r, perron);
         // The bound is loose for a step or two after the Jacobian changes shape.
         proposed = lower(upper(Method::STABLE / fastest, 0.2 * h), proposed);
-        // Steps this long beside the fastest rate are held back by stability, not by accuracy.
-        strain = upper(strain + select(proposed * fastest > 1.5, all(1), all(-1)), V{});
+        // Steps this long beside the fastest rate are held back by stability, not by accuracy. Short
+        // of the bound that is less certain, so more must be at stake.
+        const V reach = proposed * fastest;
+        const V worth = select(reach > 0.95 * Method::STABLE, all(price), all(6 * price));
+        strain = upper(strain + select(reach > 1.5, all(1), all(-1)), V{});
         if (batch.choice == AUTOMATIC)
-          stiff = ((strain > 30) & (end - t > WORTH_SWITCHING * proposed)) |
-                  ((budget < 0) & (proposed * fastest > 0.5));
+          stiff = ((strain > 10) & (end - t > worth * proposed)) | ((budget < 0) & (reach > 0.5));
       }
       h = proposed;
 

@@ -45,7 +45,7 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
 
     times = time_grid(everything, inputs.until)
     quantities, arguments, status = solve_draws(system, everything, free, times)
-    axes = {**coords, "condition": list(system.conditions), "time": times}
+    axes: dict[str, Any] = {**coords, "condition": list(system.conditions), "time": times}
     groups = trajectory_groups(model, quantities, arguments, axes, inputs.seed)
     attrs = _provenance(layout, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
@@ -64,7 +64,7 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
         groups["held_out_data"] = _data_group(model, inputs.held_out)
         densities = held_out_densities(fitted, everything, observations.time.max(), free)
         groups["held_out_data"]["log_density"] = ("observation", densities)
-    posterior = {"chain": coords["chain"], "draw": np.arange(length)}
+    posterior: dict[str, Any] = {"chain": coords["chain"], "draw": np.arange(length)}
     if len(system.conditions) > 1:
         posterior["condition"] = axes["condition"]
     groups["posterior"] = xr.Dataset(coords=posterior)

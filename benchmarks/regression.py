@@ -37,7 +37,7 @@ TABLES = {
 }
 STUDIES = (*TABLES, "synthetic", "placebo")
 
-# The defaults, and one less regularised alternative to each.
+# The defaults, and one less regularised alternative to each. The docs say which were measured.
 LONGER = {
     "penalty": 0,
     "stages": [

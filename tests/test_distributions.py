@@ -14,6 +14,7 @@ CASES = {
     "normal": ((1.0, 2.0), stats.norm(1, 2)),
     "lognormal": ((0.5, 0.7), stats.lognorm(0.7, scale=math.exp(0.5))),
     "laplace": ((-1.0, 0.5), stats.laplace(-1, 0.5)),
+    "loglaplace": ((0.3, 0.5), stats.loglaplace(2, scale=np.exp(0.3))),
     "student_t": ((4.0, 1.0, 2.0), stats.t(4, 1, 2)),
     "cauchy": ((1.0, 3.0), stats.cauchy(1, 3)),
     "uniform": ((2.0, 5.0), stats.uniform(2, 3)),

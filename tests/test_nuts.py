@@ -56,3 +56,10 @@ def test_the_fisher_metric_matches_the_sum_over_observations(dense, monkeypatch)
 def test_chains_start_at_different_plausible_fits():
     free, nll = np.arange(5.0)[:, None], np.array([np.inf, 10.5, 50, 10, 11])
     assert [initial.dispersed(free, nll, chain)[0, 0] for chain in range(4)] == [1, 3, 4, 1]
+
+
+def test_a_chain_that_diverged_in_warm_up_varies_its_step():
+    settings = Nuts(warmup=200, draws=200)
+    rough = targets.sample(nuts, targets.half_failing()[0], settings, [0.5])["step_size"]
+    assert np.mean(rough < rough.max()) == pytest.approx(0.5, abs=4 * 0.5 / np.sqrt(200))
+    assert rough.min() >= rough.max() / 8

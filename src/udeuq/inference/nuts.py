@@ -18,6 +18,7 @@ from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
 MAX_CURVATURES = 256  # per window
+ROUGH_SHARE = 0.05  # of divergences late in warm-up; adaptation alone causes a few
 
 
 class State(NamedTuple):
@@ -36,9 +37,9 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
     total = settings.warmup + settings.draws
 
     @jax.jit
-    def iterate(u: Array, factor: Array, averaging: Any, index: Array) -> Any:
+    def iterate(u: Array, factor: Array, averaging: Any, index: Array, share: Array) -> Any:
         warming = index < settings.warmup
-        step_size = jnp.exp(jnp.where(warming, averaging[0], averaging[1]))
+        step_size = share * jnp.exp(jnp.where(warming, averaging[0], averaging[1]))
         u, statistics = transition(
             target, jax.random.fold_in(key, index), u, factor, step_size, settings.max_tree_depth
         )
@@ -70,11 +71,18 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
         path, rows = [state.path], [state.statistics]
         u, (_, _, factor, averaging) = state.path[-1], state
         done = len(state.statistics)
-        for index in range(done, min(done + budget, total)):
+        late = state.statistics[
+            settings.warmup // 2 : settings.warmup, STATISTICS.index("diverging")
+        ]
+        rough = late.sum() > ROUGH_SHARE * len(late)
+        for index in range(
+            done, min(done + budget, total if done >= settings.warmup else settings.warmup)
+        ):
             if index in window_starts:
                 factor = estimate(np.concatenate(path)[window_starts[index] + 1 :])
                 averaging = restart(float(np.exp(averaging[1])))
-            u, row, averaging = to_numpy(iterate(u, factor, averaging, index))
+            share = step_share(chain.seed, index) if index >= settings.warmup and rough else 1.0
+            u, row, averaging = to_numpy(iterate(u, factor, averaging, index, share))
             path.append(u[None])
             rows.append(row[None])
         return State(np.concatenate(path), np.concatenate(rows), factor, averaging)
@@ -83,6 +91,15 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
     factor = np.ones(target.dim) if settings.metric == "diagonal" else estimate(point)
     initial = State(point, np.empty((0, len(STATISTICS))), factor, restart(0.1))
     return Run(initial, advance, lambda state: len(state.statistics) / total)
+
+
+def step_share(seed: int, index: int) -> float:
+    """Half the time, a step up to eight times shorter.
+
+    Where curvature varies, a chain with one step size can enter a sharp region and never leave. The
+    choice ignores the chain's state, so the posterior is kept.
+    """
+    return float(8 ** min(0, np.random.default_rng([seed, index]).uniform(-1, 1)))
 
 
 def transition(

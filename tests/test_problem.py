@@ -89,7 +89,8 @@ def test_set_does_not_outlast_its_call(decay):
     assert decay.predict([0], 0).y.item() == 2
 
 
-def test_a_failed_prediction_warns_and_spares_the_others(decay):
+def test_a_failed_prediction_warns_and_spares_the_others(tmp_path):
+    decay = load(tmp_path, solver=TIGHT | {"method": "explicit"})
     with pytest.warns(UserWarning, match="1 of 2 solves failed"):
         found = decay.predict([[0], [30]], [0, 1])
     np.testing.assert_allclose(found.y, [[2, 2 / np.e], [2, np.nan]], rtol=1e-8)

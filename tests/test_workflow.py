@@ -99,7 +99,7 @@ def test_the_store_has_the_documented_layout(store):
         "observed_data": {"value": ("observation",)},
         "starts": {"free": ("start", "free_index")} | dict.fromkeys(per_start.split(), ("start",)),
     }
-    assert set(store["observed_data"].coords) == {"time", "condition", "observable"}
+    assert set(store["observed_data"].coords) == {"time", "condition", "observable", "censoring"}
     assert store["trajectories"]["y"].attrs == {"role": "state", "observed": 1}
     assert store["posterior"]["half_life"].attrs == {"role": "expression"}
     status = store["starts"]["status"].attrs
@@ -151,7 +151,7 @@ def test_predictive_quantiles_are_those_of_the_mixture_over_draws(store):
         ("summary", "method,condition,quantity,mean,sd,q2.5,q50,q97.5,ess,rhat,truth"),
         ("bands", "method,condition,quantity,kind,time,mean,q2.5,q25,q50,q75,q97.5,truth"),
         ("metrics", "method,condition,quantity,against,metric,value"),
-        ("data", "condition,observable,time,value"),
+        ("data", "condition,observable,time,value,censoring,use"),
     ],
 )
 def test_tables_have_the_documented_columns(decay, name, columns):

@@ -102,7 +102,7 @@ def test_the_gradient_is_on_the_natural_scale(command, tmp_path, engine):
     ],
 )
 def test_bad_arguments_exit_2_with_a_reason(command, tmp_path, arguments, said):
-    write_project(tmp_path)
+    write_project(tmp_path, solver={"method": "explicit"})
     status, out, err = command(*arguments.split())
     assert (status, out) == (2, "")
     assert err.startswith("Error: ")

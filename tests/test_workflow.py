@@ -214,7 +214,9 @@ def test_planning_imports_no_jax_and_a_configfile_replaces_the_default(tmp_path)
 
 def test_when_every_start_fails_the_message_says_why(tmp_path):
     stiff = DECAY.replace("lognormal(-1, 0.5)", "lognormal(20, 0.5)")
-    done = write_project(tmp_path, {"model.yaml": stiff}).run(check=False)
+    done = write_project(tmp_path, {"model.yaml": stiff}, solver={"method": "explicit"}).run(
+        check=False
+    )
     assert done.returncode != 0
     assert "Error: decay: all 16 starts failed" in done.stderr
     assert "In 16, the solver ran out of steps" in done.stderr

@@ -322,7 +322,8 @@ def test_a_constant_truth_with_a_state_of_its_own_is_drawn_too(tmp_path, known):
     for text in (EPIDEMIC + LEARNED, larger + known):
         (tmp_path / "model.yaml").write_text(text)
         model = load_model(tmp_path / "model.yaml")
-        systems.append(System(model, choose_engine(model, Solver(engine="diffrax"))))
+        engine = choose_engine(model, Solver(engine="diffrax"))
+        systems.append(System(model, engine, model.conditions))
     times = np.arange(5.0)
     paths = dict(zip("SIC", true_epidemic(times)[:, None], strict=True))
     groups = learned_groups(*systems, np.zeros((1, 14)), paths, times, {"chain": [0], "draw": [0]})

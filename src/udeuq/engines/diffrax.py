@@ -91,6 +91,8 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
         values: Values, initial: Array, stops: Array, modes: Array
     ) -> tuple[Array, Array]:
         values = jax.tree.map(lambda x: jnp.asarray(x, float), values)
+        # If no input is traced, XLA's slow interpreter would do the solve while compiling.
+        initial = jax.lax.optimization_barrier(initial)
 
         # Each interval is mapped to [0, 1], so its ends get their gradient even when they coincide.
         def field(s: Any, y: Array, args: Any) -> Array:

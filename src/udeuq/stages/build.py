@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -42,8 +41,8 @@ def assemble(inputs: Inputs, engine: str | None = None) -> tuple[System, Observa
     )
     # The native engine notices stiffness fit by fit. For diffrax, one trial decides for all.
     if system.engine.name == "diffrax" and system.engine.solver.method == "auto":
-        trial = jax.jit(lambda: score(system, observations, central_values(system))[1])
-        if trial() == TOO_MANY_STEPS:
+        # Not under jit, where XLA would spend minutes evaluating it as a constant.
+        if score(system, observations, central_values(system))[1] == TOO_MANY_STEPS:
             stiff = build_system(inputs, engine="diffrax", method="implicit")
             system = replace(stiff, engine=replace(stiff.engine, fallback=system.engine.fallback))
     return system, observations

@@ -40,11 +40,11 @@ def assemble(inputs: Inputs, engine: str | None = None) -> tuple[System, Observa
         simulate(inputs, system.engine.name), inputs.window
     )
     # The native engine notices stiffness fit by fit. For diffrax, one trial decides for all.
-    if system.engine.name == "diffrax" and system.engine.solver.method == "auto":
-        # Not under jit, where XLA would spend minutes evaluating it as a constant.
-        if score(system, observations, central_values(system))[1] == TOO_MANY_STEPS:
-            stiff = build_system(inputs, engine="diffrax", method="implicit")
-            system = replace(stiff, engine=replace(stiff.engine, fallback=system.engine.fallback))
+    # It is not under jit, where XLA would spend minutes evaluating it as a constant.
+    undecided = system.engine.name == "diffrax" and system.engine.solver.method == "auto"
+    if undecided and score(system, observations, central_values(system))[1] == TOO_MANY_STEPS:
+        stiff = build_system(inputs, engine="diffrax", method="implicit")
+        system = replace(stiff, engine=replace(stiff.engine, fallback=system.engine.fallback))
     return system, observations
 
 

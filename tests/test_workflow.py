@@ -96,6 +96,7 @@ def test_the_store_has_the_documented_layout(store):
         "trajectories": dict.fromkeys(["y", "loss"], paths),
         "expected": {"level": paths},
         "predictive": {"level": ("condition", "time", "statistic")},
+        "variance": {"level": ("condition", "time", "part")},
         "observed_data": {"value": ("observation",)},
         "starts": {"free": ("start", "free_index")} | dict.fromkeys(per_start.split(), ("start",)),
     }

@@ -6,7 +6,7 @@ import pytest
 from jax.scipy.stats import norm
 from scipy import stats
 
-from udeuq.config.settings import Ensemble
+from udeuq.config.ensemble import Ensemble
 from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK, STATUS, TERMINATION, cutoff, explain_failures
 from udeuq.inference.target import Target

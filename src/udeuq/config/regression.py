@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from udeuq.config.document import Schema
-from udeuq.config.settings import Count, Natural, OneOrMore, Positive, Share, TableFormat
+from udeuq.config.fields import Count, Natural, OneOrMore, Positive, Share
+from udeuq.config.settings import TableFormat
 
 ModelName = Literal["forest", "mc_dropout", "deep_ensemble", "evidential", "mlp"]
 Fraction = Annotated[float, Field(gt=0, le=1)]

@@ -1,38 +1,12 @@
 """What a config file may say. `docs/config.md` explains each key."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from udeuq.config.document import Schema
-
-
-def _whole(value: Any) -> Any:
-    """Let `1e4` be a count."""
-    try:
-        return int(value)
-    except (TypeError, ValueError):
-        try:
-            return float(value)
-        except (TypeError, ValueError):
-            return value
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-def _auto(value: Any) -> Any:
-    return None if value == "auto" else value
-
-
-Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_whole)]
-Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-CountOrAuto = Annotated[Count | None, BeforeValidator(_auto)]
-OneOrMore = BeforeValidator(_listed)
-Method = Literal["ensemble", "nuts", "tempering", "vi"]
+from udeuq.config.ensemble import Ensemble
+from udeuq.config.fields import Count, Method, MethodSettings, Natural, OneOrMore, Positive, Share
 
 
 class Solver(Schema):
@@ -41,37 +15,6 @@ class Solver(Schema):
     atol: Positive = 1e-8
     max_steps: Count = 10_000
     method: Literal["auto", "explicit", "implicit"] = "auto"
-
-
-class MethodSettings(Schema):
-    # Keys that add work, place it, or act after it. All others determine the work's bits.
-    outside_identity: ClassVar[set[str]] = set()
-
-    def identity(self) -> dict[str, Any]:
-        return self.model_dump(exclude=self.outside_identity)
-
-
-class Adam(Schema):
-    steps: Natural = 4000
-    rate: Positive = 0.01
-
-
-class Bfgs(Schema):
-    steps: Natural = 1000
-
-
-class Ensemble(MethodSettings):
-    outside_identity = {"starts", "starts_per_shard", "threshold", "significance"}
-
-    starts: Count = 256
-    starts_per_shard: CountOrAuto = None
-    scheme: Literal["multistart"] = "multistart"
-    validation: Annotated[float, Field(ge=0, lt=1)] = 0.17
-    adam: Adam = Adam()
-    bfgs: Bfgs = Bfgs()
-    weight_penalty: Annotated[float, Field(ge=0)] = 1e-5
-    threshold: Literal["joint", "pointwise", "mean", "none"] = "joint"
-    significance: Share = 0.05
 
 
 class Nuts(MethodSettings):

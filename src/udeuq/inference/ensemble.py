@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from udeuq.config.settings import Ensemble
+from udeuq.config.ensemble import Ensemble
 from udeuq.inference import bfgs
 from udeuq.inference.outcomes import BLOCK, STATUS, TERMINATION
 from udeuq.inference.target import Run, Target, choose

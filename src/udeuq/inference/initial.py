@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from jax import Array
 
-from udeuq.config.settings import Adam, Bfgs, Ensemble
+from udeuq.config.ensemble import Adam, Bfgs, Ensemble
 from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK, INITIAL_STARTS, cutoff
 from udeuq.inference.target import Target

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from udeuq.config.document import Schema
-from udeuq.config.settings import Count, OneOrMore
+from udeuq.config.fields import Count, OneOrMore
 
 
 class ParameterEntry(Schema):

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from udeuq.config.document import Document, Keys, Schema, read_document
-from udeuq.config.settings import OneOrMore
+from udeuq.config.fields import OneOrMore
 
 MAX_FILE_BYTES = 100_000_000
 

@@ -1,0 +1,43 @@
+"""The kinds of value that sections of a config share."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from udeuq.config.document import Schema
+
+
+def _whole(value: Any) -> Any:
+    """Let `1e4` be a count."""
+    try:
+        return int(value)
+    except (TypeError, ValueError):
+        try:
+            return float(value)
+        except (TypeError, ValueError):
+            return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _auto(value: Any) -> Any:
+    return None if value == "auto" else value
+
+
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_whole)]
+Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+CountOrAuto = Annotated[Count | None, BeforeValidator(_auto)]
+OneOrMore = BeforeValidator(_listed)
+Method = Literal["ensemble", "nuts", "tempering", "vi"]
+
+
+class MethodSettings(Schema):
+    # Keys that add work, place it, or act after it. All others determine the work's bits.
+    outside_identity: ClassVar[set[str]] = set()
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude=self.outside_identity)

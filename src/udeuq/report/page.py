@@ -19,6 +19,7 @@ from udeuq.report.fit import Fit, Scalar
 from udeuq.report.plate import Plate
 from udeuq.report.records import Diagnosis
 from udeuq.report.regression import RegressionChapter
+from udeuq.report.section import Section
 from udeuq.report.style import colour, count, duration, label, number
 from udeuq.report.tables import scores
 
@@ -33,7 +34,8 @@ class Chapter:
     name: str
     fits: list[Fit]
     plates: list[Plate]
-    concerns: list[Concern]
+    concerns: list[Concern]  # those of `sections` included
+    sections: Sequence[Section] = ()
 
     @property
     def observations(self) -> int:
@@ -54,7 +56,11 @@ class Chapter:
         return [pair for row in rows for pair in zip(self.fits, row, strict=True)]
 
 
-def render(chapters: Sequence[Chapter], regressions: Sequence[RegressionChapter] = ()) -> str:
+def render(
+    chapters: Sequence[Chapter],
+    regressions: Sequence[RegressionChapter] = (),
+    comparisons: Mapping[str, Section] | None = None,
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("udeuq.report"),
         autoescape=True,
@@ -78,6 +84,7 @@ def render(chapters: Sequence[Chapter], regressions: Sequence[RegressionChapter]
     return environment.get_template("report.html").render(
         chapters=chapters,
         regressions=regressions,
+        comparisons=comparisons or {},
         cause=cause,
         label=label,
         outside=outside,

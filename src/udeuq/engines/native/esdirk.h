@@ -9,9 +9,9 @@
 
 namespace udeuq {
 
-template <class Model>
+template <class Model, bool ALONE>
 struct Esdirk {
-  static constexpr bool SOLO = false, EXPLICIT = false;
+  static constexpr bool SOLO = ALONE, EXPLICIT = false;
   static constexpr int N = Model::STATES, STAGES = 5, MAX_ITERATIONS = 8;
   static constexpr double GAMMA = 0.25, C[STAGES] = {0.5, 0.332, 0.62, 0.85, 1};
   static constexpr double A[STAGES][STAGES] = {
@@ -45,14 +45,14 @@ struct Esdirk {
     V k[STAGES + 1][N], forcing[Model::FORCINGS], known[N], change[N], weight[N];
     const V h = r.h, c = GAMMA * h;
     r.forcing.evaluate(p, modes, C, r.t, h);
-    for (int i = 0; i < N; ++i) {
+    UNROLL for (int i = 0; i < N; ++i) {
       k[0][i] = rate[i];
       weight[i] = c / (tolerances.atol + tolerances.rtol * op_abs(y[i]));
     }
     Mask failed{};
     for (int s = 0; s < STAGES; ++s) {
       r.forcing.read(s, forcing);
-      for (int i = 0; i < N; ++i) {
+      UNROLL for (int i = 0; i < N; ++i) {
         known[i] = y[i];
         for (int j = 0; j <= s; ++j) known[i] += (A[s][j] * h) * k[j][i];
         k[s + 1][i] = k[s][i];
@@ -60,23 +60,27 @@ struct Esdirk {
       }
       // Newton's method on the stage's rate, which stays defined in a step of length zero.
       Mask iterating = live & ~failed;
+      V before{};
       for (int iteration = 0; iteration < MAX_ITERATIONS && any(iterating); ++iteration) {
-        evaluate(p, forcing, r.y[s], change);
+        Model::rate(p, forcing, r.y[s], memo, change);
         if (s + iteration == 0) factors.compute(p, forcing, r.y[s], memo, c);
-        for (int i = 0; i < N; ++i) change[i] -= k[s + 1][i];
+        UNROLL for (int i = 0; i < N; ++i) change[i] -= k[s + 1][i];
         factors.solve(change);
         V squared{};
-        for (int i = 0; i < N; ++i) {
+        UNROLL for (int i = 0; i < N; ++i) {
           k[s + 1][i] = select(iterating, k[s + 1][i] + change[i], k[s + 1][i]);
           r.y[s][i] = select(iterating, known[i] + c * k[s + 1][i], r.y[s][i]);
           squared += change[i] * weight[i] * (change[i] * weight[i]);
         }
         failed |= iterating & ~(squared < 1e100);
-        iterating &= (squared > 1e-3 * N) & ~failed;
+        // What is left is about the last change times the rate at which changes shrink.
+        const Mask settled = (squared < 1e-3 * N) | (squared * squared < 1e-4 * N * before);
+        iterating &= ~settled & ~failed;
+        before = squared;
       }
       failed |= iterating;
     }
-    for (int i = 0; i < N; ++i) {
+    UNROLL for (int i = 0; i < N; ++i) {
       V sum{};
       for (int j = 0; j <= STAGES; ++j) sum += ERROR[j] * k[j][i];
       error[i] = CAUTION * h * sum;
@@ -87,7 +91,8 @@ struct Esdirk {
     error[0] = select(failed, all(INF), error[0]);
   }
 
-  void step_vjp(const V* p, const V* modes, const Record& r, V* y_bar, V* rate_bar, V* p_bar, V*) {
+  void step_vjp(const V* p, const V* modes, const Record& r, V* y_bar, V* rate_bar, V* p_bar,
+                V* forcing_p_bar) {
     V known_bar[STAGES][N], k_bar[N], forcing[Model::FORCINGS];
     V forcing_bar[STAGES][Model::FORCINGS] = {};
     const V h = r.h, c = GAMMA * h;
@@ -99,30 +104,25 @@ struct Esdirk {
     for (int s = STAGES - 1; s >= 0; --s) {
       const bool last = s == STAGES - 1;
       r.forcing.read(s, forcing);
-      evaluate(p, forcing, r.y[s], k_bar);  // for its memo
+      Model::rate(p, forcing, r.y[s], memo, k_bar);  // for its memo
       factors.compute(p, forcing, r.y[s], memo, c);
-      for (int i = 0; i < N; ++i)
+      UNROLL for (int i = 0; i < N; ++i)
         k_bar[i] = last ? select(r.accepted, rate_bar[i] + c * y_bar[i], V{}) : gather(s + 1, i);
       factors.solve_transposed(k_bar);
       Model::rate_vjp(p, forcing, r.y[s], memo, k_bar, known_bar[s], forcing_bar[s], p_bar);
-      for (int i = 0; i < N; ++i) {
+      UNROLL for (int i = 0; i < N; ++i) {
         y_bar[i] += known_bar[s][i];
         if (last) known_bar[s][i] = y_bar[i];
       }
     }
-    for (int i = 0; i < N; ++i) rate_bar[i] = select(r.accepted, gather(0, i), rate_bar[i]);
-    r.forcing.vjp(p, modes, C, r.t, h, forcing_bar, p_bar);
+    UNROLL for (int i = 0; i < N; ++i) rate_bar[i] = select(r.accepted, gather(0, i), rate_bar[i]);
+    r.forcing.vjp(p, modes, C, r.t, h, forcing_bar, forcing_p_bar);
   }
 
   // About error^(-1/4), from the squared error.
   static INLINE V growth(V squared_error) {
     const Bits one = (Bits)all(1);
     return (V)(one + (one >> 3) - ((Bits)squared_error >> 3));
-  }
-
- private:
-  __attribute__((noinline)) void evaluate(const V* p, const V* forcing, const V* y, V* rate) {
-    Model::rate(p, forcing, y, memo, rate);
   }
 };
 

@@ -46,8 +46,14 @@ INLINE bool any(Mask test) {
 }
 
 // These two return their second argument if either is NaN.
+#if LANES == 4 && defined(__AVX__)
+// Against a constant, GCC would compare and blend instead.
+INLINE V lower(V a, V b) { return __builtin_ia32_minpd256(a, b); }
+INLINE V upper(V a, V b) { return __builtin_ia32_maxpd256(a, b); }
+#else
 INLINE V lower(V a, V b) { return select(a < b, a, b); }
 INLINE V upper(V a, V b) { return select(a > b, a, b); }
+#endif
 
 #define LANEWISE(name)                                                    \
   inline V op_##name(V x) {                                               \

@@ -117,7 +117,7 @@ class Solver {
     Mask live{}, restart{};
     int64_t fit[LANES], stop[LANES];
     // About what an implicit solve costs, in explicit steps.
-    const double price = 250 + 4 * batch.stops;
+    const double price = 150 + 4 * batch.stops;
     length = 0;
     arrivals.clear();
     departures.clear();

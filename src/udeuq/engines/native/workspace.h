@@ -13,7 +13,8 @@ template <class Model>
 class Workspace {
   Solver<Model, Tsit5<Model, false>> batched;
   Solver<Model, Tsit5<Model, Model::FORCED>> alone;
-  Solver<Model, Esdirk<Model>> implicit;
+  Solver<Model, Esdirk<Model, false>> implicit;
+  Solver<Model, Esdirk<Model, Model::FORCED>> implicit_alone;
   std::vector<int64_t> fits;
 
   template <class Use>
@@ -26,7 +27,7 @@ class Workspace {
       fits.erase(std::remove_if(fits.begin(), fits.end(), settled), fits.end());
     };
     if (batch.choice != ONLY_IMPLICIT) batch.fits == 1 ? first(alone) : first(batched);
-    if (!fits.empty()) use(implicit);
+    if (!fits.empty()) batch.fits == 1 ? use(implicit_alone) : use(implicit);
   }
 
  public:

@@ -8,6 +8,7 @@ include: bundled("workflow/rules/fit.smk")
 include: bundled("workflow/rules/gather.smk")
 include: bundled("workflow/rules/predict.smk")
 include: bundled("workflow/rules/regression.smk")
+include: bundled("workflow/rules/analyses.smk")
 include: bundled("workflow/rules/report.smk")
 
 
@@ -16,3 +17,4 @@ rule all:
     input:
         JOBS.everything(),
         REGRESSIONS.everything(),
+        ANALYSES.everything(),

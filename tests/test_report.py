@@ -162,7 +162,7 @@ def test_each_warning_is_raised_by_its_cause_alone(tmp_path, groups, attrs, expe
 def test_waterfall_is_sorted_and_shifted_by_the_best(tmp_path):
     starts = starts_group(2, rejected=[1e12, -10], failures=[1]).isel(start=[4, 2, 1, 3, 0])
     fit = read(tmp_path, decay() | {"starts": starts})
-    ax, lines = drawn(draw_waterfall, fit, fit.starts, zoom=False)
+    ax, lines = drawn(draw_waterfall, fit, fit.starts, zoom=0)
     assert_array_equal(lines["kept"].get_xydata(), [[1, 0], [2, 5]])
     assert_array_equal(lines["not kept"].get_xydata(), [[3, 40], [4, 1e12 + 50]])
     assert (lines["threshold (joint)"].get_ydata()[0], lines["truth"].get_ydata()[0]) == (6, 3)

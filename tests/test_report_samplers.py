@@ -197,13 +197,10 @@ def test_summary_has_the_diagnostics_of_chains_alone(healthy):
 
 
 def test_four_healthy_methods_are_compared_without_a_warning(healthy, monkeypatch):
-    monkeypatch.setenv("NUMBA_CACHE_DIR", "")
-    monkeypatch.setattr("udeuq.report.sampler_figures.embed", lambda points, seed: points)
     monkeypatch.setattr("udeuq.report.figures._surfaces", lambda fit, named: [])
     draw_figures(healthy, METHODS)
-    stems = "parameters pairs umap traces-nuts traces-tempering tempering elbo"
-    assert listed(healthy)[-7:] == [f"{stem}.png" for stem in stems.split()]
-    assert os.environ["NUMBA_CACHE_DIR"] == str(cache_folder("numba"))
+    stems = "parameters pairs traces-nuts traces-tempering tempering elbo"
+    assert listed(healthy)[-6:] == [f"{stem}.png" for stem in stems.split()]
 
     assert write_report(healthy.parent, {"decay": METHODS}) == []
     text = Page(healthy.parent).text
@@ -283,7 +280,7 @@ def test_few_distinct_points_are_projected_and_copies_stay_together(points):
 UMAP = """
 import sys
 import numpy as np
-import udeuq.stages.figures
+import udeuq.stages.embed
 from udeuq.evaluation.embedding import embed
 assert not {"umap", "numba", "jax"} & set(sys.modules)
 points = np.random.default_rng(0).normal(size=(80, 6)) + 30 * (np.arange(80) % 2)[:, None]

@@ -97,6 +97,8 @@ def test_the_store_has_the_documented_layout(store):
         "expected": {"level": paths},
         "predictive": {"level": ("condition", "time", "statistic")},
         "variance": {"level": ("condition", "time", "part")},
+        "levels": {"y": ("best-percent", "band-edge", "condition", "time")},
+        "best_members": {"y": paths[1:]},
         "observed_data": {"value": ("observation",)},
         "starts": {"free": ("start", "free_index")} | dict.fromkeys(per_start.split(), ("start",)),
     }

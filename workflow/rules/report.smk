@@ -20,6 +20,7 @@ rule report:
         [f"{RESULTS}/{name}/figures/index.json" for name in JOBS.plan.layouts],
         [JOBS.stores(name) for name in JOBS.plan.layouts],
         REGRESSIONS.chapters(),
+        ANALYSES.sections(),
         JOBS.stamp(),
     output:
         RESULTS + "/report.html",

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from udeuq.config.analyses import Comparison
 from udeuq.config.document import Document, Keys, read_document
 from udeuq.config.regression import RegressionSettings
 from udeuq.config.settings import REFITS, ConfigFile, ProblemSettings, Sections
@@ -24,6 +25,7 @@ class Config:
     results: Path
     problems: dict[str, ProblemSettings]
     regressions: dict[str, RegressionSettings] = field(default_factory=dict)
+    comparisons: dict[str, Comparison] = field(default_factory=dict)
 
     def refits(self, name: str) -> list[str]:
         """The problems that `withdraw` derives from this one: without the window, and a placebo."""
@@ -75,7 +77,11 @@ def load_config(path: Path, results: Path | None = None) -> Config:
         _check_name(document, ("regressions", name), [*problems, *regressions])
         given = {key: value for key, value in own.items() if value is not None}
         regressions[name] = document.validate(RegressionSettings, given, ("regressions", name))
-    return Config(document, top.seed, results or _beside(path, top.results), problems, regressions)
+    for i, name in enumerate(top.comparisons):
+        taken = [*problems, *regressions, *list(top.comparisons)[:i]]
+        _check_name(document, ("comparisons", name), taken)
+    results = results or _beside(path, top.results)
+    return Config(document, top.seed, results, problems, regressions, top.comparisons)
 
 
 def _check_name(document: Document, keys: Keys, taken: Iterable[str], name: str = "") -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from udeuq.config.analyses import Comparison, NewStates, Profile
 from udeuq.config.document import Schema
 from udeuq.config.ensemble import Ensemble
 from udeuq.config.fields import Count, Method, MethodSettings, Natural, OneOrMore, Positive, Share
@@ -141,6 +142,8 @@ class ProblemSettings(Sections):
     data: Data | None = None
     simulate: Simulate | None = None
     withdraw: Withdraw | None = None
+    profile: Profile | None = None
+    new_states: NewStates | None = None
     methods: Annotated[list[Method], Field(min_length=1), OneOrMore] = ["ensemble"]
 
     @model_validator(mode="before")
@@ -172,3 +175,4 @@ class ConfigFile(Sections):
     results: str = "results"
     problems: dict[str, dict[str, Any]] = Field(default_factory=dict)
     regressions: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    comparisons: dict[str, Comparison] = Field(default_factory=dict)

@@ -32,13 +32,15 @@ def read_clouds(folder: Path, fits: Sequence[Fit]) -> list[Cloud]:
     methods = [fit.method for fit in fits if fit.markov]
     if ensemble is None or (starts := ensemble.starts) is None or not methods:
         return []
-    draws = {method: _draws(folder / f"{method}.nc") for method in methods}
+    draws = {method: read_draws(folder / f"{method}.nc") for method in methods}
     ranked = np.argsort(starts.nll, kind="stable")[: np.isfinite(starts.nll).sum()]
     nll = starts.nll[ranked]
     sizes = int(ensemble.attrs["dim"]), ensemble.observations
+    # Other schemes keep every member.
+    rules = RULES if ensemble.setting("scheme", "multistart") == "multistart" else ("none",)
     clouds = []
     with open_store(folder / f"{ensemble.method}.nc") as store:
-        for rule in RULES:
+        for rule in rules:
             members = ranked[nll <= cutoff(nll[0], rule, starts.significance, *sizes)]
             rows = np.sort(members[evenly(members.size, MOST_POINTS)])
             points = _finite(store["starts"]["free"], start=rows)
@@ -46,7 +48,7 @@ def read_clouds(folder: Path, fits: Sequence[Fit]) -> list[Cloud]:
     return clouds
 
 
-def _draws(path: Path) -> Array:
+def read_draws(path: Path) -> Array:
     with open_store(path) as store:
         free = store["unconstrained_posterior"]["free"]
         most = max(1, MOST_POINTS // free.sizes["chain"])

@@ -21,16 +21,16 @@ MARKERS = {EXACT: ("o", ""), BELOW: ("v", "below a limit"), ABOVE: ("^", "above 
 def draw_observable(ax: Axes, fit: Fit, observable: Observable) -> None:
     curve, noisy = observable.expected, observable.predictive
     shade = colour(fit.method)
-    offset = _over_time(ax, fit, curve)
+    offset = over_time(ax, fit, curve)
     x = curve.time + offset
-    _fill(ax, x, noisy.lower, noisy.upper, shade, 0.15, "95% predictive")
-    _fill(ax, x, curve.band.lower, curve.band.upper, shade, 0.38, "95% epistemic")
+    fill(ax, x, noisy.lower, noisy.upper, shade, 0.15, "95% predictive")
+    fill(ax, x, curve.band.lower, curve.band.upper, shade, 0.38, "95% epistemic")
     _lines(ax, x, curve.band, curve.truth, shade)
     fitted, later = observable.fitted, observable.held_out
     size = 3.6 if fitted.values.size + later.values.size <= 100 else 2.4
     _readings(ax, fitted, offset, size, held_out=False)
     _readings(ax, later, offset, size, held_out=True)
-    _limit_over_time(ax, fit, curve, fitted.values, later.values)
+    limit_over_time(ax, fit, curve, fitted.values, later.values)
 
 
 def _readings(ax: Axes, readings: Readings, offset: float, size: float, held_out: bool) -> None:
@@ -52,12 +52,14 @@ def _readings(ax: Axes, readings: Readings, offset: float, size: float, held_out
 
 
 def draw_curve(ax: Axes, fit: Fit, curve: Curve) -> None:
-    _band(ax, curve.time + _over_time(ax, fit, curve), curve.band, curve.truth, colour(fit.method))
-    _limit_over_time(ax, fit, curve)
+    draw_band(
+        ax, curve.time + over_time(ax, fit, curve), curve.band, curve.truth, colour(fit.method)
+    )
+    limit_over_time(ax, fit, curve)
 
 
 def draw_slice(ax: Axes, fit: Fit, along: Slice) -> None:
-    _band(ax, along.grid, along.band, along.truth, colour(fit.method))
+    draw_band(ax, along.grid, along.band, along.truth, colour(fit.method))
     _limit(ax, along.band, along.truth)
     visited = along.visited[np.isfinite(along.visited)]
     if visited.size:
@@ -84,7 +86,7 @@ def draw_surface(ax: Axes, term: LearnedTerm, values: Array, colours: str) -> No
     ax.set_ylabel(shorten(y.state, 30))
 
 
-def _over_time(ax: Axes, fit: Fit, curve: Curve) -> float:
+def over_time(ax: Axes, fit: Fit, curve: Curve) -> float:
     end = curve.time[-1]
     offset = time_axis(ax, str(fit.attrs.get("origin", "0")), end)
     if end > curve.time[0]:
@@ -101,13 +103,13 @@ def _grey(ax: Axes, start: float, stop: float, name: str) -> None:
     ax.axvspan(start, stop, color=GREY, alpha=0.14, linewidth=0, zorder=0, label=name)
 
 
-def _band(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
-    _fill(ax, x, band.lower, band.upper, shade, 0.2, "95% epistemic")
-    _fill(ax, x, band.lower_quartile, band.upper_quartile, shade, 0.36, "50% epistemic")
+def draw_band(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
+    fill(ax, x, band.lower, band.upper, shade, 0.2, "95% epistemic")
+    fill(ax, x, band.lower_quartile, band.upper_quartile, shade, 0.36, "50% epistemic")
     _lines(ax, x, band, truth, shade)
 
 
-def _fill(
+def fill(
     ax: Axes, x: Array, lower: Array, upper: Array, shade: str, alpha: float, name: str
 ) -> None:
     lower, upper = drawable(lower), drawable(upper)
@@ -133,7 +135,7 @@ def _lines(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
         ax.plot(x, drawable(truth), "--", color=INK, linewidth=1.1, label="truth")
 
 
-def _limit_over_time(ax: Axes, fit: Fit, curve: Curve, *others: Array) -> None:
+def limit_over_time(ax: Axes, fit: Fit, curve: Curve, *others: Array) -> None:
     """A forecast that runs away from the held-out rows must not flatten the fit."""
     later = np.concatenate([o.held_out.times for o in fit.observables])
     if later.size:

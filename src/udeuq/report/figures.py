@@ -3,24 +3,25 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from udeuq.report.canvas import Panel, plates
-from udeuq.report.clouds import Cloud
 from udeuq.report.curves import draw_curve, draw_observable, draw_slice, draw_surface
 from udeuq.report.densities import draw_density
 from udeuq.report.fit import Curve, Fit, Scalar
+from udeuq.report.levels import draw_levels
 from udeuq.report.plate import Plate
-from udeuq.report.sampler_figures import draw_runs, draw_umap
+from udeuq.report.sampler_figures import draw_runs
 from udeuq.report.scatter import draw_pair, ranked_pairs
 from udeuq.report.style import label, number
-from udeuq.report.waterfall import draw_waterfall, zoom_size
+from udeuq.report.waterfall import draw_waterfall, zooms
 
 MOST_PAIRS = 8
 
 
-def draw_all(fits: Sequence[Fit], clouds: Sequence[Cloud] = ()) -> Iterator[Plate]:
+def draw_all(folder: Path, fits: Sequence[Fit]) -> Iterator[Plate]:
     """The figures of one problem, from the fits of its methods."""
     for fit in fits:
         yield from _waterfall(fit)
@@ -79,9 +80,10 @@ def draw_all(fits: Sequence[Fit], clouds: Sequence[Cloud] = ()) -> Iterator[Plat
         columns=2,
         height=2.6,
     )
+    for fit in fits:
+        yield from draw_levels(folder, fit)
     yield from _densities(fits)
     yield from _pairs(fits)
-    yield from draw_umap(clouds, int(fits[0].attrs["seed"]))
     for fit in fits:
         yield from draw_runs(fit)
 
@@ -115,11 +117,11 @@ def _waterfall(fit: Fit) -> Iterator[Plate]:
     if "truth_nll" in fit.attrs:
         caption += f" The truth's NLL is {number(fit.attrs['truth_nll'], 6)}."
     draw = partial(draw_waterfall, fit=fit, starts=starts)
-    panels = [
-        Panel(f"All starts ({starts.nll.size:,})", partial(draw, zoom=False)),
-        Panel(f"The best {zoom_size(starts)}", partial(draw, zoom=True)),
-    ]
-    yield from plates(f"waterfall-{fit.method}", "Waterfall", caption, panels, left=0.82)
+    panels = [Panel(f"All starts ({starts.nll.size:,})", partial(draw, zoom=0))]
+    panels += [Panel(title, partial(draw, zoom=size)) for size, title in zooms(starts).items()]
+    yield from plates(
+        f"waterfall-{fit.method}", "Waterfall", caption, panels, height=2.1, left=0.82
+    )
 
 
 def _observables(fit: Fit) -> list[Panel]:

@@ -30,6 +30,10 @@ class Readings:
             outside(band, limit),
         )
 
+    def against(self, grid: Array, band: Band) -> "Readings":
+        """The same rows, beside another band on the grid."""
+        return replace(self, predicted=_at(self.times, grid, band))
+
     def score(self) -> Score:
         exact = score(self.predicted, np.where(self.censoring == EXACT, self.values, np.nan))
         every = score(self.predicted, self.values)
@@ -47,6 +51,10 @@ class Readings:
         return float(self.log_densities.mean())
 
 
+def _at(times: Array, grid: Array, band: Band) -> Band:
+    return band.take(pd.Index(grid).get_indexer(pd.Index(times), method="nearest"))
+
+
 def select_readings(
     rows: pd.DataFrame, name: str, condition: str, grid: Array, predictive: Band
 ) -> Readings:
@@ -57,6 +65,6 @@ def select_readings(
         times,
         own["value"].to_numpy(float),
         np.asarray(own.get("censoring", np.full(len(own), EXACT))),
-        predictive.take(pd.Index(grid).get_indexer(pd.Index(times), method="nearest")),
+        _at(times, grid, predictive),
         np.asarray(own.get("log_density", np.full(len(own), np.nan))),
     )

@@ -1,14 +1,11 @@
-"""The figures of how each sampler ran, and of where the methods went."""
+"""The figures of how each sampler ran."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from udeuq.evaluation.bands import Array
-from udeuq.evaluation.embedding import embed
 from udeuq.report.canvas import Panel, plates
-from udeuq.report.clouds import MOST_POINTS, Cloud
 from udeuq.report.fit import Fit
 from udeuq.report.plate import Plate
 from udeuq.report.progress import (
@@ -19,8 +16,7 @@ from udeuq.report.progress import (
     draw_schedule,
     draw_trace,
 )
-from udeuq.report.scatter import draw_embedding
-from udeuq.report.style import count, label, number
+from udeuq.report.style import label, number
 
 MOST_TRACES = 11
 
@@ -29,36 +25,6 @@ def draw_runs(fit: Fit) -> Iterator[Plate]:
     yield from _traces(fit)
     yield from _tempering(fit)
     yield from _elbo(fit)
-
-
-def draw_umap(clouds: Sequence[Cloud], seed: int) -> Iterator[Plate]:
-    # Thresholds are nested, so two that keep as many starts keep the same ones.
-    distinct = {cloud.members: cloud for cloud in clouds}
-    embedded = {members: _embedded(cloud, seed) for members, cloud in distinct.items()}
-    return plates(
-        "umap",
-        "Ensemble members among the MCMC draws",
-        "A UMAP of the free vectors, made anew for each ensemble.threshold from at most "
-        f"{MOST_POINTS} points of each method. Neighbours here are neighbours there; the sizes of "
-        "clusters and the gaps between them mean nothing. Members apart from the draws are fits "
-        "that the chains did not visit, or the same network with its units in another order.",
-        [
-            Panel(
-                f"{cloud.rule}: {count(cloud.members, 'member')}",
-                partial(draw_embedding, points=embedded[cloud.members]),
-            )
-            for cloud in clouds
-        ],
-        columns=2,
-        height=2.5,
-        left=0.25,
-    )
-
-
-def _embedded(cloud: Cloud, seed: int) -> dict[str, Array]:
-    groups = list(cloud.points.values())
-    parts = np.split(embed(np.concatenate(groups), seed), np.cumsum([*map(len, groups)])[:-1])
-    return dict(zip(cloud.points, parts, strict=True))
 
 
 def _traces(fit: Fit) -> Iterator[Plate]:

@@ -1,4 +1,4 @@
-"""Panels of draws as points: pairs of parameters, and embedded free vectors."""
+"""Panels of pairs of parameters."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -50,18 +50,6 @@ def draw_pair(
         ax.plot(x.truth, y.truth, "+", color=INK, markersize=9, markeredgewidth=1.4, label="truth")
     ax.set_xlabel(shorten(x.name, 22))
     ax.set_ylabel(shorten(y.name, 22), labelpad=2)
-
-
-def draw_embedding(ax: Axes, points: Mapping[str, Array]) -> None:
-    for method, rows in points.items():
-        (dots,) = ax.plot(*rows.T, "o", color=colour(method), markersize=3, mew=0, label=method)
-        if method == "ensemble":
-            # Members are often few, and the draws would bury them.
-            dots.set(marker="D", markersize=4, mec="white", mew=0.4, zorder=3)
-        else:
-            dots.set_alpha(0.6)
-    ax.set(xticks=[], yticks=[])
-    ax.spines[:].set_visible(True)
 
 
 def _dots(ax: Axes, x: Array, y: Array, shade: str) -> None:

@@ -11,16 +11,18 @@ from udeuq.report.fit import Fit, Starts
 from udeuq.report.style import ALERT, GREY, INK, colour, number
 
 
-def zoom_size(starts: Starts) -> int:
-    """The better half of the starts that finished: at least 10 and at most 300."""
+def zooms(starts: Starts) -> dict[int, str]:
+    """Titles by size: the best 85% of the starts that finished, and the better half up to 300."""
     finished = int(np.isfinite(starts.nll).sum())
-    return min(finished, max(10, min(finished // 2, 300)))
+    most, few = math.ceil(finished * 85 / 100), min(finished, max(10, min(finished // 2, 300)))
+    return ({most: f"The best 85% ({most:,})"} if most > few else {}) | {few: f"The best {few}"}
 
 
-def draw_waterfall(ax: Axes, fit: Fit, starts: Starts, *, zoom: bool) -> None:
+def draw_waterfall(ax: Axes, fit: Fit, starts: Starts, *, zoom: int) -> None:
+    """Only the best `zoom` starts, unless it is 0."""
     finished = np.flatnonzero(np.isfinite(starts.nll))
     order = finished[np.argsort(starts.nll[finished], kind="stable")]
-    shown = order[: zoom_size(starts)] if zoom else order
+    shown = order[:zoom] if zoom else order
     best = starts.nll[order[0]] if order.size else np.nan
     excess, kept = drawable(starts.nll[shown] - best), starts.kept[shown]
     rank = np.arange(1, shown.size + 1)
@@ -34,7 +36,7 @@ def draw_waterfall(ax: Axes, fit: Fit, starts: Starts, *, zoom: bool) -> None:
     for rows, shade, name in ((kept, colour(fit.method), "kept"), (~kept, GREY, "not kept")):
         if rows.any():
             ax.plot(rank[rows], excess[rows], "o", color=shade, markersize=3, mew=0, label=name)
-    # A distant line would flatten the zoom, and the other panel shows it.
+    # A distant line would flatten the zoom, and the first panel shows it.
     reach = 3 * np.nanmax(excess, initial=1) if zoom else np.inf
     levels = [0.0, np.nanmax(excess, initial=0)]
     for nll, shade, dashes, name in (

@@ -8,6 +8,7 @@ import numpy as np
 
 from udeuq.engines.system import System
 from udeuq.inference.outcomes import BLOCK, explain_failures
+from udeuq.stages.analyses import analysed, draw_states, profile_units
 from udeuq.stages.build import assemble, build_target
 from udeuq.stages.cost import core_seconds
 from udeuq.stages.plan import Plan, pieces
@@ -42,8 +43,10 @@ def describe(plan: Plan) -> Iterator[str]:
         )
         yield f"  engine   {system.engine.name} ({reason})"
         seconds, status = trial(build_target(system, observations))
-        for method in inputs.settings.methods:
-            units = plan.units[name, method]
+        jobs = {method: plan.units[name, method] for method in plan.methods(name)}
+        if profiles := profile_units(plan.config, layout):
+            jobs["profile"] = profiles
+        for method, units in jobs.items():
             hours = {x: core_seconds(inputs, method, pieces(x), seconds) / 3600 for x in units}
             left = [hours[unit] for unit in units if not unit.exists()]
             total += sum(left)
@@ -51,6 +54,9 @@ def describe(plan: Plan) -> Iterator[str]:
                 f"  {method:8} {len(units)} jobs, {len(units) - len(left)} done; "
                 f"about {_rounded(sum(hours.values()))} core-hours"
             )
+        if name in analysed(plan.config, "new_states"):
+            drawn = draw_states(plan.config, layout).items()
+            yield "  new      " + "; ".join(f"{k} {x.min():.3g} to {x.max():.3g}" for k, x in drawn)
         if status.any():
             yield f"  warning  {np.count_nonzero(status)} of {BLOCK} trial starts failed."
             yield f"           {explain_failures(status)}"

@@ -26,6 +26,9 @@ def gradients(inputs: Inputs, method: str) -> float:
         ladder = settings.tempering
         moves = ladder.temperatures * 1.125 * 2 ** (ladder.rounds + 1)
         return float(moves * (ladder.max_leapfrogs / 2 if hard else 10))
+    if method == "profile" and settings.profile:
+        # A side takes about a dozen points.
+        return 12.0 * settings.profile.starts * (settings.profile.steps if hard else 50)
     return settings.vi.steps * settings.vi.samples
 
 

@@ -9,6 +9,7 @@ from udeuq.config.load import Config, load_config
 from udeuq.errors import InputError
 from udeuq.runtime.mpi import World
 from udeuq.runtime.units import locked, restore
+from udeuq.stages.analyses import section_folders
 from udeuq.stages.layout import Layout, problem_layout
 
 log = logging.getLogger("udeuq")
@@ -22,8 +23,19 @@ def dispatch(args: Namespace, world: World) -> None:
 
         shown = {each.split("/")[0] for each in args.only or config.regressions}
         regressions = [name for name in config.regressions if name in shown]
-        for line in write_report(config.results, methods, regressions):
+        sections = [] if args.only else section_folders(config)
+        for line in write_report(config.results, methods, regressions, sections):
             log.warning("Warning: %s", line)
+        return
+    if args.stage == "embed":
+        from udeuq.stages.embed import embed_all
+
+        embed_all(config)
+        return
+    if args.stage == "compare":
+        from udeuq.stages.compare import compare
+
+        compare(config, args.name)
         return
     if args.name in config.regressions:
         from udeuq.stages.regression import run_stage
@@ -56,6 +68,14 @@ def dispatch(args: Namespace, world: World) -> None:
             from udeuq.stages.predict import predict
 
             predict(layout, args.method, args.input, args.output)
+        case "profile":
+            from udeuq.stages.profile import gather_profiles
+
+            gather_profiles(layout)
+        case "new_states":
+            from udeuq.stages.new_states import predict_new_states
+
+            predict_new_states(config, layout)
         case "figures":
             from udeuq.stages.figures import draw_figures
             from udeuq.stages.summarise import summarise
@@ -94,6 +114,10 @@ def _fit(layout: Layout, method: str, output: Path, world: World) -> None:
             from udeuq.stages.shard import run_shard
 
             run_shard(layout, output, world)
+        elif method == "profile":
+            from udeuq.stages.profile_shard import run_profile_shard
+
+            run_profile_shard(layout, output)
         else:
             from udeuq.stages.chain import run_chain
 

@@ -1,17 +1,14 @@
 """Stores to figures."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from udeuq.report.bridge import draw_bridge, read_splits, read_trials, withdrawal_table
-from udeuq.report.clouds import read_clouds
 from udeuq.report.figures import draw_all
 from udeuq.report.fit import read_fits
 from udeuq.report.tables import to_csv
 from udeuq.runtime.files import atomic, write_text
-from udeuq.runtime.machine import cache_folder
 
 
 def draw_figures(folder: Path, methods: Sequence[str], refitted: Sequence[str] = ()) -> None:
@@ -23,15 +20,12 @@ def draw_figures(folder: Path, methods: Sequence[str], refitted: Sequence[str] =
     earlier = _listed(figures / "index.json")
     index = []
     fits = read_fits(folder, methods)
-    if clouds := read_clouds(folder, fits):
-        # Or numba writes beside umap's source, which may be read-only or shared by other CPUs.
-        os.environ["NUMBA_CACHE_DIR"] = str(cache_folder("numba"))
     splits = read_splits(folder, methods)
     if trials := read_trials(folder, splits, refitted):
         write_text(folder / "withdrawal.csv", to_csv(withdrawal_table(trials)))
     else:
         (folder / "withdrawal.csv").unlink(missing_ok=True)
-    for plate in (*draw_all(fits, clouds), *draw_bridge(splits, trials)):
+    for plate in (*draw_all(folder, fits), *draw_bridge(splits, trials)):
         with atomic(figures / plate.file) as scratch:
             scratch.write_bytes(plate.png)
         index.append({"file": plate.file, "title": plate.title, "caption": plate.caption})

@@ -32,7 +32,9 @@ class Layout:
     def identity(self, method: str) -> str:
         inputs = self.inputs
         recipe = getattr(inputs.settings, method).identity()
-        if method != "ensemble" and self.initial_starts:
+        if method == "profile":
+            recipe["started_from"] = [self.identity("ensemble"), inputs.settings.ensemble.starts]
+        elif method != "ensemble" and self.initial_starts:
             recipe["started_from"] = [self.identity("ensemble"), self.initial_starts]
         return digest(self.problem_identity, inputs.name, inputs.seed, method, recipe)
 

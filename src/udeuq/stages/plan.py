@@ -9,6 +9,7 @@ from udeuq.errors import InputError
 from udeuq.inference.outcomes import BLOCK
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
+from udeuq.stages.analyses import check_analyses, section_folders
 from udeuq.stages.inputs import digest
 from udeuq.stages.layout import Layout, problem_layout
 from udeuq.stages.regression_plan import Regression, read_regressions
@@ -51,6 +52,8 @@ class Plan:
             shown = [name, *self.config.refits(name)]
             state = [key for key in self.units if not name or key[0] in shown]
             state += [] if name else list(self.regressions)
+            folders = [] if name or self.partial else section_folders(self.config)
+            state += [str(x.relative_to(self.config.results)) for x in folders]
         key = "_".join(filter(None, (method or "all", name)))
         return self.config.results / ".settings" / f"{key}@{digest(state)}"
 
@@ -84,6 +87,7 @@ def read_layouts(config: Config) -> dict[str, Layout]:
             raise config.document.error(
                 ("problems", name, "model"), "nothing to estimate. Add a parameter or a network."
             )
+    check_analyses(config, layouts)
     return layouts
 
 

@@ -20,8 +20,9 @@ from udeuq.stages.build import truth_system
 from udeuq.stages.diagnose import convergence_group
 from udeuq.stages.layout import Layout
 from udeuq.stages.learned import learned_groups
+from udeuq.stages.levels import level_groups
 from udeuq.stages.prepare import Prepared, load_prepared
-from udeuq.stages.trajectories import in_blocks, scalars, solve_draws, time_grid, trajectory_groups
+from udeuq.stages.trajectories import draw_solver, in_blocks, scalars, time_grid, trajectory_groups
 from udeuq.stages.truth import truth_group
 
 PACKAGES = ("udeuq", "jax", "jaxlib", "numpy", "scipy", "optax", "numpyro", "diffrax")
@@ -44,9 +45,12 @@ def predict(layout: Layout, method: str, draws: Path, output: Path) -> None:
         notes = json.loads(store.attrs.get("notes", "[]"))
 
     times = time_grid(everything, inputs.until)
-    quantities, arguments, status = solve_draws(system, everything, free, times)
+    solve = draw_solver(system, everything, times)
+    quantities, arguments, status = solve(free)
     axes: dict[str, Any] = {**coords, "condition": list(system.conditions), "time": times}
     groups = trajectory_groups(model, quantities, arguments, axes, inputs.seed)
+    if method == "ensemble":
+        groups |= level_groups(draws, solve, [*model.initial, *model.outputs], axes)
     attrs = _provenance(layout, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
     truth = truth_system(inputs, system.engine.name) if inputs.truth else None

@@ -10,6 +10,7 @@ from udeuq.runtime.placement import Placement
 from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
 from udeuq.runtime.slurm import is_running
 from udeuq.runtime.units import damage, is_locked
+from udeuq.stages.analyses import profile_units
 from udeuq.stages.layout import Layout
 from udeuq.stages.plan import pieces, read_layouts, shard_size
 from udeuq.stages.regression_plan import Regression, read_regressions
@@ -24,8 +25,13 @@ def status_lines(config: Config, placement: Placement) -> Iterator[str]:
     wide = 13 if config.regressions else 9
     yield f"{'problem':{width}}  {'method':{wide}}" + "".join(f"{state:>9}" for state in STATES)
     for name, layout in read_layouts(config).items():
-        for method in layout.inputs.settings.methods:
-            units = _shards(layout, placement) if method == "ensemble" else layout.chains(method)
+        jobs: dict[str, list[Path]] = {
+            method: _shards(layout, placement) if method == "ensemble" else layout.chains(method)
+            for method in layout.inputs.settings.methods
+        }
+        if profiles := profile_units(config, layout):
+            jobs["profile"] = profiles
+        for method, units in jobs.items():
             found = {unit: _state(unit, layout.log(unit)) for unit in units}
             counts = Counter(state for state, _ in found.values())
             line = f"{name:{width}}  {method:{wide}}" + "".join(f"{counts[x]:9}" for x in STATES)
@@ -47,6 +53,10 @@ def status_lines(config: Config, placement: Placement) -> Iterator[str]:
     for name, regression in read_regressions(config).items():
         for model, states in _regression_states(regression, details):
             yield f"{name:{width}}  {model:{wide}}" + "".join(f"{states[x]:9}" for x in STATES)
+    for name in ("", *config.comparisons):
+        for log in sorted((config.results / name / "logs").glob("*.log")):
+            if why := failure_in(log):
+                details.append(f"{name or 'the run'}, {log.stem}: {why}\n  Log: {log}")
     yield from (f"\n{detail}" for detail in details)
     if details:
         yield "\nTo redo what failed, run the workflow again. It keeps all finished work."

@@ -25,6 +25,11 @@ QUANTILES = {"q2.5": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q97.5": 0.975
 DIMS = ("chain", "draw", "condition", "time")
 WIDTH = 32
 
+# The quantities and each observable's arguments, by free vector, condition and time; and each
+# vector's status.
+Solved = tuple[dict[str, np.ndarray], dict[str, list[np.ndarray]], np.ndarray]
+DrawSolver = Callable[[np.ndarray], Solved]
+
 
 def in_blocks(function: Callable[[Any], Any], width: int = WIDTH) -> Callable[[np.ndarray], Any]:
     """Map over the rows of a matrix in blocks of one width, so as to compile only once."""
@@ -53,21 +58,29 @@ def varying(model: Model) -> dict[str, Any]:
 
 def solve_draws(
     system: System, observations: Observations, free: np.ndarray, times: np.ndarray
-) -> tuple[dict[str, np.ndarray], dict[str, list[np.ndarray]], np.ndarray]:
-    """The quantities and each observable's arguments, by row of `free`, condition and time; and
-    each row's status."""
+) -> Solved:
+    return draw_solver(system, observations, times)(free)
+
+
+def draw_solver(system: System, observations: Observations, times: np.ndarray) -> DrawSolver:
+    """Compiles once, however often it is called."""
     model, count = system.model, len(system.conditions)
     queries = [grid_query(list(varying(model).values()), times, count)]
     for i, name in enumerate(model.observables):
         rows = observations.subset(observations.rows(i))
         queries.append(observable_grid_query(model, name, rows, times, count))
-    found, status = in_blocks(lambda u: system.answer(system.values(u), queries))(free)
-    quantities, *arguments = jax.tree.map(lambda x: x.reshape(-1, count, len(times)), found)
-    return (
-        dict(zip(varying(model), quantities, strict=True)),
-        dict(zip(model.observables, arguments, strict=True)),
-        status,
-    )
+    answer = in_blocks(lambda u: system.answer(system.values(u), queries))
+
+    def solve(free: np.ndarray) -> Solved:
+        found, status = answer(free)
+        quantities, *arguments = jax.tree.map(lambda x: x.reshape(-1, count, len(times)), found)
+        return (
+            dict(zip(varying(model), quantities, strict=True)),
+            dict(zip(model.observables, arguments, strict=True)),
+            status,
+        )
+
+    return solve
 
 
 def trajectory_groups(

@@ -134,6 +134,8 @@ class Jobs:
 def _set_aside_damaged(layout: Layout) -> None:
     for method in layout.inputs.settings.methods:
         _set_aside(layout.work(method).glob("[!.]*.npz"))
+    if layout.inputs.settings.profile:
+        _set_aside(layout.work("profile").glob("[!.]*.npz"))
 
 
 def _set_aside(units: Iterable[Path]) -> None:

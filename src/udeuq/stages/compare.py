@@ -1,0 +1,25 @@
+"""Several problems' stores into a table and a chapter of the report."""
+
+from udeuq.config.load import Config
+from udeuq.report.fit import read_fits
+from udeuq.report.noise import error_against_noise
+from udeuq.report.section import write_section
+from udeuq.report.side_by_side import side_by_side
+from udeuq.report.tables import to_csv
+from udeuq.runtime.files import write_text
+from udeuq.stages.inputs import read_inputs
+
+
+def compare(config: Config, name: str) -> None:
+    comparison, folder = config.comparisons[name], config.results / name
+    fits = {
+        x: read_fits(config.results / x, config.problems[x].methods) for x in comparison.problems
+    }
+    if comparison.noise:
+        truths = {problem: read_inputs(config, problem).truth for problem in fits}
+        levels = {key: truth.constants[comparison.noise] for key, truth in truths.items() if truth}
+        table, section = error_against_noise(fits, comparison.noise, levels)
+    else:
+        table, section = side_by_side(fits)
+    write_text(folder / "comparison.csv", to_csv(table))
+    write_section(folder, section)

@@ -22,10 +22,13 @@ from udeuq.inference.target import Run, Target, choose
 WALKING = -1
 RISEN, AT_LIMIT, OUT_OF_POINTS, FAILED = range(len(ENDINGS))
 GAIN = 0.4  # in height, per point
+NEAR = 0.05  # in height: the interval's end is interpolated from a point this near to it
 OVERSHOOT = 0.5  # in height, beyond the interval's end
 FINEST = 0.01  # a cliff is located to this share of its distance from the optimum
 # Every rise is measured from the optimum, so it gets this many times the iterations of a point.
 OPTIMUM_STEPS = 4
+# A network's fit creeps on for ever. It has settled once so many iterations gain so few nats.
+WINDOW, CREEP = 100, 1e-3
 
 Penalty = Callable[[Array], Array]
 
@@ -36,6 +39,7 @@ class Lane(NamedTuple):
     search: bfgs.State
     nll: Array
     running: Array
+    mark: Array  # the value when the current window began
     iterations: Array
     failed_solves: Array
     gradients: Array
@@ -100,10 +104,13 @@ class Minimiser:
         good = jnp.isfinite(value) & jnp.isfinite(gradient @ gradient)
         search, info = bfgs.step(lane.search, jnp.where(good, value, jnp.inf), gradient)
         done = lane.iterations + info.accepted
+        due = info.accepted & (done % WINDOW == 0)
+        creeping = due & ((lane.mark - search.value) * self._terms < CREEP)
         moved = Lane(
             search,
             jnp.where(info.accepted, nll, lane.nll),
-            ~(info.converged | info.stalled) & (done <= iterations),
+            ~(info.converged | info.stalled | creeping) & (done <= iterations),
+            jnp.where(due, search.value, lane.mark),
             done,
             lane.failed_solves + ~good,
             lane.gradients + 1,
@@ -121,7 +128,7 @@ class Minimiser:
 def _begin(start: Array) -> Lane:
     zero = jnp.int32(0)
     infinite = jnp.full((), jnp.inf, float)
-    return Lane(bfgs.init(start), infinite, jnp.isfinite(start).all(), zero, zero, zero)
+    return Lane(bfgs.init(start), infinite, jnp.isfinite(start).all(), infinite, zero, zero, zero)
 
 
 def refine(minimiser: Minimiser, settings: Profile, starts: np.ndarray) -> Run:
@@ -170,9 +177,12 @@ def walk(minimiser: Minimiser, settings: Profile, optima: Fits, leg: Leg) -> Run
         stride, solved = float(state.trying - state.distance), bool(np.isfinite(now))
         finest = stride <= FINEST * state.distance
         # After too long a stride, a search may end far above the profile.
-        accepted = solved and (now - before <= 2 * GAIN or finest or before > cut)
+        coarse = now - before > 2 * GAIN or before + NEAR < cut < now - NEAR
+        accepted = solved and (not coarse or finest or before > cut)
         state = _record(state, found, accepted)
-        stride *= np.clip(GAIN / max(now - before, 1e-9), 0.1 if solved else 0.25, 3)
+        left = cut - (now if accepted else before)
+        gain = left if NEAR < left < GAIN else GAIN
+        stride *= np.clip(gain / max(now - before, 1e-9), 0.1 if solved else 0.25, 3)
         stride = min(max(stride, FINEST / 2 * state.distance), reach / 10)
         risen = accepted and now >= cut + OVERSHOOT
         for ending, ended in (

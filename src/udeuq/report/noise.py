@@ -107,8 +107,16 @@ def draw_errors(ax: Axes, rows: pd.DataFrame, noise: str) -> None:
     for method, own in rows.groupby("method", sort=False):
         means, shade = own.groupby("noise")["error"].mean(), colour(str(method))
         ax.plot(means.index, drawable(means.to_numpy()), color=shade, label=method)
-        ax.plot(own["noise"], drawable(own["error"].to_numpy()), "o", color=shade, markersize=4)
+        ax.plot(
+            own["noise"],
+            drawable(own["error"].to_numpy()),
+            "o",
+            color=shade,
+            markersize=4,
+            clip_on=False,
+        )
     if len(levels := np.unique(rows["noise"])) <= 5:
         ax.set_xticks(levels, [number(x) for x in levels])
     ax.set_ylim(bottom=0)
+    ax.set_ylabel("error", labelpad=2)
     ax.set_xlabel(f"true {shorten(noise, 22)}")

@@ -39,8 +39,8 @@ def profile_section(
             "Parameter": row.parameter,
             "Verdict": row.verdict,
             "Estimate": row.estimate,
-            f"{level} profile interval": f"{_end(row.lower, row.below, 'below')} to "
-            + _end(row.upper, row.above, "above"),
+            f"{level} profile interval": f"{_end(row.lower, row.below)} to "
+            + _end(row.upper, row.above),
             f"{level} Fisher interval": _fisher_interval(row, attrs),
             "Truth": row.truth,
             "Failed solves": f"{walked[row.parameter]['failed_solves'].sum():,} of "
@@ -72,8 +72,8 @@ def profile_section(
     )
 
 
-def _end(value: float, state: str, side: str) -> str:
-    return number(value) if state == "bounded" else f"{number(value)} or {side}"
+def _end(value: float, state: str) -> str:
+    return number(value) if state == "bounded" else f"{number(value)} ({state})"
 
 
 def _fisher_interval(row: Any, attrs: Mapping[str, Any]) -> str:
@@ -88,7 +88,7 @@ def _objective(optimum: pd.Series, attrs: Mapping[str, Any]) -> str:
     if attrs["weights"]:
         text += (
             " minus the log prior of the network weights. The intervals therefore depend on "
-            "`weight_prior`, and their level is approximate"
+            "that prior, and their level is approximate"
         )
     return (
         f"{text}. The ensemble's best NLL is {number(attrs['ensemble_nll'], 6)}; refined under "

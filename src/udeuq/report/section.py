@@ -26,10 +26,10 @@ class Table:
     note: str = ""
 
     @classmethod
-    def of(cls, title: str, frame: pd.DataFrame, note: str = "") -> Self:
-        """Floats get four significant digits, and a missing value a dash."""
+    def of(cls, title: str, frame: pd.DataFrame, note: str = "", digits: int = 4) -> Self:
+        """Floats get `digits` significant digits, and a missing value a dash."""
         numeric = [pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
-        rows = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
+        rows = [[_cell(value, digits) for value in row] for row in frame.itertuples(index=False)]
         return cls(title, [str(name) for name in frame.columns], numeric, rows, note)
 
 
@@ -75,9 +75,9 @@ def read_section(folder: Path) -> Section:
     )
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, digits: int) -> str:
     if pd.isna(value):
         return "–"
     if isinstance(value, float):
-        return number(value)
+        return number(value, digits)
     return f"{value:,}" if isinstance(value, Integral) else str(value)

@@ -33,6 +33,7 @@ def side_by_side(problems: Problems) -> tuple[pd.DataFrame, Section]:
             ),
             "The lowest negative log-likelihood (NLL) of the ensemble's starts. NLLs compare only "
             "between problems with the same data.",
+            digits=6,
         ),
         Table.of(
             "Observations outside the 95% bands",
@@ -117,23 +118,28 @@ def _figures(problems: Problems, method: str) -> Iterator[Plate]:
         (x.expected.name, x.expected.condition) for fit in fits.values() for x in fit.observables
     )
     most = 36 // len(fits)
-    yield from plates(
-        f"bands-{method}",
-        f"Bands: {method}",
-        "A column per problem, each on its own scale: the observables, then the hidden states and "
-        "the learned terms. A constant in place of a learned term is drawn as a level band.",
-        [
+    for stem, title, draw, keys, remark in (
+        ("data", "Data and fit", _observable, observed, ""),
+        (
+            "hidden",
+            "Hidden states and learned terms",
+            _latent,
+            latent,
+            " A constant in place of a learned term is drawn as a level band.",
+        ),
+    ):
+        panels = [
             Panel(
                 f"{shorten(label(*key, fit.conditions), most)} · {problem}",
                 partial(draw, fit=fit, key=key),
             )
-            for draw, keys in ((_observable, observed), (_latent, latent))
             for key in keys
             for problem, fit in fits.items()
-        ],
-        columns=len(fits),
-        height=1.4,
-    )
+        ]
+        caption = "A column per problem, each on its own scale." + remark
+        yield from plates(
+            f"{stem}-{method}", f"{title}: {method}", caption, panels, columns=len(fits), height=1.4
+        )
 
 
 def _observable(ax: Axes, fit: Fit, key: tuple[str, str]) -> None:

@@ -12,7 +12,7 @@ from udeuq.evaluation.embedding import embed
 from udeuq.report.canvas import Panel, plates, shorten
 from udeuq.report.clouds import MOST_POINTS, Cloud
 from udeuq.report.section import Section
-from udeuq.report.style import RUN_COLOURS, colour, count
+from udeuq.report.style import INK, RUN_COLOURS, colour, count
 
 READING = (
     "Neighbours here are neighbours there; the sizes of clusters and the gaps between them mean "
@@ -78,7 +78,7 @@ def _problems(ax: Axes, points: Mapping[str, Array]) -> None:
     for (name, rows), shade, marker in zip(points.items(), cycle(RUN_COLOURS), cycle("osD^v")):
         # Matplotlib leaves out of the legend a label that starts with an underscore.
         entry = f" {shorten(name, 30)}"
-        ax.plot(*rows.T, marker, color=shade, markersize=4, mew=0, alpha=0.75, label=entry)
+        ax.plot(*rows.T, marker, color=shade, markersize=4.5, mec=INK, mew=0.3, label=entry)
     _frame(ax)
 
 

@@ -32,7 +32,7 @@ def level_groups(
             quantities, _, status = solve(free[first : first + ROWS_AT_ONCE].to_numpy())
             paths = np.stack([quantities[name] for name in names], axis=1)
             paths[~np.isfinite(paths)] = np.nan
-            failed += np.count_nonzero(status)
+            failed += int(np.count_nonzero(status))
             if first == 0:
                 best = paths[:BEST].copy()
             for i, size in enumerate(sizes):

@@ -9,6 +9,7 @@ include: bundled("workflow/rules/gather.smk")
 include: bundled("workflow/rules/predict.smk")
 include: bundled("workflow/rules/regression.smk")
 include: bundled("workflow/rules/analyses.smk")
+include: bundled("workflow/rules/calibration.smk")
 include: bundled("workflow/rules/report.smk")
 
 
@@ -18,3 +19,4 @@ rule all:
         JOBS.everything(),
         REGRESSIONS.everything(),
         ANALYSES.everything(),
+        CALIBRATIONS.everything(),

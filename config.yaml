@@ -35,12 +35,7 @@ solver:
 
 ensemble:
   starts: 256
-  validation: 0.17              # share of time points that each start holds out
-  adam: {steps: 4000, rate: 0.01}
-  bfgs: {steps: 1000}
-  weight_penalty: 1.0e-5
-  threshold: joint              # which starts are kept: joint, pointwise, mean or none
-  significance: 0.05
+  scheme: randomised            # or multistart, the published recipe; see docs/ensemble.md
 
 nuts: {chains: 4, warmup: 1000, draws: 2000}
 tempering: {chains: 2, temperatures: 12, rounds: 12}

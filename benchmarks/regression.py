@@ -141,12 +141,15 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--study", nargs="+", choices=STUDIES, default=STUDIES)
     parser.add_argument("--model", nargs="*", choices=RECIPES, default=list(MODELS))
+    parser.add_argument("--controls", action="store_true", help="metrics alone: no injections")
     args = parser.parse_args()
     for study in args.study:
         design = design_of(study, args.data)
+        if args.controls:
+            design = replace(design, injections=Injections(inference=False, training=False))
         pilots = pilots_of(design, study, args.work)
         for recipe in args.model:
-            path = args.work / f"{study}.{recipe}.npz"
+            path = args.work / f"{study}.{recipe}{'.controls' * args.controls}.npz"
             if args.action == "fit" and not path.exists():
                 fit(design, pilots, recipe, path)
             elif args.action == "show" and path.exists():

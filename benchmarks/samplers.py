@@ -22,7 +22,7 @@ import numpy as np
 from numpyro.infer import MCMC, NUTS
 
 from udeuq.config.load import load_config
-from udeuq.config.settings import Nuts, Tempering
+from udeuq.config.samplers import Nuts, Tempering
 from udeuq.evaluation.convergence import convergence
 from udeuq.inference import initial, nuts, tempering
 from udeuq.inference.target import Chain, Target

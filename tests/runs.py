@@ -30,7 +30,12 @@ NOISE = 0.05
 TIMES = np.arange(12) / 2
 LEVELS = (2 * np.exp(-0.4 * TIMES) + np.random.default_rng(1).normal(0, NOISE, 12)).round(4)
 TABLE = pd.DataFrame({"time": TIMES, "level": LEVELS}).to_csv(index=False)
-RECIPE = {"starts": 16, "adam": {"steps": 30, "rate": 0.05}, "bfgs": {"steps": 15}}
+RECIPE = {
+    "scheme": "multistart",
+    "starts": 16,
+    "adam": {"steps": 30, "rate": 0.05},
+    "bfgs": {"steps": 15},
+}
 
 
 def udeuq(*arguments, cwd, env=None):

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import targets
 
-from udeuq.config.settings import Tempering
+from udeuq.config.samplers import Tempering
 from udeuq.errors import StoppedError
 from udeuq.inference import tempering
 from udeuq.inference.target import Chain

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import targets
 
-from udeuq.config.settings import Nuts, Tempering, Vi
+from udeuq.config.samplers import Nuts, Tempering, Vi
 from udeuq.errors import StoppedError
 from udeuq.inference import nuts, tempering, vi
 from udeuq.inference.target import Chain, Run

@@ -7,7 +7,7 @@ from jax.scipy.stats import norm
 from scipy import stats
 
 from udeuq.config.ensemble import Ensemble
-from udeuq.inference import ensemble
+from udeuq.inference import descent, ensemble
 from udeuq.inference.outcomes import BLOCK, STATUS, TERMINATION, cutoff, explain_failures
 from udeuq.inference.target import Target
 
@@ -57,7 +57,7 @@ def finish(block_run, starts=range(BLOCK), budget=1000):
     found = ensemble.results(state, starts)
     found["status"] = np.array(list(STATUS))[found["status"]]
     found["termination"] = np.array(TERMINATION)[found["termination"]]
-    return found | {"held_out": np.asarray(state.fits.held_out)[np.array(starts) % BLOCK]}
+    return found | {"held_out": np.asarray(state.fits.task.held_out)[np.array(starts) % BLOCK]}
 
 
 def from_point(point):
@@ -177,7 +177,7 @@ def test_a_start_that_runs_into_failed_solves_keeps_its_best_point():
     found = finish(prepare(pointwise, from_point([3, 0, 0]), adam=1000))
     assert set(found["status"]) == {"ok"}
     assert set(found["termination"]) == {"failed"}
-    assert set(found["failed_solves"]) == {ensemble.MAX_FAILED_SOLVES}
+    assert set(found["failed_solves"]) == {descent.MAX_FAILED_SOLVES}
     assert wall < found["free"][0, 0] < wall + 1e-3
     assert found["nll"][0] == pytest.approx(nll_terms(found["free"][0]).sum())
 

@@ -4,7 +4,7 @@ import pytest
 import targets
 from scipy import stats
 
-from udeuq.config.settings import Nuts
+from udeuq.config.samplers import Nuts
 from udeuq.evaluation.convergence import convergence
 from udeuq.inference import initial, metric, nuts
 

@@ -70,3 +70,14 @@ def test_time_follows_the_work_per_rank(tmp_path):
 
     assert minutes(10**5, 1) == pytest.approx(10 * minutes(10**4, 1), rel=0.1)
     assert minutes(10**5, 10) == pytest.approx(minutes(10**4, 1), abs=1)
+
+
+def test_only_shards_of_the_diffrax_engine_ask_for_a_gpu(tmp_path):
+    problem = {"model": "model.yaml", "data": {"file": "data.csv"}}
+    gpu = {"solver": {"engine": "diffrax"}, "methods": ["ensemble", "vi"]}
+    problems = {"cpu": dict(problem), "gpu": problem | gpu}
+    project = write_project(tmp_path, problems=problems, ensemble={"starts": 5000})
+    done = project.run("-n", "--verbose", "--default-resources", "shard_gres=gpu:1")
+    assert planned(done)["shard"] == 20 + 2
+    with pytest.raises(InputError, match="gpu:MODEL:1"):
+        read_placement({"shard_gres": "1"}, None)

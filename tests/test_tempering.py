@@ -8,7 +8,7 @@ import targets
 from jax.scipy.stats import norm
 from scipy import stats
 
-from udeuq.config.settings import Tempering
+from udeuq.config.samplers import Tempering
 from udeuq.evaluation.convergence import convergence
 from udeuq.inference import explorer, ladder, tempering
 

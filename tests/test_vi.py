@@ -3,7 +3,7 @@ import pytest
 import targets
 from scipy import stats
 
-from udeuq.config.settings import Vi
+from udeuq.config.samplers import Vi
 from udeuq.evaluation.convergence import convergence, pareto_k
 from udeuq.inference import vi
 

@@ -85,7 +85,7 @@ def test_the_members_are_the_starts_within_the_threshold_best_first(store):
 
 def test_the_store_has_the_documented_layout(store):
     draws, paths = ("chain", "draw"), ("chain", "draw", "condition", "time")
-    per_start = "nll validation_nll status termination failed_solves gradients kept"
+    per_start = "nll validation_nll degrees status termination failed_solves gradients kept"
     assert {
         group: {name: x.dims for name, x in node.data_vars.items()}
         for group, node in store.children.items()

@@ -132,31 +132,51 @@ def _times(given: ArrayLike) -> np.ndarray:
 
 
 def pointwise_log_likelihood(
-    system: System, observations: Observations, u: Array
+    system: System, observations: Observations, u: Array, data: Array | None = None
 ) -> tuple[Array, Array]:
-    return score(system, observations, system.values(u))
+    return score(system, observations, system.values(u), data)
 
 
-def score(system: System, observations: Observations, values: Values) -> tuple[Array, Array]:
-    """One term per observation, all NaN if the solve failed; and the solve's status."""
+def observed_arguments(
+    system: System, observations: Observations, values: Values
+) -> tuple[dict[int, list[Array]], Array]:
+    """By the index of each observable that has rows, its distribution's arguments at them."""
     model = system.model
-    rows = {k: observations.subset(observations.rows(i)) for i, k in enumerate(model.observables)}
-    rows = {name: own for name, own in rows.items() if own}
-    arguments, status = system.answer(values, [observed_query(model, *x) for x in rows.items()])
-    terms = [
-        log_probabilities(model.observables[name].family, own, args)
-        for (name, own), args in zip(rows.items(), arguments, strict=True)
-    ]
+    queries = {
+        i: observed_query(model, name, own)
+        for i, name in enumerate(model.observables)
+        if (own := observations.subset(observations.rows(i)))
+    }
+    arguments, status = system.answer(values, list(queries.values()))
+    return dict(zip(queries, arguments, strict=True)), status
+
+
+def score(
+    system: System, observations: Observations, values: Values, data: Array | None = None
+) -> tuple[Array, Array]:
+    """One term per observation, all NaN if the solve failed; and the solve's status.
+
+    `data` takes the place of the observed values, other than those that are censored.
+    """
+    families = [each.family for each in system.model.observables.values()]
+    arguments, status = observed_arguments(system, observations, values)
+    terms = []
+    for i, args in arguments.items():
+        rows = observations.rows(i)
+        seen = (observations.value if data is None else data)[rows]
+        terms.append(log_probabilities(families[i], observations.subset(rows), seen, args))
     return jnp.where(status == 0, jnp.concatenate(terms), jnp.nan), status
 
 
-def log_probabilities(family: str, rows: Observations, args: list[Array]) -> Array:
+def log_probabilities(
+    family: str, rows: Observations, seen: Array | np.ndarray, args: list[Array]
+) -> Array:
     exact, censored = np.flatnonzero(rows.censoring == 0), np.flatnonzero(rows.censoring)
     if not censored.size:
-        return LOG_DENSITY[family](rows.value, *args)
+        return LOG_DENSITY[family](seen, *args)
     above = rows.censoring[censored] == ABOVE
     tails = log_tail(family, rows.value[censored], above, *(x[censored] for x in args))
-    densities = LOG_DENSITY[family](rows.value[exact], *(x[exact] for x in args))
+    densities = LOG_DENSITY[family](seen[exact], *(x[exact] for x in args))
     return jnp.zeros(len(rows)).at[exact].set(densities).at[censored].set(tails)
 
 

@@ -11,6 +11,7 @@ rule shard:
         mpi=JOBS.mpi,
         nodes=JOBS.nodes,
         cpus_per_task=1,
+        gres=JOBS.gres,
         mem_mb_per_cpu=JOBS.memory,
         runtime=JOBS.runtime,
     shell:

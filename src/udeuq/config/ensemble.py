@@ -1,11 +1,33 @@
 """What the section `ensemble` may say. `docs/ensemble.md` explains each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from udeuq.config.document import Schema
 from udeuq.config.fields import Count, CountOrAuto, MethodSettings, Natural, Positive, Share
+
+RULES = ("effective", "joint", "pointwise", "mean", "none")
+# Only `multistart` reads these.
+VALIDATED = {"validation", "weight_penalty"}
+RECIPES: dict[str, dict[str, dict[str, float]]] = {
+    "published": {"adam": {"steps": 4000, "rate": 0.01}, "bfgs": {"steps": 1000, "tolerance": 0}},
+    "fast": {"adam": {"steps": 200, "rate": 0.01}, "bfgs": {"steps": 1000, "tolerance": 0.2}},
+}
+
+
+def _rule_or_margin(value: Any) -> Any:
+    try:
+        if value in RULES:
+            return value
+        if 0 < float(value) < float("inf"):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f"expected {', '.join(RULES)} or a positive margin in nats; found {value!r}.")
+
+
+Threshold = Annotated[str | float, BeforeValidator(_rule_or_margin)]
 
 
 class Adam(Schema):
@@ -15,17 +37,42 @@ class Adam(Schema):
 
 class Bfgs(Schema):
     steps: Natural = 1000
+    tolerance: Annotated[float, Field(ge=0)] = 0
 
 
 class Ensemble(MethodSettings):
-    outside_identity = {"starts", "starts_per_shard", "threshold", "significance"}
+    outside_identity = {"starts", "starts_per_shard", "threshold", "significance", "recipe"}
 
     starts: Count = 256
     starts_per_shard: CountOrAuto = None
-    scheme: Literal["multistart"] = "multistart"
+    scheme: Literal["randomised", "multistart", "bootstrap"] = "randomised"
+    recipe: Literal["published", "fast"] = "published"
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.17
     adam: Adam = Adam()
     bfgs: Bfgs = Bfgs()
     weight_penalty: Annotated[float, Field(ge=0)] = 1e-5
-    threshold: Literal["joint", "pointwise", "mean", "none"] = "joint"
+    threshold: Threshold = "joint"
     significance: Share = 0.05
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_scheme(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        filled = {"scheme": "multistart" if VALIDATED & given.keys() else "randomised"} | given
+        if filled["scheme"] != "multistart":
+            # Its members are meant to differ from the best, so only gross misfits are cut.
+            filled = {"recipe": "fast", "threshold": "effective", "significance": 1e-4} | filled
+        for key, defaults in RECIPES.get(str(filled.get("recipe")), {}).items():
+            if isinstance(own := filled.get(key, {}), dict):
+                filled[key] = defaults | own
+        return filled
+
+    @model_validator(mode="after")
+    def _measurable(self) -> Self:
+        if self.threshold == "effective" and self.scheme == "multistart":
+            raise ValueError(
+                "the threshold `effective` needs refits, which the scheme `multistart` does not "
+                "make. Choose another threshold or scheme."
+            )
+        return self

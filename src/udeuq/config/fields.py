@@ -41,3 +41,9 @@ class MethodSettings(Schema):
 
     def identity(self) -> dict[str, Any]:
         return self.model_dump(exclude=self.outside_identity)
+
+
+def override(base: Any, own: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: override(base.get(key), value) for key, value in own.items()}

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from udeuq.config.analyses import Comparison
 from udeuq.config.document import Document, Keys, read_document
+from udeuq.config.fields import override
 from udeuq.config.regression import RegressionSettings
 from udeuq.config.settings import REFITS, ConfigFile, ProblemSettings, Sections
 from udeuq.errors import InputError, suggest
@@ -66,7 +66,7 @@ def load_config(path: Path, results: Path | None = None) -> Config:
         keys = ("problems", name)
         _check_name(document, keys, problems)
         given = {key: value for key, value in own.items() if value is not None}
-        problems[name] = document.validate(ProblemSettings, _override(shared, given), keys)
+        problems[name] = document.validate(ProblemSettings, override(shared, given), keys)
         if problems[name].withdraw:
             # A problem's name seeds its fits, so the placebo differs by its randomness alone.
             for suffix in REFITS:
@@ -101,9 +101,3 @@ def _beside(config: Path, relative: str) -> Path:
         return config.parent / Path(relative).expanduser()
     except RuntimeError:  # no such user, so the ~ is part of the name
         return config.parent / relative
-
-
-def _override(base: Any, own: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(own, dict)):
-        return own
-    return base | {key: _override(base.get(key), value) for key, value in own.items()}

@@ -43,6 +43,7 @@ class NetworkSettings(Schema):
         Stage(epochs=100, batch=32, rate=1e-3),
     ]
     validation: Annotated[Share, Field(le=0.5)] = 0.1
+    recent: Annotated[float, Field(ge=0, le=1)] = 0.1
     patience: Count = 60
     plateau: Count = 30
 

@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from udeuq.config.analyses import Comparison, NewStates, Profile
+from udeuq.config.calibration import Calibration, with_inherited
 from udeuq.config.document import Schema
 from udeuq.config.ensemble import Ensemble
-from udeuq.config.fields import Count, Method, MethodSettings, Natural, OneOrMore, Positive, Share
+from udeuq.config.fields import Count, Method, Natural, OneOrMore, Positive
+from udeuq.config.samplers import Nuts, Tempering, Vi
 
 
 class Solver(Schema):
@@ -16,47 +18,6 @@ class Solver(Schema):
     atol: Positive = 1e-8
     max_steps: Count = 10_000
     method: Literal["auto", "explicit", "implicit"] = "auto"
-
-
-class Nuts(MethodSettings):
-    outside_identity = {"chains", "draws"}
-
-    chains: Count = 4
-    warmup: Count = 1000
-    draws: Count = 1000
-    metric: Literal["blend", "fisher", "diagonal"] = "blend"
-    target_accept: Share = 0.8
-    max_tree_depth: Annotated[Count, Field(le=20)] = 10
-
-    def jobs(self) -> list[str]:
-        return [f"chain-{i}.draws-{self.draws}" for i in range(self.chains)]
-
-
-class Tempering(MethodSettings):
-    outside_identity = {"chains", "rounds"}
-
-    chains: Count = 2
-    temperatures: Annotated[Count, Field(ge=2, le=1000)] = 12
-    rounds: Annotated[Count, Field(ge=2, le=30)] = 10
-    max_leapfrogs: Count = 64
-
-    def jobs(self) -> list[str]:
-        return [f"chain-{i}.rounds-{self.rounds}" for i in range(self.chains)]
-
-
-class Vi(MethodSettings):
-    outside_identity = {"restarts"}
-
-    family: Literal["mean_field", "full_rank", "low_rank"] = "mean_field"
-    rank: Count = 8
-    restarts: Count = 3
-    steps: Count = 5000
-    samples: Count = 30
-    rate: Positive = 0.02
-    draws: Annotated[Count, Field(ge=100)] = 4000
-
-    def jobs(self) -> list[str]:
-        return [f"restart-{i}" for i in range(self.restarts)]
 
 
 class TableFormat(Schema):
@@ -144,7 +105,13 @@ class ProblemSettings(Sections):
     withdraw: Withdraw | None = None
     profile: Profile | None = None
     new_states: NewStates | None = None
+    calibration: Calibration | None = None
     methods: Annotated[list[Method], Field(min_length=1), OneOrMore] = ["ensemble"]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _variants(cls, given: Any) -> Any:
+        return with_inherited(given)
 
     @model_validator(mode="before")
     @classmethod

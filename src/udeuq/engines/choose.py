@@ -2,6 +2,8 @@
 
 import warnings
 
+import jax
+
 from udeuq.config.settings import Solver
 from udeuq.engines.native.build import BuildError
 from udeuq.engines.native.engine import native_engine
@@ -15,6 +17,10 @@ class FallbackWarning(UserWarning):
     """The engine `auto` had to use diffrax."""
 
 
+def sees_gpu() -> bool:
+    return jax.default_backend() != "cpu"
+
+
 def choose_engine(model: Model, solver: Solver) -> Engine:
     settles = any(each.equilibrium is not None for each in model.conditions.values())
     dynamics = find_switches(list(model.equations.values()), clocked=settles)
@@ -22,6 +28,8 @@ def choose_engine(model: Model, solver: Solver) -> Engine:
     if solver.engine != "diffrax":
         try:
             integrate = native_engine(model, dynamics, solver)
+            if sees_gpu():  # JAX would look for the kernel there
+                jax.config.update("jax_default_device", jax.devices("cpu")[0])
             return Engine("native", model, dynamics, solver, integrate)
         except BuildError as failure:
             if solver.engine == "native":

@@ -11,8 +11,12 @@ from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK, INITIAL_STARTS, cutoff
 from udeuq.inference.target import Target
 
-WITHOUT_NETWORKS = Ensemble(adam=Adam(steps=300, rate=0.05), bfgs=Bfgs(steps=200))
-WITH_NETWORKS = Ensemble(adam=Adam(steps=1500, rate=0.03), bfgs=Bfgs(steps=500))
+WITHOUT_NETWORKS = Ensemble(
+    scheme="multistart", adam=Adam(steps=300, rate=0.05), bfgs=Bfgs(steps=200)
+)
+WITH_NETWORKS = Ensemble(
+    scheme="multistart", adam=Adam(steps=1500, rate=0.03), bfgs=Bfgs(steps=500)
+)
 
 
 def short_multistart(
@@ -28,7 +32,9 @@ def short_multistart(
         return terms + target.log_prior(u * ~target.is_weight) / len(terms), status
 
     recipe = WITH_NETWORKS if target.is_weight.any() else WITHOUT_NETWORKS
-    block_run = ensemble.multistart(replace(target, pointwise=with_prior), recipe, stream)
+    block_run = ensemble.multistart(
+        replace(target, pointwise=with_prior, noise=None), recipe, stream
+    )
     blocks = []
     for first in range(0, INITIAL_STARTS, BLOCK):
         starts = range(first, first + BLOCK)

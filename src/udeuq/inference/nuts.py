@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from numpyro.infer import hmc_util
 
-from udeuq.config.settings import Nuts
+from udeuq.config.samplers import Nuts
 from udeuq.inference import metric
 from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 

@@ -10,6 +10,18 @@ import numpy as np
 from jax import Array
 
 
+class Noise(NamedTuple):
+    """How to fit other data of the same design, and how to make some."""
+
+    observed: np.ndarray
+    # As `Target.pointwise`, for the values given in place of `observed`.
+    pointwise: Callable[[Array, Array], tuple[Array, Array]]
+    # (free vectors, quantiles, centres) -> values, a row each. They are drawn with each vector's
+    # noise, around `centres` or, if that is None, around its own predictions.
+    draw: Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
+    is_noise: np.ndarray  # the parameters that set the spread of the data and nothing else
+
+
 @dataclass(frozen=True)
 class Target:
     """A posterior over a flat vector `u`. A `u` that holds NaN must be cheap to evaluate."""
@@ -24,6 +36,9 @@ class Target:
     # Each maps uniform numbers of shape (..., dim) to free vectors.
     prior_quantiles: Callable[[np.ndarray], np.ndarray]
     start_quantiles: Callable[[np.ndarray], np.ndarray]
+    # As `start_quantiles`, with networks of time that vary over the whole span of the data.
+    spread_quantiles: Callable[[np.ndarray], np.ndarray] | None = None
+    noise: Noise | None = None
 
 
 class Run(NamedTuple):

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from udeuq.config.settings import Tempering
+from udeuq.config.samplers import Tempering
 from udeuq.inference import explorer, ladder, metric
 from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 

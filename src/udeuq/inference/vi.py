@@ -13,7 +13,7 @@ import optax
 from jax import Array
 from numpyro import distributions
 
-from udeuq.config.settings import Vi
+from udeuq.config.samplers import Vi
 from udeuq.inference import metric
 from udeuq.inference.target import Chain, Result, Run, Target
 

@@ -1,11 +1,13 @@
 """The distributions of priors and observables, as SciPy objects. See also `densities`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from udeuq.model.quantiles import closed_form
 
 # A count's mean is at least this, so a state that is zero or slightly negative scores finitely.
 COUNT_FLOOR = 1e-12
@@ -51,6 +53,34 @@ FAMILIES = {
 }
 
 
+def recentred(family: str, args: list[Any], centre: Any) -> list[Any]:
+    """The arguments of the same noise about another centre."""
+    first, second = args[0], args[-1]
+    match family:
+        case "lognormal" | "loglaplace":
+            return [np.log(centre), second]
+        case "student_t":
+            return [first, centre, second]
+        case "uniform":
+            return [centre - (second - first) / 2, centre + (second - first) / 2]
+        case "loguniform":
+            return [centre * np.sqrt(first / second), centre * np.sqrt(second / first)]
+        case "exponential":
+            return [1 / centre]
+        case "gamma":
+            return [first, first / centre]
+        case "beta":
+            return [centre * (first + second), (1 - centre) * (first + second)]
+    return [centre, *args[1:]]
+
+
+def centre_arguments(family: str, args: Sequence[Any]) -> Sequence[Any]:
+    """Those on which the centre depends."""
+    if family == "student_t":
+        return args[1:2]
+    return args if family in ("uniform", "loguniform", "gamma", "beta") else args[:1]
+
+
 def scipy_distribution(family: str, *args: Any) -> Any:
     # SciPy's distributions take most of a second to import, and planning never needs them.
     from scipy import stats
@@ -81,6 +111,11 @@ def scipy_distribution(family: str, *args: Any) -> Any:
         "negbin_ratio": negbin_ratio,
     }
     return makers[family](*args)
+
+
+def tails(family: str, *args: Any) -> Any:
+    """Something with `cdf`, `sf`, `ppf` and `isf`, for valid arguments."""
+    return closed_form(family, *args) or scipy_distribution(family, *args)
 
 
 def sample(family: str, args: list[Any], rng: np.random.Generator) -> np.ndarray:
@@ -114,7 +149,7 @@ class Distribution:
 
     def _ends(self) -> tuple[float, float, Any]:
         """Probabilities at the two ends, counted from the tail where they keep their digits."""
-        whole = scipy_distribution(self.family, *self.args)
+        whole = tails(self.family, *self.args)
         upper = whole.cdf(self.low) > 0.5
         forward, inverse = (whole.sf, whole.isf) if upper else (whole.cdf, whole.ppf)
         return float(forward(self.low)), float(forward(self.high)), inverse

@@ -9,8 +9,11 @@ from jax import Array
 from udeuq.model.densities import LOG_DENSITY
 from udeuq.model.distributions import Distribution
 from udeuq.model.evaluate import Values, evaluate
-from udeuq.model.graph import node
+from udeuq.model.graph import evaluate_numpy, node, ordered
 from udeuq.model.symbolic import Model
+
+# How much a first-layer unit's input changes over the span of the data, in a spread start.
+GENTLEST, STEEPEST = 4, 20
 
 
 def log_prior(model: Model, u: Array) -> Array:
@@ -49,6 +52,33 @@ def start_quantiles(model: Model, q: np.ndarray) -> np.ndarray:
         for offset, n_in, n_out in model.networks[name].layers[:-1]:
             matrix = slice(where.start + offset, where.start + offset + n_in * n_out)
             u[..., matrix] = (2 * q[..., matrix] - 1) * math.sqrt(6 / (n_in + n_out))
+    return u
+
+
+def spread_quantiles(model: Model, until: float, q: np.ndarray) -> np.ndarray:
+    """Multistart values in which each first-layer unit turns at its own time before `until`.
+
+    With Glorot's weights and no biases, all units turn at t = 0, and the time's unit decides
+    whether they are saturated or nearly linear after it. Either way many fits stay constant.
+    """
+    u, times = start_quantiles(model, q), np.linspace(0, until, 65)
+    for each in ordered(model.outputs.values()):
+        if each.op != "network":
+            continue
+        first = model.weight_slices[each.label].start
+        _, n_in, n_out = model.networks[each.label].layers[0]
+        biases = first + n_in * n_out + np.arange(n_out)
+        for i, argument in enumerate(each.args):
+            if not argument.uses <= {"time", "constant"}:
+                continue
+            course = evaluate_numpy(argument, model.constants, times)
+            if 0 < (span := np.ptp(course)) < math.inf:
+                weights = first + i + n_in * np.arange(n_out)
+                signed = 2 * q[..., weights] - 1
+                u[..., weights] = (
+                    np.sign(signed) * GENTLEST + signed * (STEEPEST - GENTLEST)
+                ) / span
+                u[..., biases] -= u[..., weights] * (np.min(course) + span * q[..., biases])
     return u
 
 

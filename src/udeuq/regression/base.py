@@ -78,10 +78,13 @@ class Model(ABC):
         self.scaling: Scaling | None = None
         self.state: Arrays = {}
 
-    def fit(self, x: Any, y: Any) -> Self:
-        """`x` is (rows, features). A data frame's headings are kept, and `predict` uses them."""
+    def fit(self, x: Any, y: Any, sequential: bool = False) -> Self:
+        """`x` is (rows, features). A data frame's headings are kept, and `predict` uses them.
+
+        `sequential` says that the rows are in order of time, and that later ones will be predicted.
+        """
         rows = as_rows(x, y)
-        fit_together([self], [rows], [Scaling.of(*rows)])
+        fit_together([self], [rows], [Scaling.of(*rows)], sequential)
         self.features = [str(name) for name in getattr(x, "columns", [])]
         return self
 
@@ -108,7 +111,10 @@ class Model(ABC):
         """The law of total variance over the members."""
         mean, aleatoric, epistemic = self.members(x)
         between = mean.var(0, ddof=self.ddof) if len(mean) > 1 else 0
-        return Prediction(mean.mean(0), aleatoric.mean(0), epistemic.mean(0) + between)
+        widening = self.state.get("widening", 1.0)
+        return Prediction(
+            mean.mean(0), widening * aleatoric.mean(0), widening * (epistemic.mean(0) + between)
+        )
 
     def to_arrays(self) -> Arrays:
         if self.scaling is None:
@@ -129,6 +135,10 @@ class Model(ABC):
         with Path(path).open("wb") as file:
             np.savez_compressed(file, **arrays)
 
+    def _recent(self, rows: int) -> np.ndarray:
+        """The latest of the rows that were not trained on."""
+        return np.zeros(0, int)
+
     @abstractmethod
     def _train(self, rows: Sequence[Rows], seeds: Sequence[int]) -> list[Arrays]:
         """A state for each set of standardised rows."""
@@ -139,12 +149,19 @@ class Model(ABC):
 
 
 def fit_together(
-    models: Sequence[Model], rows: Sequence[Rows], scalings: Sequence[Scaling]
+    models: Sequence[Model], rows: Sequence[Rows], scalings: Sequence[Scaling], sequential: bool
 ) -> None:
     """Fit models that differ only in seed and rows. An accelerator trains them all at once."""
     if (fewest := min(len(y) for _, y in rows)) < MIN_TRAINING_ROWS:
         raise InputError(f"{fewest} rows are too few to fit. Give at least {MIN_TRAINING_ROWS}.")
     scaled = [(s.inputs(x), s.outputs(y)) for (x, y), s in zip(rows, scalings, strict=True)]
     states = models[0]._train(scaled, [model.seed for model in models])
-    for model, scaling, state in zip(models, scalings, states, strict=True):
+    for model, scaling, state, (x, y) in zip(models, scalings, states, rows, strict=True):
         model.scaling, model.state = scaling, state
+        # A series drifts, so its future is more like its end than like its average. Both variances
+        # grow alike, which leaves their split as it is. So few rows are no ground for narrowing.
+        if sequential and (recent := model._recent(len(y))).size:
+            mean, aleatoric, epistemic = model.predict(x[recent])
+            state["widening"] = np.maximum(
+                np.mean((y[recent] - mean) ** 2 / (aleatoric + epistemic)), 1
+            )

@@ -22,6 +22,7 @@ from udeuq.regression.training import Loss, Member, Network, train
 
 LOG_VARIANCE = (math.log(5e-5), 10.0)
 TINY = 1e-5
+FEWEST_RECENT = 30
 BLOCK = 1024  # rows predicted at once; a fixed width compiles once and keeps each row's bits
 
 Parts = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -62,6 +63,11 @@ class _Neural(Model):
     def _validation(self, rows: int, seed: int) -> np.ndarray:
         held = max(round(self.settings.validation * rows), 1)
         return np.random.default_rng(derive(seed, "validation")).permutation(rows) < held
+
+    def _recent(self, rows: int) -> np.ndarray:
+        held = np.flatnonzero(self._validation(rows, self.seed))
+        share = self.settings.recent
+        return held[-max(round(share * len(held)), FEWEST_RECENT) :] if share else held[:0]
 
     def _train(self, rows: Sequence[Rows], seeds: Sequence[int]) -> list[Arrays]:
         count = getattr(self.settings, "members", 1)

@@ -37,7 +37,7 @@ def run_units(
         # A degraded model has its control's scaling, so that only the missing rows differ.
         scalings = [Scaling.of(data.x[train], data.y[train]) for train, _ in design.splits]
         rows = [(data.x[each], data.y[each]) for each in kept]
-        fit_together(together, rows, [scalings[unit.fold] for unit in units])
+        fit_together(together, rows, [scalings[unit.fold] for unit in units], data.sequential)
     for model, unit, each in zip(models, units, kept, strict=True):
         if not together:
             model.fit(data.x[each], data.y[each])

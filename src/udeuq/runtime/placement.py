@@ -1,5 +1,6 @@
 """Where parallel jobs run. None of this changes a result."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ class Placement:
     launcher: str = "mpiexec"
     local_cores: int | None = None  # None if jobs go to a scheduler
     max_runtime: int = 24 * 60  # minutes
+    gpu: str = ""  # what a shard of the diffrax engine asks SLURM for, as in --gres
 
 
 def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Placement:
@@ -32,4 +34,7 @@ def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Pla
     else:
         ranks = count("ranks", 1)
     launcher = str(resources.get("launcher", "mpiexec" if local_cores else "srun --mpi=pmi2"))
-    return Placement(ranks, nodes, launcher, local_cores, count("max_runtime", 24 * 60))
+    gpu = str(resources.get("shard_gres", ""))
+    if gpu and not re.fullmatch(r"gpu(:[\w.]+)?:1", gpu):
+        raise InputError(f"In the profile, `shard_gres` is '{gpu}'. Make it gpu:1 or gpu:MODEL:1.")
+    return Placement(ranks, nodes, launcher, local_cores, count("max_runtime", 24 * 60), gpu)

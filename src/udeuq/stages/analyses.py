@@ -10,6 +10,7 @@ from udeuq.config.settings import ProblemSettings
 from udeuq.errors import suggest
 from udeuq.model.new_states import StateSampler
 from udeuq.runtime.streams import stream
+from udeuq.stages.calibration_plan import check_calibration
 from udeuq.stages.layout import Layout
 
 SIDES = ("below", "above")
@@ -18,6 +19,7 @@ SIDES = ("below", "above")
 # report waits for that section, and shows the sections in this order.
 ANALYSES: dict[str, Callable[[ProblemSettings], object]] = {
     "umap": lambda x: "ensemble" in x.methods and {"nuts", "tempering"} & {*x.methods},
+    "calibration": lambda x: x.calibration,
     "profile": lambda x: x.profile,
     "new_states": lambda x: x.new_states,
 }
@@ -68,6 +70,8 @@ def _state_sampler(config: Config, layout: Layout) -> StateSampler:
 
 
 def check_analyses(config: Config, layouts: Mapping[str, Layout]) -> None:
+    for name in analysed(config, "calibration"):
+        check_calibration(config, layouts[name])
     for name in analysed(config, "profile"):
         _check_profile(config, layouts[name])
     for name in analysed(config, "new_states"):

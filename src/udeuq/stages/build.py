@@ -18,10 +18,11 @@ from udeuq.errors import InputError, suggest
 from udeuq.inference.target import Target
 from udeuq.model.distributions import sample
 from udeuq.model.evaluate import Values
-from udeuq.model.prior import prior_quantiles, start_quantiles
+from udeuq.model.prior import prior_quantiles, spread_quantiles, start_quantiles
 from udeuq.problem import Problem, pointwise_log_likelihood, score
 from udeuq.runtime.streams import stream
 from udeuq.stages.inputs import Inputs, read_inputs, simulated_times
+from udeuq.stages.noise import build_noise
 from udeuq.stages.withdrawal import withdraw
 
 ENGINES = ("auto", "native", "diffrax")
@@ -48,7 +49,7 @@ def assemble(inputs: Inputs, engine: str | None = None) -> tuple[System, Observa
     return system, observations
 
 
-def build_system(inputs: Inputs, **solver: str) -> System:
+def build_system(inputs: Inputs, **solver: str | float) -> System:
     engine = choose_engine(inputs.model, inputs.settings.solver.model_copy(update=solver))
     return System(inputs.model, engine, inputs.conditions)
 
@@ -73,6 +74,8 @@ def build_target(system: System, observations: Observations) -> Target:
         is_weight=np.arange(model.dim) >= len(model.parameters),
         prior_quantiles=partial(prior_quantiles, model),
         start_quantiles=partial(start_quantiles, model),
+        spread_quantiles=partial(spread_quantiles, model, float(observations.time.max())),
+        noise=build_noise(system, observations),
     )
 
 

@@ -47,6 +47,12 @@ def run_chain(layout: Layout, method: str, output: Path, world: World) -> None:
 
 
 def _points(layout: Layout, target: Target, index: int) -> np.ndarray:
+    fits = first_fits(layout, target)
+    return dispersed(fits["free"], fits["nll"], index)
+
+
+def first_fits(layout: Layout, target: Target) -> dict[str, np.ndarray]:
+    """The ensemble's first starts, or a short multistart if the problem has no ensemble."""
     inputs = layout.inputs
     if layout.initial_starts:
         fits = first_starts(layout, layout.initial_starts)
@@ -57,4 +63,4 @@ def _points(layout: Layout, target: Target, index: int) -> np.ndarray:
             f"{inputs.name}: all {len(fits['nll'])} starts failed, so there is no point to sample "
             f"from. {explain_failures(fits['status'])}"
         )
-    return dispersed(fits["free"], fits["nll"], index)
+    return fits

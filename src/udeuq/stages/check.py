@@ -10,6 +10,7 @@ from udeuq.engines.system import System
 from udeuq.inference.outcomes import BLOCK, explain_failures
 from udeuq.stages.analyses import analysed, draw_states, profile_units
 from udeuq.stages.build import assemble, build_target
+from udeuq.stages.calibration_plan import shards
 from udeuq.stages.cost import core_seconds
 from udeuq.stages.plan import Plan, pieces
 from udeuq.stages.regression_plan import describe_regression, hours_left
@@ -52,6 +53,17 @@ def describe(plan: Plan) -> Iterator[str]:
             total += sum(left)
             yield (
                 f"  {method:8} {len(units)} jobs, {len(units) - len(left)} done; "
+                f"about {_rounded(sum(hours.values()))} core-hours"
+            )
+        if name in analysed(plan.config, "calibration"):
+            hours = {
+                path: core_seconds(arm.inputs, arm.method, arm.pieces(path), seconds) / 3600
+                for path, arm in shards(layout).items()
+            }
+            left = [x for path, x in hours.items() if not path.exists()]
+            total += sum(left)
+            yield (
+                f"  calibration: {len(hours)} jobs, {len(hours) - len(left)} done; "
                 f"about {_rounded(sum(hours.values()))} core-hours"
             )
         if name in analysed(plan.config, "new_states"):

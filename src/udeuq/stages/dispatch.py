@@ -50,7 +50,8 @@ def dispatch(args: Namespace, world: World) -> None:
             _require_current(layout, args.output, layout.prepared)
             prepare(layout)
         case "fit":
-            _require_current(layout, args.output, layout.unit(args.method, args.output.stem))
+            if args.method != "calibration":  # it has several identities, and checks them itself
+                _require_current(layout, args.output, layout.unit(args.method, args.output.stem))
             _fit(layout, args.method, args.output, world)
         case "gather":
             from udeuq.stages.gather import gather_starts
@@ -68,6 +69,10 @@ def dispatch(args: Namespace, world: World) -> None:
             from udeuq.stages.predict import predict
 
             predict(layout, args.method, args.input, args.output)
+        case "calibrate":
+            from udeuq.stages.calibration import calibrate
+
+            calibrate(layout)
         case "profile":
             from udeuq.stages.profile import gather_profiles
 
@@ -114,6 +119,10 @@ def _fit(layout: Layout, method: str, output: Path, world: World) -> None:
             from udeuq.stages.shard import run_shard
 
             run_shard(layout, output, world)
+        elif method == "calibration":
+            from udeuq.stages.replicates import run_replicates
+
+            run_replicates(layout, output)
         elif method == "profile":
             from udeuq.stages.profile_shard import run_profile_shard
 

@@ -22,7 +22,7 @@ from udeuq.petab.load import load_petab
 from udeuq.stages.withdrawal import read_window, withdraw
 
 # Raise this when a change to the code changes results, so that old shards are not mixed with new.
-ALGORITHM_VERSION = 1
+ALGORITHM_VERSION = 2
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import argparse
 import errno
 import faulthandler
+import gc
 import logging
 import os
 import signal
@@ -40,7 +41,11 @@ def _set_environment() -> None:
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or a waiting rank spins
     os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")  # there is one core to run on
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("jax")))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # jobs may share a GPU
+    # Imports and tracing make millions of objects that stay, and the collector would keep
+    # walking through them.
+    gc.set_threshold(100_000)
 
 
 def _start_log(path: Path) -> None:
@@ -104,6 +109,7 @@ def main() -> None:
     except Exception as failure:
         log.error("%s%s", FAILURE, _explain(failure))
         world.abort(2 if isinstance(failure, InputError) else 1)
+    gc.freeze()  # nor at the exit
 
 
 if __name__ == "__main__":

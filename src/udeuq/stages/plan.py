@@ -14,6 +14,7 @@ from udeuq.stages.inputs import digest
 from udeuq.stages.layout import Layout, problem_layout
 from udeuq.stages.regression_plan import Regression, read_regressions
 
+STARTS_PER_GPU = 4096
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
 
 
@@ -104,8 +105,14 @@ def make_plan(config: Config, layouts: dict[str, Layout], placement: Placement) 
     return Plan(config, layouts, units, regressions=read_regressions(config))
 
 
+def on_gpu(layout: Layout, placement: Placement) -> bool:
+    return bool(placement.gpu) and layout.inputs.settings.solver.engine == "diffrax"
+
+
 def shard_size(layout: Layout, placement: Placement) -> int:
     settings = layout.inputs.settings.ensemble
+    if on_gpu(layout, placement):
+        return settings.starts_per_shard or STARTS_PER_GPU
     size = STARTS_PER_RANK * placement.ranks
     if placement.local_cores:
         jobs = max(placement.local_cores // placement.ranks, 1)

@@ -56,7 +56,8 @@ def _compute(regression: Regression, model: str | None, stem: str) -> Arrays:
         return make_model(model, seed, **getattr(regression.settings, model).model_dump())
 
     if stem == FINAL:
-        return make(derive(design.seed, "fit", FINAL)).fit(design.data.x, design.data.y).to_arrays()
+        data, final = design.data, make(derive(design.seed, "fit", FINAL))
+        return final.fit(data.x, data.y, data.sequential).to_arrays()
     unit = regression.units[stem]
     pilots = {unit.fold: Pilot(**_read(regression.pilot(unit.fold)))}
     return run_units(make, design, pilots, [unit])[0]._asdict()

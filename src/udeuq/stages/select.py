@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from udeuq.errors import InputError
-from udeuq.inference.outcomes import cutoff, explain_failures
+from udeuq.inference.outcomes import explain_failures, keep
 from udeuq.runtime.stores import add_group, extend_store, open_store, put_rows
 from udeuq.stages.layout import Layout
 
@@ -20,19 +20,21 @@ def select(layout: Layout, gathered: Path, output: Path) -> None:
     settings, dim = inputs.settings.ensemble, inputs.model.dim
     with open_store(gathered) as store:
         starts = store["starts"]
-        nll, status, start = (np.asarray(starts[name]) for name in ("nll", "status", "start"))
+        nll, degrees, status, start = (
+            np.asarray(starts[name]) for name in ("nll", "degrees", "status", "start")
+        )
     if not np.isfinite(nll).any():
         raise InputError(
             f"{inputs.name}: all {len(nll)} starts failed at their starting values. "
             + explain_failures(status)
         )
     count = json.loads(layout.prepared.read_text(encoding="utf-8"))["observations"]
-    limit = cutoff(float(nll.min()), settings.threshold, settings.significance, dim, count)
-    kept = np.isfinite(nll) & (nll <= limit)
+    kept, limit = keep(settings, nll, degrees, dim, count)
     members = np.argsort(nll, kind="stable")[: kept.sum()]
     coords = {"chain": [0], "draw": np.arange(len(members))}
     stats = {k: (("chain", "draw"), x[None, members]) for k, x in (("start", start), ("nll", nll))}
-    rule = {"threshold": settings.threshold, "significance": settings.significance, "cutoff": limit}
+    rule = {"threshold": str(settings.threshold), "significance": settings.significance}
+    rule["cutoff"] = limit
     with extend_store(gathered, output) as scratch:
         add_group(scratch, "starts", xr.Dataset({"kept": ("start", kept)}, attrs=rule))
         add_group(scratch, "sample_stats", xr.Dataset(stats, coords))

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
+from udeuq.engines.choose import sees_gpu
 from udeuq.errors import StoppedError
 from udeuq.inference import ensemble
 from udeuq.inference.outcomes import BLOCK
+from udeuq.inference.randomised import block_runner
 from udeuq.runtime.checkpoints import Checkpoint, Signals
 from udeuq.runtime.driver import Driver
 from udeuq.runtime.machine import cpu_name
@@ -27,14 +29,23 @@ def run_shard(layout: Layout, output: Path, world: World) -> None:
     assert starts
     driver = Driver(Signals(), World())
     system, observations, _ = load_prepared(layout)
-    block_run = ensemble.multistart(
+    if system.engine.name == "diffrax" and sees_gpu():
+        # A GPU is idle unless it has all the fits at once.
+        share = -(-len(starts) // world.size)
+        width, blocks = (
+            max(share, BLOCK),
+            [starts[i:][:share] for i in range(0, len(starts), share)],
+        )
+    else:
+        # Part-filled blocks waste lanes, but less than idle ranks would.
+        share = next((n for n in (BLOCK, 8, 4) if len(cut(starts, n)) >= world.size), 1)
+        width, blocks = BLOCK, cut(starts, share)
+    block_run = block_runner(
         build_target(system, observations),
         inputs.settings.ensemble,
         partial(stream, inputs.seed, inputs.name, "ensemble"),
+        width,
     )
-    # Part-filled blocks waste lanes, but less than idle ranks would.
-    width = next((n for n in (BLOCK, 8, 4) if len(cut(starts, n)) >= world.size), 1)
-    blocks = cut(starts, width)
     mine = blocks[world.rank :: world.size]
     progress = Progress(f"{inputs.name}, ensemble, {output.stem}", quiet=world.rank > 0)
 

@@ -10,7 +10,8 @@ from udeuq.runtime.placement import Placement
 from udeuq.runtime.shards import parse_shard, plan_shards, shard_name
 from udeuq.runtime.slurm import is_running
 from udeuq.runtime.units import damage, is_locked
-from udeuq.stages.analyses import profile_units
+from udeuq.stages import calibration_plan
+from udeuq.stages.analyses import analysed, profile_units
 from udeuq.stages.layout import Layout
 from udeuq.stages.plan import pieces, read_layouts, shard_size
 from udeuq.stages.regression_plan import Regression, read_regressions
@@ -22,7 +23,7 @@ SILENT = "it ended without a word, as when it is killed, runs out of memory or l
 def status_lines(config: Config, placement: Placement) -> Iterator[str]:
     details = []
     width = max(len("problem"), *map(len, [*config.problems, *config.regressions]))
-    wide = 13 if config.regressions else 9
+    wide = 13 if config.regressions or analysed(config, "calibration") else 9
     yield f"{'problem':{width}}  {'method':{wide}}" + "".join(f"{state:>9}" for state in STATES)
     for name, layout in read_layouts(config).items():
         jobs: dict[str, list[Path]] = {
@@ -31,6 +32,8 @@ def status_lines(config: Config, placement: Placement) -> Iterator[str]:
         }
         if profiles := profile_units(config, layout):
             jobs["profile"] = profiles
+        if name in analysed(config, "calibration"):
+            jobs["calibration"] = list(calibration_plan.shards(layout))
         for method, units in jobs.items():
             found = {unit: _state(unit, layout.log(unit)) for unit in units}
             counts = Counter(state for state, _ in found.values())

@@ -18,10 +18,19 @@ from udeuq.runtime.placement import Placement, read_placement
 from udeuq.runtime.shards import parse_shard
 from udeuq.runtime.units import damage
 from udeuq.stages import cost
+from udeuq.stages.calibration_plan import shards
 from udeuq.stages.layout import Layout
-from udeuq.stages.plan import make_plan, pieces, read_layouts
+from udeuq.stages.plan import make_plan, on_gpu, pieces, read_layouts
 
-PLACEMENT_KEYS = ("ranks", "nodes_per_job", "launcher", "max_runtime", "slurm_partition")
+PLACEMENT_KEYS = (
+    "ranks",
+    "nodes_per_job",
+    "launcher",
+    "max_runtime",
+    "slurm_partition",
+    "shard_gres",
+)
+GPU_MB = 6000  # of the host's memory, for CUDA's libraries and their compiler
 PLACED_RANKS = "UDEUQ_PLACED_RANKS"
 
 
@@ -66,8 +75,8 @@ class Jobs:
 
     def chain_inputs(self, wildcards: Any) -> list[str]:
         needed = self.plan.layouts[wildcards.name].initial_starts
-        shards = self.plan.units.get((wildcards.name, "ensemble"), [])
-        first = [path for path in shards if (parse_shard(path.stem) or range(0)).start < needed]
+        units = self.plan.units.get((wildcards.name, "ensemble"), [])
+        first = [path for path in units if (parse_shard(path.stem) or range(0)).start < needed]
         return [self.prepared(wildcards), *map(str, first)]
 
     def units(self, name: str, method: str) -> list[str]:
@@ -98,7 +107,13 @@ class Jobs:
         layout, method, count = self._job(wildcards)
         if method == "tempering":
             count = layout.inputs.settings.tempering.temperatures
-        return min(self.placement.ranks, count)
+        return 1 if self.gres(wildcards) else min(self.placement.ranks, count)
+
+    def gres(self, wildcards: Any) -> str | None:
+        layout, method, _ = self._job(wildcards)
+        return (
+            self.placement.gpu if method == "ensemble" and on_gpu(layout, self.placement) else None
+        )
 
     def mpi(self, wildcards: Any) -> str | None:
         """The SLURM executor refuses an MPI job of one rank."""
@@ -112,7 +127,8 @@ class Jobs:
         return min(wanted, self.placement.max_runtime)
 
     def memory(self, wildcards: Any, attempt: int) -> int:
-        return cost.megabytes(self.plan.layouts[wildcards.name].inputs, wildcards.method, attempt)
+        layout, method, _ = self._job(wildcards)
+        return cost.megabytes(layout.inputs, method, attempt) + GPU_MB * bool(self.gres(wildcards))
 
     def announce(self) -> None:
         # Two lines per job that no --quiet option removes, and that bury the jobs' own progress.
@@ -134,6 +150,8 @@ class Jobs:
 def _set_aside_damaged(layout: Layout) -> None:
     for method in layout.inputs.settings.methods:
         _set_aside(layout.work(method).glob("[!.]*.npz"))
+    if layout.inputs.settings.calibration:
+        _set_aside(shards(layout))
     if layout.inputs.settings.profile:
         _set_aside(layout.work("profile").glob("[!.]*.npz"))
 

@@ -25,7 +25,10 @@ struct Model {{
   static constexpr int FORCINGS = {forcings}, FORCING_MEMO = {forcing_memo};
   static constexpr int RATE_MEMO = {rate_memo};
   static constexpr int FORCING_ROWS[] = {{{forcing_rows}}};
-  static constexpr bool FORCED = {forced};
+  static constexpr bool SPREADS = {spreads};  // whether a lone fit has work for the other lanes
+{lone_layers}
+  static void pack(V* p) {{{pack}}}
+  static void unpack(V* p_bar) {{{unpack}}}
   // The pattern of the Jacobian's LU factors, by rows.
   static constexpr int ROW_START[] = {{{row_start}}};
   static constexpr int DIAGONAL[] = {{{diagonal}}};
@@ -46,12 +49,14 @@ struct Model {{
 {forcing_vjp}
   }}
 
+  template <bool SOLO>
   static {inline} void rate(
       const V* __restrict p, const V* forcing, const V* y, V (*__restrict memo)[1],
       V* __restrict rate) {{
 {rate}
   }}
 
+  template <bool SOLO>
   static {inline} void rate_vjp(
       const V* __restrict p, const V* forcing, const V* y, const V (*__restrict memo)[1],
       const V* rate_bar, V* __restrict y_bar, V* forcing_bar, V* __restrict p_bar) {{
@@ -59,12 +64,14 @@ struct Model {{
   }}
 
   // |Jacobian| times v.
+  template <bool SOLO>
   static {inline} void stiffness(
       const V* p, const V* forcing, const V* y, const V (*memo)[1], const V* v,
       V* __restrict product) {{
 {stiffness}
   }}
 
+  template <bool SOLO>
   static void jacobian(
       const V* p, const V* forcing, const V* y, const V (*memo)[1], V* __restrict entries) {{
     for (int e = 0; e < ROW_START[STATES]; ++e) entries[e] = V{{}};
@@ -134,6 +141,11 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     for entry, x in entries.items():
         matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")
 
+    lone = {
+        base + offset: (n_in, n_out, int(depth == 0), int(depth == len(network.layers) - 1))
+        for network, base in (networks[x.label] for x in rate.memo.rows if x.op == "network")
+        for depth, (offset, n_in, n_out) in enumerate(network.layers)
+    }
     small = len(rate.lines) <= _INLINE_LINES
     source = _SOURCE.format(
         states=len(states),
@@ -143,7 +155,10 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         forcings=max(len(forcings), 1),
         forcing_memo=max(forcing.memo.size, 1),
         forcing_rows=_listed(forcing.memo.rows[x] for x in forcings) or "0",
-        forced=str(bool(forcing.memo.size > len(forcings))).lower(),
+        spreads=str(forcing.memo.size > len(forcings) or bool(lone)).lower(),
+        lone_layers=_lone_layers(lone),
+        pack="".join(f" L{at}::pack(p + {at}, p + AT{at});" for at in lone),
+        unpack="".join(f" L{at}::unpack(p_bar + AT{at}, p_bar + {at});" for at in lone),
         row_start=_listed(row_start),
         diagonal=_listed(pattern[i, i] for i in range(len(states))),
         column=_listed(j for _, j in pattern),
@@ -161,6 +176,16 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
 
 def _listed(numbers: Iterable[int]) -> str:
     return ", ".join(map(str, numbers))
+
+
+def _lone_layers(layers: dict[int, tuple[int, int, int, int]]) -> str:
+    """For the layer at each offset: its type in `lone.h`, and where its packed weights lie."""
+    lines, place = [], "COEFFICIENTS"
+    for at, shape in layers.items():
+        lines.append(f"  using L{at} = Lone<{_listed(shape)}>;")
+        lines.append(f"  static constexpr int AT{at} = {place};")
+        place = f"AT{at} + L{at}::SIZE"
+    return "\n".join([*lines, f"  static constexpr int PACKED = {place} - COEFFICIENTS;"])
 
 
 def _stateless(each: Node) -> bool:

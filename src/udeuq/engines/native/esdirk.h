@@ -37,7 +37,7 @@ struct Esdirk {
     Forcing<Model, STAGES, SOLO> forcing;
   };
 
-  Factors<Model> factors;
+  Factors<Model, SOLO> factors;
   V memo[Model::RATE_MEMO][1];
 
   void step(const V* p, const V* modes, const V* y, const V* rate, Record& r, V* error,
@@ -62,7 +62,7 @@ struct Esdirk {
       Mask iterating = live & ~failed;
       V before{};
       for (int iteration = 0; iteration < MAX_ITERATIONS && any(iterating); ++iteration) {
-        Model::rate(p, forcing, r.y[s], memo, change);
+        Model::template rate<SOLO>(p, forcing, r.y[s], memo, change);
         if (s + iteration == 0) factors.compute(p, forcing, r.y[s], memo, c);
         UNROLL for (int i = 0; i < N; ++i) change[i] -= k[s + 1][i];
         factors.solve(change);
@@ -104,12 +104,13 @@ struct Esdirk {
     for (int s = STAGES - 1; s >= 0; --s) {
       const bool last = s == STAGES - 1;
       r.forcing.read(s, forcing);
-      Model::rate(p, forcing, r.y[s], memo, k_bar);  // for its memo
+      Model::template rate<SOLO>(p, forcing, r.y[s], memo, k_bar);  // for its memo
       factors.compute(p, forcing, r.y[s], memo, c);
       UNROLL for (int i = 0; i < N; ++i)
         k_bar[i] = last ? select(r.accepted, rate_bar[i] + c * y_bar[i], V{}) : gather(s + 1, i);
       factors.solve_transposed(k_bar);
-      Model::rate_vjp(p, forcing, r.y[s], memo, k_bar, known_bar[s], forcing_bar[s], p_bar);
+      Model::template rate_vjp<SOLO>(p, forcing, r.y[s], memo, k_bar, known_bar[s], forcing_bar[s],
+                                     p_bar);
       UNROLL for (int i = 0; i < N; ++i) {
         y_bar[i] += known_bar[s][i];
         if (last) known_bar[s][i] = y_bar[i];

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "lone.h"
 #include "network.h"
 #include "workspace.h"
 #include "xla/ffi/api/c_api.h"

@@ -70,6 +70,15 @@ class Printer:
     def body(self) -> str:
         return "\n".join(f"    {line}" for line in self.lines)
 
+    def _layer(self, usual: str, lone: str) -> None:
+        self.lines.append(
+            f"{usual};" if self.wide else f"if constexpr (SOLO) {lone}; else {usual};"
+        )
+
+    def _rows(self, units: int) -> str:
+        """How many vectors hold a hidden layer."""
+        return str(units) if self.wide else f"SOLO ? packs({units}) : {units}"
+
     def _available(self, each: Node) -> bool:
         return each in self.names or (not self.fills_memo and each in self.memo.rows)
 
@@ -117,9 +126,12 @@ class Printer:
                 self.do(f"memo[{layers[0][3] + i}][{self.point}] = {self.names[arg]}")
             for depth, (offset, n_in, n_out, source, target) in enumerate(layers):
                 if depth:
-                    self.lines.append(f"activate<{activation}, {n_in}, {k}>(memo + {source});")
-                self.lines.append(
-                    f"dense<{n_in}, {n_out}, {k}>(p + {offset}, memo + {source}, memo + {target});"
+                    shape = f"<{activation}, {self._rows(n_in)}, {k}>"
+                    self.lines.append(f"activate{shape}(memo + {source});")
+                ends = f"memo + {source}, memo + {target}"
+                self._layer(
+                    f"dense<{n_in}, {n_out}, {k}>(p + {offset}, {ends})",
+                    f"L{offset}::dense(p + AT{offset}, {ends})",
                 )
         return f"(memo + {layers[-1][4]})"
 
@@ -135,14 +147,17 @@ class Printer:
             before, shape = f"g{len(self.lines)}", f"<{n_in}, {n_out}, {k}>"
             self.lines.append(f"V {before}[{n_in}][{k}];")
             if weights:
-                self.lines.append(
-                    f"dense_weights_vjp{shape}(memo + {source}, {after}, p_bar + {offset});"
+                self._layer(
+                    f"dense_weights_vjp{shape}(memo + {source}, {after}, p_bar + {offset})",
+                    f"L{offset}::weights_vjp(memo + {source}, {after}, p_bar + AT{offset})",
                 )
-            self.lines.append(f"dense_inputs_vjp{shape}(p + {offset}, {after}, {before});")
+            self._layer(
+                f"dense_inputs_vjp{shape}(p + {offset}, {after}, {before})",
+                f"L{offset}::inputs_vjp(p + AT{offset}, {after}, {before})",
+            )
             if depth:
-                self.lines.append(
-                    f"activate_vjp<{activation}, {n_in}, {k}>(memo + {source}, {before});"
-                )
+                shape = f"<{activation}, {self._rows(n_in)}, {k}>"
+                self.lines.append(f"activate_vjp{shape}(memo + {source}, {before});")
             after = before
         return after
 

@@ -53,7 +53,8 @@ class Solver {
   std::vector<int64_t> queue;
   std::vector<double> steps_taken;
   size_t length = 0, next = 0;  // of the tape; in the queue
-  V p[P] = {}, p_bar[P] = {}, modes[M] = {};
+  static constexpr int ALL = P + SOLO * Model::PACKED;  // a lone fit also has its weights packed
+  V p[ALL] = {}, p_bar[ALL] = {}, modes[M] = {};
   V across_bar[SOLO ? P : 1] = {};  // a lone fit's share of p_bar that lies across the lanes
 
   static void load(V* target, int lane, const double* row, int count) {
@@ -85,7 +86,7 @@ class Solver {
   INLINE V fastest_rate(const Record& r, V* perron) const {
     V product[N], forcing[Model::FORCINGS], bound{};
     r.forcing.read(Method::TIMES - 1, forcing);
-    Model::stiffness(p, forcing, r.y[LAST], r.memo[LAST], perron, product);
+    Model::template stiffness<SOLO>(p, forcing, r.y[LAST], r.memo[LAST], perron, product);
     for (int i = 0; i < N; ++i) bound = upper(product[i] / perron[i], bound);
     bound = select(bound < 1e300, bound, V{});
     const V inverse = 1 / bound;
@@ -141,6 +142,7 @@ class Solver {
           continue;
         }
         load(p, lane, coefficients, P);
+        if constexpr (SOLO) Model::pack(p);
         load(y, lane, initial, N);
         for (int i = 0; i < N; ++i) perron[i][lane] = 1;
         t[lane] = target[lane] = times[0], end[lane] = times[batch.stops - 1];
@@ -248,6 +250,7 @@ class Solver {
         const int64_t row = fit * batch.stops + stop;
         if (stop == batch.stops - 1) {
           load(p, lane, batch.coefficients + fit * P, P);
+          if constexpr (SOLO) Model::pack(p), std::fill(p_bar + P, p_bar + ALL, V{});
           for (int i = 0; i < P; ++i) p_bar[i][lane] = 0, across_bar[SOLO ? i : 0] = V{};
           for (int i = 0; i < N; ++i) y_bar[i][lane] = rate_bar[i][lane] = 0;
         }
@@ -263,6 +266,7 @@ class Solver {
           bar.times[fit * batch.stops + stop - 1] -= push(lane);
           continue;
         }
+        if constexpr (SOLO) Model::unpack(p_bar);
         for (int i = 0; i < P; ++i) {
           double& total = bar.coefficients[fit * P + i] = p_bar[i][lane];
           for (int other = 0; SOLO && other < LANES; ++other) total += across_bar[i][other];

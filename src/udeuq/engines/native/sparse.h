@@ -8,7 +8,7 @@
 
 namespace udeuq {
 
-template <class Model>
+template <class Model, bool SOLO>
 class Factors {
   static constexpr int N = Model::STATES;
   // By rows, fill-in included. L has a unit diagonal; U's is held as its inverse.
@@ -16,7 +16,7 @@ class Factors {
 
  public:
   void compute(const V* p, const V* forcing, const V* y, const V (*memo)[1], V c) {
-    Model::jacobian(p, forcing, y, memo, entries);
+    Model::template jacobian<SOLO>(p, forcing, y, memo, entries);
     UNROLL for (int i = 0; i < N; ++i) {
       const int first = Model::ROW_START[i], last = Model::ROW_START[i + 1];
       UNROLL for (int e = first; e < last; ++e)

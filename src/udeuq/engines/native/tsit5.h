@@ -54,7 +54,7 @@ struct Tsit5 {
         r.y[s][i] = sum;
       }
       r.forcing.read(time_of(s), forcing);
-      Model::rate(p, forcing, r.y[s], r.memo[s], k[s + 1]);
+      Model::template rate<SOLO>(p, forcing, r.y[s], r.memo[s], k[s + 1]);
     }
     UNROLL for (int i = 0; i < N; ++i) {
       V sum{};
@@ -80,8 +80,8 @@ struct Tsit5 {
       UNROLL for (int i = 0; i < N; ++i)
         k_bar[i] = last ? select(r.accepted, rate_bar[i], V{}) : gather(s + 1, i);
       r.forcing.read(time_of(s), forcing);
-      Model::rate_vjp(p, forcing, r.y[s], r.memo[s], k_bar, stage_bar[s], forcing_bar[time_of(s)],
-                      p_bar);
+      Model::template rate_vjp<SOLO>(p, forcing, r.y[s], r.memo[s], k_bar, stage_bar[s],
+                                     forcing_bar[time_of(s)], p_bar);
       UNROLL for (int i = 0; i < N; ++i) {
         y_bar[i] += stage_bar[s][i];
         if (last) stage_bar[s][i] = y_bar[i];

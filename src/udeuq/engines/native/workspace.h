@@ -12,9 +12,9 @@ namespace udeuq {
 template <class Model>
 class Workspace {
   Solver<Model, Tsit5<Model, false>> batched;
-  Solver<Model, Tsit5<Model, Model::FORCED>> alone;
+  Solver<Model, Tsit5<Model, Model::SPREADS>> alone;
   Solver<Model, Esdirk<Model, false>> implicit;
-  Solver<Model, Esdirk<Model, Model::FORCED>> implicit_alone;
+  Solver<Model, Esdirk<Model, Model::SPREADS>> implicit_alone;
   std::vector<int64_t> fits;
 
   template <class Use>

@@ -86,7 +86,8 @@ def _collapse(fit: Fit) -> Iterator[Concern]:
         f"The {count(fit.draws, 'member' if fit.starts else 'draw')} agree to within "
         f"{COLLAPSED_WIDTH:.1%} on every quantity. Unless the data are almost free of noise, the "
         "bands show one optimum and not the uncertainty around it.",
-        "Raise ensemble.validation, so that each start fits a different part of the data."
+        "Use ensemble.scheme randomised, or raise ensemble.validation so that each start fits a "
+        "different part of the data."
         if fit.starts
         else "Compare with another method before trusting the bands.",
     )

@@ -1,0 +1,209 @@
+"""The figures of docs/performance.md, as ratios in one run.
+
+    python benchmarks/speed.py [PART ...] [--workload NAME ...]
+
+The parts are gradients, fits, recipes and scaling. CasADi is timed if it is installed, and Boehm if
+its files are beside the checkout. Run it on an idle machine.
+"""
+
+import argparse
+import importlib.util
+import os
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+os.environ.update(PJRT_NPROC="1", OPENBLAS_NUM_THREADS="1", JAX_CPU_ENABLE_ASYNC_DISPATCH="0")
+
+import baselines
+import jax
+import numpy as np
+import optax
+import scaling
+
+from udeuq.config.ensemble import Ensemble
+from udeuq.config.load import load_config
+from udeuq.engines.system import System
+from udeuq.errors import InputError
+from udeuq.inference import ensemble
+from udeuq.inference.outcomes import BLOCK
+from udeuq.inference.target import Target
+from udeuq.runtime.machine import cpu_name
+from udeuq.runtime.shards import cut
+from udeuq.runtime.streams import stream
+from udeuq.stages.build import assemble, build_system, build_target
+from udeuq.stages.inputs import read_inputs
+
+CONFIG = Path(__file__).parent / "workloads" / "config.yaml"
+PARTS = ("gradients", "fits", "recipes", "scaling")
+SHORT = {"adam": {"steps": 160, "rate": 0.01}, "bfgs": {"steps": 40}, "validation": 0}
+GOOD = 10  # a good fit is within this many nats of the best that either recipe found
+
+
+def seconds(function: Any, vectors: np.ndarray) -> tuple[float, Any]:
+    """The median CPU time of as many calls as a second holds, and the result."""
+    compiled, times = function.lower(vectors).compile(), []
+    while sum(times) < 1:
+        began = time.process_time()
+        result = jax.block_until_ready(compiled(vectors))
+        times.append(time.process_time() - began)
+    return float(np.median(times)), result
+
+
+def fitted(target: Target, starts: int, **settings: Any) -> tuple[dict[str, np.ndarray], float]:
+    """The starts' records, and the CPU seconds of each once compiled."""
+    recipe = Ensemble.model_validate({"scheme": "multistart"} | settings)
+    block_run = ensemble.multistart(target, recipe, partial(stream, "speed"))
+    run = block_run(range(1))
+    for steps in (0, recipe.adam.steps):
+        run.advance(run.initial._replace(steps=np.array(steps)), 1)
+    began = time.process_time()
+    blocks = [ensemble.results(block_run(x).finish(), x) for x in cut(range(starts), BLOCK)]
+    found = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    return found, (time.process_time() - began) / starts
+
+
+class Workload:
+    def __init__(self, name: str) -> None:
+        self.name, self.inputs = name, read_inputs(load_config(CONFIG), name)
+        self.system, self.observations = assemble(self.inputs, "native")
+        self.target = self.on(self.system)
+
+    def on(self, system: System) -> Target:
+        return build_target(system, self.observations)
+
+    def vectors(self) -> np.ndarray:
+        """Near fits, where the time is spent; not at them, where the gradient is all error."""
+        model = self.system.model
+        parameters = model.parameters.items()
+        if model.nominal:
+            ends = np.array([x.transform.unconstrain(model.nominal[k]) for k, x in parameters])
+        else:
+            ends = fitted(self.target, BLOCK, recipe="fast")[0]["free"]
+        return ends * (1 + 0.003 * stream("speed").normal(size=(BLOCK, model.dim)))
+
+    def rivals(self) -> Iterator[tuple[str, Target]]:
+        setups = baselines.IMPLICIT if self.inputs.settings.petab else baselines.EXPLICIT
+        for label, setup in setups.items():
+            yield f"diffrax {label}", self.on(baselines.plain_diffrax(self.system, *setup))
+        if importlib.util.find_spec("casadi"):
+            yield "CasADi", self.on(baselines.casadi_cvodes(self.system, self.observations.time))
+
+
+def with_gradient(target: Target, forward: bool = False) -> Callable[[Any], Any]:
+    def total(u: Any) -> tuple[Any, Any]:
+        return (target.pointwise(u)[0].sum(),) * 2
+
+    return (jax.jacfwd if forward else jax.grad)(total, has_aux=True)
+
+
+def gradients(work: Workload) -> None:
+    vectors = work.vectors()
+    tight = build_system(work.inputs, engine="native", rtol=1e-10, atol=1e-14, max_steps=10**6)
+    exact = jax.jit(jax.vmap(with_gradient(work.on(tight))))(vectors)[0]
+    rows = {}
+    for label, target in [("udeuq", work.target), *work.rivals()]:
+        gradient = with_gradient(target, "forward" in label)
+        batched, single = jax.jit(jax.vmap(gradient)), jax.jit(partial(jax.lax.map, gradient))
+        one, (found, _) = seconds(single, vectors)
+        all_at_once = one if label == "CasADi" else seconds(batched, vectors)[0]
+        rows[label] = 1e6 * np.array([all_at_once, one]) / len(vectors)
+        misses = np.linalg.norm(found - exact, axis=1)
+        errors = misses / np.maximum(1, np.linalg.norm(exact, axis=1))
+        print(
+            f"{work.name:15}{label:32}{rows[label][0]:9.0f} µs batched{rows[label][1]:9.0f} µs "
+            f"single   gradient error ≤ {np.nanmax(errors):.0e}, {np.isnan(errors).sum()} failed",
+            flush=True,
+        )
+    for family in ("diffrax", "CasADi"):
+        # A set-up may run its batch one fit at a time, if that is faster.
+        if best := [(x.min(), x[1]) for label, x in rows.items() if label.startswith(family)]:
+            ratios = np.min(best, axis=0) / rows["udeuq"]
+            print(
+                f"{work.name:15}against {family}: {ratios[0]:.1f} batched, {ratios[1]:.1f} single"
+            )
+
+
+def optax_fit(target: Target, u: Any) -> Any:
+    """The short recipe as it would be written with optax; the NLL at its end."""
+
+    def loss(x: Any) -> Any:
+        return -target.pointwise(x)[0].mean() + 1e-5 * (target.is_weight * x**2).sum()
+
+    adam, lbfgs = optax.adam(SHORT["adam"]["rate"]), optax.lbfgs()
+
+    def adam_step(_: Any, carry: Any) -> Any:
+        update, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
+        return carry[0] + update, state
+
+    def lbfgs_step(_: Any, carry: Any) -> Any:
+        x, state = carry
+        value, grad = optax.value_and_grad_from_state(loss)(x, state=state)
+        update, state = lbfgs.update(grad, state, x, value=value, grad=grad, value_fn=loss)
+        return x + update, state
+
+    u, _ = jax.lax.fori_loop(0, SHORT["adam"]["steps"], adam_step, (u, adam.init(u)))
+    u, _ = jax.lax.fori_loop(0, SHORT["bfgs"]["steps"], lbfgs_step, (u, lbfgs.init(u)))
+    return -target.pointwise(u)[0].sum()
+
+
+def fits(work: Workload, starts: int = 2) -> None:
+    """A twenty-fifth of the published recipe, since one whole fit takes the others minutes."""
+    found, ours = fitted(work.target, BLOCK, **SHORT)
+    print(
+        f"{work.name:15}{'udeuq':32}{ours:9.3f} s a fit{'':17}NLL {found['nll'][:starts].round()}"
+    )
+    quantiles = [stream("speed", i).random(work.target.dim) for i in range(starts)]
+    points = work.target.start_quantiles(np.array(quantiles))
+    for label, target in work.rivals():
+        if "," not in label:
+            fit = jax.jit(partial(optax_fit, target)).lower(points[0]).compile()
+            began = time.process_time()
+            nll = np.array([fit(u) for u in points])
+            each = (time.process_time() - began) / starts
+            print(
+                f"{work.name:15}{label:32}{each:9.3f} s a fit{each / ours:8.0f} times   "
+                f"NLL {nll.round()}",
+                flush=True,
+            )
+
+
+def recipes(work: Workload, starts: int = 4 * BLOCK) -> None:
+    found = {name: fitted(work.target, starts, recipe=name) for name in ("published", "fast")}
+    best = min(records["nll"].min() for records, _ in found.values())
+    for name, (records, each) in found.items():
+        good = np.count_nonzero(records["nll"] <= best + GOOD)
+        print(
+            f"{work.name:15}{name:10}{each:7.3f} s a start, best NLL {records['nll'].min():.1f}, "
+            f"{good} of {starts} good: {good / starts / each:.2f} per CPU-second",
+            flush=True,
+        )
+
+
+def main() -> None:
+    names = list(load_config(CONFIG).problems)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
+    parser.add_argument("--workload", nargs="+", choices=names, default=names)
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
+    parts = args.parts or PARTS
+    print(cpu_name(), f"JAX {jax.__version__}")
+    for name in args.workload if set(parts) - {"scaling"} else ():
+        try:
+            work = Workload(name)
+        except InputError as failure:
+            print(f"{name} is skipped: {failure}")
+            continue
+        for part in (gradients, fits, recipes):
+            if part.__name__ in parts:
+                part(work)
+    if "scaling" in parts:
+        scaling.measure()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,17 @@
+ensemble: {scheme: multistart}
+problems:
+  seir:
+    model: ../../examples/seir/ude.yaml
+    simulate:
+      model: ../../examples/seir/waves.yaml
+      times: {stop: 130, count: 30, endpoint: false}
+  lotka_volterra:
+    model: narrow.yaml
+    simulate: &predation
+      model: predation.yaml
+      times: {stop: 5, count: 21}
+  wide:
+    model: wide.yaml
+    simulate: *predation
+  boehm:
+    petab: ../../../shared/data/petab/benchmarks/Boehm_JProteomeRes2014/Boehm_JProteomeRes2014.yaml

@@ -107,7 +107,8 @@ def test_an_exact_method_has_nominal_coverage_and_the_known_width(exact):
     assert (abs(own["coverage"] - expected) < 3 * errors).all()
     slope = own[own["quantity"] == "b"]
     sd = 0.5 * np.sqrt(np.linalg.inv(DESIGN.T @ DESIGN)[1, 1])
-    widths = 2 * sd * stats.norm.ppf((1 + expected[slope.index]) / 2)
+    rank = 1 + (STARTS - 1) * (1 + slope["level"]) / 2
+    widths = 2 * sd * stats.norm.ppf((rank - 3 / 8) / (STARTS + 1 / 4))  # Blom's order statistics
     assert (abs(slope["width"] - widths) < 4 * slope["width_error"]).all()
     prior = table[(table["method"] == "prior") & (table["quantity"] == "b")].iloc[-1]
     assert prior["coverage"] == 1

@@ -1,6 +1,6 @@
 # Does the default ensemble hold on fresh seeds and on other models? See docs/calibration.md.
 results: results/confirm
-ensemble: {starts: 192}
+ensemble: {starts: 128}
 vi: {restarts: 1, steps: 2000}
 nuts: {chains: 1, warmup: 300, draws: 400, max_tree_depth: 7}
 tempering: {chains: 1, temperatures: 8, rounds: 8, max_leapfrogs: 32}
@@ -18,10 +18,10 @@ problems:
       methods: [ensemble, vi]
       # The published recipe, with as many starts as cost about the same CPU time.
       variants: &thresholds
-        mean: {ensemble: {scheme: multistart, starts: 48, threshold: mean}}
-        joint: {ensemble: {scheme: multistart, starts: 48, threshold: joint}}
-        pointwise: {ensemble: {scheme: multistart, starts: 48, threshold: pointwise}}
-        30 nats: {ensemble: {scheme: multistart, starts: 48, threshold: 30}}
+        mean: {ensemble: {scheme: multistart, starts: 32, threshold: mean}}
+        joint: {ensemble: {scheme: multistart, starts: 32, threshold: joint}}
+        pointwise: {ensemble: {scheme: multistart, starts: 32, threshold: pointwise}}
+        30 nats: {ensemble: {scheme: multistart, starts: 32, threshold: 30}}
   pulse:
     model: ../study/models/seir.yaml
     simulate: {model: ../study/truths/pulse_0.01.yaml, times: *times}

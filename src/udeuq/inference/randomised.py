@@ -72,19 +72,21 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
 
     def run(starts: range, data: np.ndarray | None = None, stream: Stream = stream) -> Run:
         real = np.tile(noise.observed if data is None else data, (width, 1))
-        quantiles, anchors = np.full((width, target.dim), 0.5), np.zeros((width, target.dim))
-        jolts, wanted = np.full((width, count), 0.5), np.zeros(width, bool)
+        quantiles, wanted = np.full((width, target.dim), 0.5), np.zeros(width, bool)
+        # Each round has its own numbers. Or a large perturbation would raise the noise that is
+        # drawn, which would enlarge it again.
+        anchors = np.zeros((rounds + 1, width, target.dim))
+        jolts = np.full((rounds, width, count), 0.5)
         moves = np.full((rounds + 1, width, SWEEPS * len(moving), 2), 0.5)
         for start in starts:
             rng, row = stream(start), start % width
-            quantiles[row], jolts[row], wanted[row] = (
-                rng.random(target.dim),
-                rng.random(count),
-                True,
-            )
-            anchors[row] = rng.normal(size=target.dim) * (not bootstrap) * ~noise.is_noise
-            moves[:, row] = rng.random(moves[:, row].shape)
-        task = Task(real, anchors, np.full(anchors.shape, np.nan))
+            quantiles[row], wanted[row] = rng.random(target.dim), True
+            jolts[:, row], moves[:, row] = (rng.random(x[:, row].shape) for x in (jolts, moves))
+            if not bootstrap:
+                anchors[:, row] = rng.normal(size=anchors[:, row].shape) * ~noise.is_noise[None]
+        # Weights keep their first anchor: following a new one would more than double the cost.
+        anchors[..., target.is_weight] = anchors[:1, :, target.is_weight]
+        task = Task(real, anchors[0], np.full(quantiles.shape, np.nan))
         first = optimiser.init(
             (target.spread_quantiles or target.start_quantiles)(quantiles), task, wanted
         )
@@ -105,11 +107,11 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
             fits = state.fits._replace(record=record._replace(free=free, nll=nll))
             if state.round == rounds:
                 return state._replace(fits=fits, round=rounds + 1)
-            # The same quantiles in every round, so that a later one has little left to do.
-            made = noise.draw(drawn, jolts, None if bootstrap else real)
+            made = noise.draw(drawn, jolts[state.round], None if bootstrap else real)
             made = np.where(np.isfinite(made), made, real)
             fixed = np.where(np.isin(np.arange(target.dim), moving), free, np.nan)
-            inner = optimiser.reopen(descent.State(fits, state.steps), Task(made, anchors, fixed))
+            task = Task(made, anchors[state.round + 1], fixed)
+            inner = optimiser.reopen(descent.State(fits, state.steps), task)
             return State(*inner, state.round + 1, nll - density(drawn, made)[0])
 
         def advance(state: State, budget: int) -> State:

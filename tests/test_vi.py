@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 import targets
@@ -6,6 +7,7 @@ from scipy import stats
 from udeuq.config.samplers import Vi
 from udeuq.evaluation.convergence import convergence, pareto_k
 from udeuq.inference import vi
+from udeuq.inference.compiling import shared_jit
 
 DRAWS = 8000
 # Four standard errors of a variance, and as much again for the optimiser's own noise.
@@ -57,3 +59,23 @@ def test_convergence_matches_an_autoregression_and_sees_disagreement():
     apart = chains + np.array([[0], [0], [0], [2]])
     assert convergence(np.stack([chains, apart, 0 * chains], axis=-1)).rhat > 1.2
     assert np.isnan(convergence(np.ones((2, 100))).rhat)
+
+
+def test_a_shared_jit_keeps_each_closures_data_out_of_its_program(monkeypatch):
+    programs, jit = [], jax.jit
+
+    def recording(function):
+        def call(*args):
+            programs.append(jit(function).lower(*args).as_text())
+            return jit(function)(*args)
+
+        return call
+
+    def noisy_sum(data, key):
+        return lambda x: {"sum": (x * data[np.array([0, 2])]).sum() + jax.random.normal(key)}
+
+    functions = [noisy_sum(np.arange(3.0) + i, jax.random.key(i)) for i in (1, 2)]
+    expected = [float(function(np.ones(2))["sum"]) for function in functions]
+    monkeypatch.setattr(jax, "jit", recording)
+    assert [shared_jit(f)(np.ones(2))["sum"] for f in functions] == pytest.approx(expected)
+    assert programs[0] == programs[1]

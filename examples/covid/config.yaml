@@ -12,3 +12,4 @@ problems:
 
 ensemble:
   starts: 64
+  scheme: multistart                  # the figures in docs/covid.md are of this scheme

@@ -14,6 +14,7 @@ from numpyro.infer import hmc_util
 
 from udeuq.config.samplers import Nuts
 from udeuq.inference import metric
+from udeuq.inference.compiling import shared_jit
 from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "n_steps", "tree_depth", "diverging", "step_size")
@@ -36,7 +37,7 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
     window_starts = {window.end + 1: window.start for window in windows[:-1]}
     total = settings.warmup + settings.draws
 
-    @jax.jit
+    @shared_jit
     def iterate(u: Array, factor: Array, averaging: Any, index: Array, share: Array) -> Any:
         warming = index < settings.warmup
         step_size = share * jnp.exp(jnp.where(warming, averaging[0], averaging[1]))
@@ -47,7 +48,7 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
         averaging = jax.tree.map(partial(jnp.where, warming), adapted, averaging)
         return u, statistics, averaging
 
-    @jax.jit
+    @shared_jit
     def curvature(u: Array, index: Array) -> tuple[Array, Array]:
         return metric.curvature(target, u, jax.random.fold_in(key, 2**31 + index))
 

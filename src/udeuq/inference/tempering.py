@@ -16,6 +16,7 @@ from jax import Array
 
 from udeuq.config.samplers import Tempering
 from udeuq.inference import explorer, ladder, metric
+from udeuq.inference.compiling import shared_jit
 from udeuq.inference.target import Chain, Result, Run, Target, to_numpy
 
 TARGET_ACCEPTANCE = 0.85
@@ -114,12 +115,12 @@ class _Sampler:
         def curvature(scan: Array, u: Array) -> tuple[Array, Array]:
             return jax.vmap(functools.partial(metric.curvature, target))(u, keys(1, scan))
 
-        self.move, self.curvature = jax.jit(move), jax.jit(curvature)
+        self.move, self.curvature = shared_jit(move), shared_jit(curvature)
 
     def initial(self) -> State:
         u = np.resize(self.chain.points, (self.size, self.target.dim))
         betas = ladder.first_schedule(self.size)
-        evaluate = jax.jit(jax.vmap(functools.partial(explorer.evaluate, self.target)))
+        evaluate = shared_jit(jax.vmap(functools.partial(explorer.evaluate, self.target)))
         probes, bends = to_numpy(self.curvature(0, u))
         factors = [metric.fisher_factor(probes, bends, self.floor, beta) for beta in betas]
         points = to_numpy(evaluate(u))

@@ -15,6 +15,7 @@ from numpyro import distributions
 
 from udeuq.config.samplers import Vi
 from udeuq.inference import metric
+from udeuq.inference.compiling import shared_jit
 from udeuq.inference.target import Chain, Result, Run, Target
 
 FIRST_SCALE = 0.1
@@ -78,9 +79,9 @@ def start(target: Target, settings: Vi, chain: Chain) -> Run:
         failures += (~solved).sum()
         return optax.apply_updates(parameters, updates), moments, index + 1, trace, failures
 
-    optimise = jax.jit(lambda carry, count: jax.lax.fori_loop(0, count, step, carry))
+    optimise = shared_jit(lambda carry, count: jax.lax.fori_loop(0, count, step, carry))
 
-    @jax.jit
+    @shared_jit
     def conclude(parameters: dict[str, Array]) -> tuple[Array, Array, Array]:
         q = gaussian(settings.family, chain.points[0], factor, parameters)
         u = q.sample(draw_key, (settings.draws,))
@@ -98,7 +99,7 @@ def start(target: Target, settings: Vi, chain: Chain) -> Run:
 def _first_guess(
     target: Target, settings: Vi, point: np.ndarray, key: Array
 ) -> tuple[np.ndarray, dict[str, Array]]:
-    curvature = jax.jit(
+    curvature = shared_jit(
         lambda keys: jax.lax.map(lambda k: metric.curvature(target, jnp.asarray(point), k), keys)
     )
     probes, bends = jax.device_get(curvature(jax.random.split(key, 64)))

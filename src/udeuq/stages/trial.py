@@ -5,6 +5,7 @@ import time
 import jax
 import numpy as np
 
+from udeuq.inference.compiling import shared_jit
 from udeuq.inference.outcomes import BLOCK, STATUS
 from udeuq.inference.target import Target
 from udeuq.runtime.streams import stream
@@ -18,7 +19,7 @@ def trial(target: Target) -> tuple[float, np.ndarray]:
         return terms.sum(), status
 
     starts = target.start_quantiles(stream("trial").random((BLOCK, target.dim)))
-    batch = jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
+    batch = shared_jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
     (value, status), _ = jax.device_get(batch(starts))
     began, calls = time.process_time(), 0
     while time.process_time() - began < 0.1:

@@ -1,0 +1,44 @@
+"""Compiling so that chains, problems and replicates can share the result."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def shared_jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `jax.jit`, but the data and random keys that `function` closes over become arguments.
+
+    JAX would write them into the program, and its cache would then never serve another seed or
+    data set. Compiling a sampler takes several times as long as tracing it.
+    """
+    compiled: dict[Any, Callable[..., Any]] = {}
+
+    def call(*args: Any) -> Any:
+        leaves, tree = jax.tree.flatten(args)
+        signature = (tree, *((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves))
+        if signature not in compiled:
+            compiled[signature] = _lift(function, args)
+        return compiled[signature](leaves)
+
+    return call
+
+
+def _lift(function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[..., Any]:
+    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
+    # Indices and masks come from the design, and XLA does better when it knows them.
+    lifted = {
+        i: jax.device_put(x)
+        for i, x in enumerate(traced.consts)
+        if jnp.issubdtype(x.dtype, jnp.floating) or jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    }
+
+    def run(given: dict[int, Any], leaves: list[Any]) -> Any:
+        consts = [given.get(i, x) for i, x in enumerate(traced.consts)]
+        found = jax.core.eval_jaxpr(traced.jaxpr, consts, *leaves)
+        return jax.tree.unflatten(jax.tree.structure(shapes), found)
+
+    return partial(jax.jit(run), lifted)

@@ -43,7 +43,8 @@ def prepare(pointwise=linear, first=lambda q: 6 * q - 3, adam=20, bfgs=100, rate
         prior_quantiles=lambda q: np.nan * q,
         start_quantiles=first,
     )
-    recipe = {"adam": {"steps": adam, "rate": rate}, "bfgs": {"steps": bfgs}}
+    bfgs = bfgs if isinstance(bfgs, dict) else {"steps": bfgs}
+    recipe = {"adam": {"steps": adam, "rate": rate}, "bfgs": bfgs}
     settings = Ensemble.model_validate({"validation": 0, "weight_penalty": 0} | recipe | settings)
     return ensemble.multistart(target, settings, np.random.default_rng)
 
@@ -114,6 +115,21 @@ def test_bfgs_sets_out_downhill_from_where_adam_stopped():
     step = finish(prepare(first=from_point(first), adam=9, bfgs=1))["free"][0] - last
     downhill = -gradient(last) / np.linalg.norm(gradient(last))
     np.testing.assert_allclose(step / np.linalg.norm(step), downhill, atol=1e-8)
+
+
+def test_a_tolerance_ends_a_search_that_gains_too_little():
+    def valley(u):
+        # Rosenbrock's, so narrow that BFGS needs hundreds of iterations. Its floor is at 0.
+        height = 1e5 * (u[1] - u[0] ** 2) ** 2 + (1 - u[0]) ** 2 + u[2] ** 2
+        return -jnp.full(24, height / 24), jnp.int32(0)
+
+    def search(tolerance):
+        bfgs = {"steps": 2000, "tolerance": tolerance}
+        return finish(prepare(valley, from_point([-1, 1, 0]), adam=0, bfgs=bfgs), range(1))
+
+    patient, hasty = search(0), search(10)
+    assert patient["nll"] < 1e-6 < hasty["nll"]
+    assert list(hasty["termination"]) == ["converged"]
 
 
 def test_a_start_depends_on_neither_its_neighbours_nor_the_pauses():

@@ -182,3 +182,16 @@ def test_the_default_forest_on_the_power_plant(shared):
     x, y = table.drop(columns="PE"), table["PE"]
     model = make_model("forest").fit(x[2000:], y[2000:])
     assert np.sqrt(np.mean((model.predict(x[:2000]).mean - y[:2000]) ** 2)) <= 3.9
+
+
+def test_a_series_that_ends_in_a_shift_widens_both_variances_alike():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 1))
+    y = x[:, 0] + rng.normal(0, 0.1, 1500) + 0.4 * (np.arange(1500) >= 1200)
+    plain, series = (make_model("deep_ensemble", **SMALL, members=2) for _ in range(2))
+    before = plain.fit(x[:1400], y[:1400]).predict(x[1400:])
+    after = series.fit(x[:1400], y[:1400], sequential=True).predict(x[1400:])
+    covered = [np.mean((y[1400:] - m) ** 2 < 4 * (a + e)) for m, a, e in (before, after)]
+    assert covered[0] < 0.7 < 0.9 < covered[1]
+    np.testing.assert_array_equal(after[0], before[0])
+    np.testing.assert_allclose(after[1] / after[2], before[1] / before[2])

@@ -103,3 +103,23 @@ def test_both_methods_agree_on_networks_and_an_estimated_switch(tmp_path):
         found.append(np.append(*jax.value_and_grad(problem.log_likelihood)(u)))
     assert not np.array_equal(*found)
     np.testing.assert_allclose(*found, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize(("activation", "method"), [("rbf", "explicit"), ("tanh", "implicit")])
+def test_a_lone_fit_with_its_units_across_the_lanes_matches_a_batch(tmp_path, activation, method):
+    model = f"""
+        states: {{x: 1, y: 0.5}}
+        networks:
+          first: {{inputs: [x, y, t], hidden: [9, 2], outputs: [a, b], activation: {activation}}}
+          second: {{inputs: [a], hidden: [4]}}
+        equations: {{x: a - x, y: b * second - y}}
+        observables:
+          y: normal(x + y, 0.1)
+    """
+    problem = load(tmp_path, model, solver={"method": method})
+    free = np.random.default_rng(0).normal(0, 0.5, (2, problem.dim))
+    gradient = jax.value_and_grad(problem.log_likelihood)
+    alone = jax.jit(lambda x: jax.lax.map(gradient, x))(free)
+    for ours, batched in zip(alone, jax.jit(jax.vmap(gradient))(free), strict=True):
+        assert np.isfinite(ours).all()
+        np.testing.assert_allclose(ours, batched, rtol=1e-7, atol=1e-9)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,17 @@ def centre_arguments(family: str, args: Sequence[Any]) -> Sequence[Any]:
     return args if family in ("uniform", "loguniform", "gamma", "beta") else args[:1]
 
 
+class _Bound:
+    """A SciPy distribution with its arguments. Freezing one costs more than drawing thousands."""
+
+    def __init__(self, family: Any, *args: Any, **named: Any) -> None:
+        self._family, self._args, self._named = family, args, named
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        method = getattr(self._family, name)
+        return lambda *first, **more: method(*first, *self._args, **self._named, **more)
+
+
 def scipy_distribution(family: str, *args: Any) -> Any:
     # SciPy's distributions take most of a second to import, and planning never needs them.
     from scipy import stats
@@ -88,25 +100,25 @@ def scipy_distribution(family: str, *args: Any) -> Any:
     def negbin(mean: Any, size: Any) -> Any:
         mean = np.maximum(mean, COUNT_FLOOR)
         size = np.minimum(size, 1e10 * mean)  # beyond this, p would round to 1
-        return stats.nbinom(size, size / (size + mean))
+        return _Bound(stats.nbinom, size, size / (size + mean))
 
     def negbin_ratio(mean: Any, d: Any) -> Any:
         excess = np.where(d >= 1, np.maximum(d - 1, 1 / MAX_SIZE), np.nan)
         return negbin(mean, np.maximum(mean, COUNT_FLOOR) / excess)
 
     makers: dict[str, Callable[..., Any]] = {
-        "normal": stats.norm,
-        "lognormal": lambda mean, sd: stats.lognorm(sd, scale=np.exp(mean)),
-        "laplace": stats.laplace,
-        "loglaplace": lambda mean, scale: stats.loglaplace(1 / scale, scale=np.exp(mean)),
-        "student_t": stats.t,
-        "cauchy": stats.cauchy,
-        "uniform": lambda low, high: stats.uniform(low, high - low),
-        "loguniform": stats.loguniform,
-        "exponential": lambda rate: stats.expon(scale=1 / rate),
-        "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
-        "beta": stats.beta,
-        "poisson": lambda mean: stats.poisson(np.maximum(mean, COUNT_FLOOR)),
+        "normal": partial(_Bound, stats.norm),
+        "lognormal": lambda mean, sd: _Bound(stats.lognorm, sd, scale=np.exp(mean)),
+        "laplace": partial(_Bound, stats.laplace),
+        "loglaplace": lambda mean, scale: _Bound(stats.loglaplace, 1 / scale, scale=np.exp(mean)),
+        "student_t": partial(_Bound, stats.t),
+        "cauchy": partial(_Bound, stats.cauchy),
+        "uniform": lambda low, high: _Bound(stats.uniform, low, high - low),
+        "loguniform": partial(_Bound, stats.loguniform),
+        "exponential": lambda rate: _Bound(stats.expon, scale=1 / rate),
+        "gamma": lambda shape, rate: _Bound(stats.gamma, shape, scale=1 / rate),
+        "beta": partial(_Bound, stats.beta),
+        "poisson": lambda mean: _Bound(stats.poisson, np.maximum(mean, COUNT_FLOOR)),
         "negbin": negbin,
         "negbin_ratio": negbin_ratio,
     }

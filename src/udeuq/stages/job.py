@@ -41,7 +41,7 @@ def _set_environment() -> None:
     os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or a waiting rank spins
     os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")  # there is one core to run on
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache_folder("jax")))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # jobs may share a GPU
     # Imports and tracing make millions of objects that stay, and the collector would keep
     # walking through them.

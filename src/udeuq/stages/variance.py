@@ -30,7 +30,7 @@ def split(family: str, arguments: list[np.ndarray]) -> np.ndarray:
     """
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
-        mean, variance = scipy_distribution(family, *arguments).stats("mv")
+        mean, variance = scipy_distribution(family, *arguments).stats(moments="mv")
         solved = np.isfinite(sum(arguments))
         parts = np.stack(
             [

@@ -19,15 +19,12 @@ from udeuq.model.graph import TIME, node, ordered
 
 # A checkpoint for every step spares the backward pass from solving again.
 EVERY_STEP = {"max_steps": 512, "adjoint": diffrax.RecursiveCheckpointAdjoint(512)}
-FORWARD = {"adjoint": diffrax.ForwardMode()}
 EXPLICIT = {
     "Tsit5": (diffrax.Tsit5, {}),
     "Tsit5, all checkpoints": (diffrax.Tsit5, EVERY_STEP),
 }
-IMPLICIT = {
-    "Kvaerno5": (diffrax.Kvaerno5, {}),
-    "Kvaerno5, forward mode": (diffrax.Kvaerno5, FORWARD),
-}
+# Forward mode would suit Boehm's nine parameters, but takes many minutes to compile.
+IMPLICIT = {"Kvaerno5": (diffrax.Kvaerno5, {})}
 
 
 def _with(system: System, integrate: Callable[..., Any]) -> System:

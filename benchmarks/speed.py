@@ -92,11 +92,11 @@ class Workload:
             yield "CasADi", self.on(baselines.casadi_cvodes(self.system, self.observations.time))
 
 
-def with_gradient(target: Target, forward: bool = False) -> Callable[[Any], Any]:
+def with_gradient(target: Target) -> Callable[[Any], Any]:
     def total(u: Any) -> tuple[Any, Any]:
         return (target.pointwise(u)[0].sum(),) * 2
 
-    return (jax.jacfwd if forward else jax.grad)(total, has_aux=True)
+    return jax.grad(total, has_aux=True)
 
 
 def gradients(work: Workload) -> None:
@@ -105,7 +105,7 @@ def gradients(work: Workload) -> None:
     exact = jax.jit(jax.vmap(with_gradient(work.on(tight))))(vectors)[0]
     rows = {}
     for label, target in [("udeuq", work.target), *work.rivals()]:
-        gradient = with_gradient(target, "forward" in label)
+        gradient = with_gradient(target)
         batched, single = jax.jit(jax.vmap(gradient)), jax.jit(partial(jax.lax.map, gradient))
         one, (found, _) = seconds(single, vectors)
         all_at_once = one if label == "CasADi" else seconds(batched, vectors)[0]
@@ -149,7 +149,7 @@ def optax_fit(target: Target, u: Any) -> Any:
     return -target.pointwise(u)[0].sum()
 
 
-def fits(work: Workload, starts: int = 2) -> None:
+def fits(work: Workload, starts: int = 1) -> None:
     """A twenty-fifth of the published recipe, since one whole fit takes the others minutes."""
     found, ours = fitted(work.target, BLOCK, **SHORT)
     print(
@@ -158,7 +158,8 @@ def fits(work: Workload, starts: int = 2) -> None:
     quantiles = [stream("speed", i).random(work.target.dim) for i in range(starts)]
     points = work.target.start_quantiles(np.array(quantiles))
     for label, target in work.rivals():
-        if "," not in label:
+        # Kvaerno5 would take minutes for even this.
+        if label in ("diffrax Tsit5", "CasADi"):
             fit = jax.jit(partial(optax_fit, target)).lower(points[0]).compile()
             began = time.process_time()
             nll = np.array([fit(u) for u in points])

@@ -157,8 +157,8 @@ def fits(work: Workload, starts: int = 1) -> None:
     )
     quantiles = [stream("speed", i).random(work.target.dim) for i in range(starts)]
     points = work.target.start_quantiles(np.array(quantiles))
-    for label, target in work.rivals():
-        # Kvaerno5 would take minutes for even this.
+    # From Boehm's starts, Kvaerno5 would take minutes for even this, and CVODES's adjoint fails.
+    for label, target in () if work.inputs.settings.petab else work.rivals():
         if label in ("diffrax Tsit5", "CasADi"):
             fit = jax.jit(partial(optax_fit, target)).lower(points[0]).compile()
             began = time.process_time()

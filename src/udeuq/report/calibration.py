@@ -164,3 +164,6 @@ def _draw_scores(rows: pd.DataFrame, ax: Axes) -> None:
     ax.set(
         xscale="log" if score.notna().any() else "linear", xlabel="share of the largest true value"
     )
+    # A log axis would write its labels as mathematics, which the figures' style turns off.
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter("")

@@ -1,4 +1,4 @@
-# The study of published.yaml, cut to about 30 core-minutes:
+# The study of published.yaml, cut to about a core-hour:
 #   udeuq run examples/study/reduced.yaml
 # Most of that is its 200 or so jobs starting and compiling, so raising a setting costs less than it
 # seems. Only waves_0.01 gets more than a sketch, and no sampler converges on a network at these

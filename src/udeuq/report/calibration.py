@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from udeuq.config.calibration import PRIOR, Calibration
 from udeuq.evaluation.coverage import FALSE_ALARM, LEVELS
@@ -164,6 +165,8 @@ def _draw_scores(rows: pd.DataFrame, ax: Axes) -> None:
     ax.set(
         xscale="log" if score.notna().any() else "linear", xlabel="share of the largest true value"
     )
+    if score.notna().any():
+        ax.xaxis.set_major_locator(LogLocator(numticks=6))
     # A log axis would write its labels as mathematics, which the figures' style turns off.
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter("")

@@ -13,10 +13,13 @@ from udeuq.config.calibration import PRIOR, Calibration
 from udeuq.evaluation.coverage import FALSE_ALARM, LEVELS
 from udeuq.report.canvas import Panel, plates, shorten
 from udeuq.report.concerns.concern import Concern
+from udeuq.report.plate import Plate
 from udeuq.report.section import Section, Table
 from udeuq.report.style import ALERT, GREY, INK, count, listing
 
 LARGEST_RHAT = 1.05
+COVERAGE_CAPTION = "Each mark should lie on the line of its colour. Bars are ± 2 standard errors."
+SCORE_CAPTION = "Lower is better. The part of a score beyond the width is the penalty for misses."
 LEVEL_MARKS = (("s", "#88ccee"), ("D", "#44aa99"), ("o", "#332288"))
 
 
@@ -50,25 +53,14 @@ def calibration_section(
             f"The data have {count(censored, 'censored value')}. The replicates have exact ones "
             "in their place, and so are more informative."
         )
-    groups = kinds.groupby("kind", sort=False)
-    figures = [
-        *plates(
-            "coverage",
-            "Coverage",
-            "Each mark should lie on the line of its colour. Bars span two Monte Carlo errors.",
-            [Panel(str(kind), partial(_draw_coverage, rows)) for kind, rows in groups],
-            columns=2,
-            left=1.3,
-        ),
-        *plates(
-            "scores",
-            "Interval score of the 95% band",
-            "Lower is better. The part of a score beyond the width is the penalty for misses.",
-            [Panel(str(kind), partial(_draw_scores, rows)) for kind, rows in groups],
-            columns=2,
-            left=1.3,
-        ),
-    ]
+    drawings = {
+        ("coverage", "Coverage", COVERAGE_CAPTION): _draw_coverage,
+        ("scores", "Interval score of the 95% band", SCORE_CAPTION): _draw_scores,
+    }
+    figures: list[Plate] = []
+    for words, draw in drawings.items():
+        panels = [Panel(str(k), partial(draw, x)) for k, x in kinds.groupby("kind", sort=False)]
+        figures += plates(*words, panels, columns=2, left=1.3)
     tables = [_summary(kinds), _runs(store)]
     return Section("Calibration", paragraphs, tables, figures, list(_concerns(store, kinds)))
 

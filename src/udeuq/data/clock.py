@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
@@ -77,3 +78,22 @@ def earlier(moment: Moment, by: float) -> Moment:
     if isinstance(moment, datetime):
         return moment - timedelta(days=by)
     return moment - Decimal(f"{by:.12g}")
+
+
+def to_dates(origin: str, times: Iterable[float]) -> list[str] | None:
+    """Model times as ISO dates, or None if the origin is a number.
+
+    All have a time of day if any is not at midnight, so that a column parses in one format.
+    A time that the calendar lacks is empty.
+    """
+    zero = to_moment(origin)
+    if not isinstance(zero, datetime):
+        return None
+    moments: list[datetime | None] = []
+    for time in times:
+        try:
+            moments.append(zero + timedelta(seconds=round(float(time) * 86400)))
+        except (OverflowError, ValueError):
+            moments.append(None)
+    timed = any(x.time() != datetime.min.time() for x in moments if x)
+    return [(x if timed else x.date()).isoformat() if x else "" for x in moments]

@@ -6,10 +6,12 @@ from udeuq.analyses.compare import CompareAnalysis
 from udeuq.analyses.embed import EmbedAnalysis
 from udeuq.analyses.new_states import NewStatesAnalysis
 from udeuq.analyses.profile import ProfileAnalysis
+from udeuq.analyses.scenarios import ScenariosAnalysis
 from udeuq.analyses.withdrawal import WithdrawalAnalysis
 
 # In the order of the report.
 ANALYSES: list[Analysis] = [
+    ScenariosAnalysis(),
     WithdrawalAnalysis(),
     EmbedAnalysis(),
     CalibrationAnalysis(),

@@ -18,7 +18,7 @@ from udeuq.model.terms import TERMS
 
 KINDS = [*TERMS, "polynomial"]
 # What an entry needs besides its inputs.
-SETTINGS = {"network": {"hidden": [2]}}
+SETTINGS = {"network": {"hidden": [2]}} | {x: {"size": 4} for x in ("gp", "spline", "random_walk")}
 MODEL = """\
 states: {y: 2}
 parameters: {k: {prior: "lognormal(0, 0.3)"}}
@@ -36,7 +36,8 @@ def text_of(kind):
     """A model with a term of time, and one of a state."""
     term = TERMS[kind]
     entry = SETTINGS.get(kind, {}) | ({"kind": term.kind} if term.kind else {})
-    entries = {"f": entry | {"inputs": "t / 3"}, "g": entry | {"inputs": "y"}}
+    other = "t + 1" if kind == "random_walk" else "y"
+    entries = {"f": entry | {"inputs": "t / 3"}, "g": entry | {"inputs": other}}
     return f"{MODEL}{term.section}: {json.dumps(entries)}\n"
 
 
@@ -80,7 +81,8 @@ def test_the_engines_agree_and_gradients_match_finite_differences(tmp_path, kind
     values, steps = jax.jit(jax.vmap(problem.log_likelihood)), 1e-4 * np.eye(problem.dim)
     differences = (values(u + steps) - values(u - steps)) / 2e-4
     np.testing.assert_allclose(found["native"][1:], differences, rtol=1e-5, atol=1e-5)
-    assert (differences != 0).all()
+    # A function also has weights for inputs that these data never reach.
+    assert (differences != 0).mean() > (0.3 if TERMS[kind].follows_data else 0.999)
     assert {"f", "g"} <= set(problem.predict(u, [0, 1]))
 
 
@@ -116,7 +118,7 @@ def test_hyperparameters_follow_parameters_and_other_terms_follow_networks(tmp_p
 @pytest.mark.parametrize(
     ("section", "message"),
     [
-        ("functions: {f: {inputs: t}}", "f.kind: this is required. Choose from: polynomial"),
+        ("functions: {f: {inputs: t}}", "f.kind: this is required. Choose from: .*polynomial"),
         ("functions: {f: {kind: polynomal, inputs: t}}", "Did you mean 'polynomial'"),
         ("functions: {f: {kind: polynomial, inputs: t, degre: 1}}", "Did you mean 'degree'"),
         ("functions: {k: {kind: polynomial, inputs: t}}", "already declared in `parameters`"),

@@ -31,7 +31,8 @@ Integrate = Callable[[Values, Array, Array, Array, float], tuple[Array, Array]]
 def is_forced(model: Model) -> bool:
     """Whether a rate is a formula of t between its jumps, so that a switch may set off a pulse."""
     opaque = ("network", "floor", *COMPARISONS)
-    return TIME in ordered(model.equations.values(), stop=lambda x: x.op in opaque)
+    learned = {x for term in model.terms.values() if term.follows_data for x in term.outputs}
+    return TIME in ordered(model.equations.values(), stop=lambda x: x.op in opaque or x in learned)
 
 
 @dataclass(frozen=True)

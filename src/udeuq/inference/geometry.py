@@ -20,7 +20,7 @@ from udeuq.inference.metric import matrix_power
 
 ANCHORS = 12  # a multiple of 4, for the kernel
 ZONES = 10
-MAX_BLOCK = 100  # a larger matrix costs more than a cheap gradient
+MAX_BLOCK = 256  # a larger matrix costs many cheap gradients
 
 
 class Layout(NamedTuple):

@@ -62,7 +62,8 @@ def pull_back(
     """Reverse-mode differentiation from (output, cotangent) pairs.
 
     Returns the cotangent of each node, and one `pullback` node per network. Its arguments are the
-    network and the cotangents of its outputs; its items are the cotangents of the inputs.
+    network and the cotangents of its outputs; its items are the cotangents of the inputs. A `pick`
+    gives a `put` among those, which adds its cotangent to an entry of the table's.
     """
     nodes = ordered((output for output, _ in seeds), is_leaf)
     inner = [each for each in nodes if not is_leaf(each)]
@@ -84,6 +85,8 @@ def pull_back(
         cotangent = cotangents.get(each, ZERO)
         if each.op == "item":
             items.setdefault(each.args[0], {})[each.label] = cotangent
+        elif each.op == "pick":
+            pullbacks.append(node("put", (*each.args, cotangent), each.label))
         elif each.op == "network":
             read = items[each]
             pullback = node("pullback", (each, *read.values()), tuple(read))

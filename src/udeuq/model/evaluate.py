@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from udeuq.model.calculus import fragile
@@ -19,6 +20,30 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "rbf": lambda x: jnp.exp(-(x**2)),
     "softplus": jax.nn.softplus,
     "relu": jax.nn.relu,
+}
+
+
+def _recur(_: Node, factors: Any, inputs: Array) -> Array:
+    if isinstance(factors, float) and factors == 1:
+        return jnp.cumsum(inputs)
+
+    def step(last: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        return (value := pair[0] * last + pair[1]), value
+
+    return jax.lax.scan(step, jnp.zeros(()), jnp.broadcast_arrays(factors, inputs))[1]
+
+
+def _pick(each: Node, vector: Array, index: Any) -> Array:
+    if isinstance(index, float):
+        return vector[int(index)]
+    return jnp.take(vector, jnp.asarray(index).astype(int), mode="clip")
+
+
+VECTORS: dict[str, Callable[..., Any]] = {
+    "numbers": lambda each: np.array(each.label),
+    "total": lambda _, vector: jnp.sum(vector),
+    "recur": _recur,
+    "pick": _pick,
 }
 
 
@@ -62,10 +87,16 @@ def evaluate(
             value = each.label
         elif each.op == "constant":
             value = values.constants[each.label]
+            if each.label in model.facts and isinstance(value, float):
+                value = jnp.asarray(np.array([value]))[0]  # which `shared_jit` makes an argument
         elif each.op == "parameter":
             value = values.parameters[each.label]
         elif each.op == "weight":
             value = values.weights[each.label[0]][each.label[1]]
+        elif each.op == "weights":
+            value = values.weights[each.label[0]][slice(*each.label[1:])]
+        elif each.op in VECTORS:
+            value = VECTORS[each.op](each, *args)
         elif each.op == "network":
             value = run_network(model.networks[each.label], values.weights[each.label], args)
         elif each.op == "item":

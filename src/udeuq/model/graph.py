@@ -25,6 +25,7 @@ class Node:
       `mode` and `weight`.
     - `network`: the vector of raw outputs of the network `label`; `item` picks one entry.
     - `increment`: of the first argument, over the window given by the second, if any.
+    - Those of `vectors.py`.
     """
 
     op: str
@@ -57,6 +58,7 @@ class Node:
 _NODES: "weakref.WeakValueDictionary[tuple[Any, ...], Node]" = weakref.WeakValueDictionary()
 _KINDS = {kind: kind for kind in ("constant", "parameter", "state", "time", "mode", "increment")}
 _KINDS |= {"input": "input", "network": "parameter", "weight": "parameter"}
+_KINDS |= {"weights": "parameter"}
 
 
 def node(op: str, args: tuple[Node, ...] = (), label: Any = None) -> Node:

@@ -8,6 +8,7 @@ from pathlib import Path
 from udeuq.config.document import Document, Keys, read_document
 from udeuq.errors import InputError, suggest
 from udeuq.model.experiments import Variants, build_conditions, estimated_constants
+from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.parser import IDENTIFIER, names_in
 from udeuq.model.schema import ModelFile, file_schema
@@ -27,16 +28,24 @@ def read_model(path: Path) -> Model:
     return build_model(read_document(path))
 
 
-def build_model(document: Document, variants: Variants = ({},)) -> Model:
-    """Each variant gives expressions for some constants, for the observations that choose it."""
+def build_model(
+    document: Document, variants: Variants = ({},), facts: Facts | None = None
+) -> Model:
+    """Each variant gives expressions for some constants, for the observations that choose it.
+
+    Without `facts`, what depends on the data has placeholders: enough to read them.
+    """
+    facts = facts or Facts()
     file = document.validate(file_schema(term_sections()), document.data)
-    learned = read_terms(document, file)
+    learned = read_terms(document, file, facts.terms)
     declared = _declarations(document, file, learned)
     unknowns = dict(file.parameters)
     for keys, (_, entry) in learned.items():
         unknowns |= entry.hyperparameters(str(keys[1]))
     _match_equations(document, file)
-    scope = Scope(document)
+    scope = Scope(document, {name: x for name, x in NAMES.items() if name not in declared})
+    for label, placeholder in PLACEHOLDERS.items():
+        scope.fact(label, facts.constants.get(label, placeholder))
     for kind, section in (("state", file.states), ("parameter", unknowns)):
         scope.names.update({name: node(kind, label=name) for name in section})
     estimated = estimated_constants(document, file, variants)
@@ -51,13 +60,17 @@ def build_model(document: Document, variants: Variants = ({},)) -> Model:
             raise document.error(
                 ("constants", name), "a constant is a number. Move formulas to `expressions`."
             )
-        scope.constants[name] = value.label
+        scope.constants[name] = facts.constants.get(name, value.label)
+    scope.facts |= facts.constants.keys()
     terms, outputs = _define(scope, file, learned, declared)
     equations = {x: scope.expression(file.equations[x], ("equations", x)) for x in file.states}
     scope.notes += _switch_notes(document, equations)
     initial = {name: _initial(scope, name, text) for name, text in file.states.items()}
     observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
-    parameters = {name: build_parameter(scope, declared[name], x) for name, x in unknowns.items()}
+    parameters = {
+        name: build_parameter(scope, declared[name], x, scope.priors.get(name, ""))
+        for name, x in unknowns.items()
+    }
     fitted = [*equations.values(), *initial.values()]
     fitted += [arg for observable in observables.values() for arg in observable.args]
     conditions, events = build_conditions(scope, file)
@@ -66,7 +79,7 @@ def build_model(document: Document, variants: Variants = ({},)) -> Model:
     settings += [x for each in conditions.values() for x in (each.overrides, each.equilibrium) if x]
     fitted += [root for each in settings for root in each.values()]
     used = {each.label for each in ordered(fitted) if each.op in ("parameter", "network")}
-    used |= {each.label[0] for each in ordered(fitted) if each.op == "weight"}
+    used |= {each.label[0] for each in ordered(fitted) if each.op in ("weight", "weights")}
     scope.notes += [
         f"{name} affects no equation, initial state or observable, so the data say nothing of it."
         for name in (*parameters, *terms)
@@ -75,8 +88,11 @@ def build_model(document: Document, variants: Variants = ({},)) -> Model:
     canonical = file.model_dump(exclude_defaults=True)
     for (section_name, term_name), each in learned.items():
         canonical[str(section_name)][term_name] = each.canonical()
+    reported = [*outputs.values(), *(scope.names[name] for name in file.expressions)]
+    read = {x.label for x in ordered([*fitted, *reported]) if x.op == "constant"}
+    idle = PLACEHOLDERS.keys() - read
     model = Model(
-        constants=scope.constants,
+        constants={name: x for name, x in scope.constants.items() if name not in idle},
         initial=initial,
         equations=equations,
         parameters=parameters,
@@ -85,7 +101,7 @@ def build_model(document: Document, variants: Variants = ({},)) -> Model:
         expressions={name: scope.names[name] for name in file.expressions},
         observables=observables,
         text=document.text,
-        canonical=json.dumps([canonical, variants]),
+        canonical=json.dumps([canonical, variants, *(facts if any(facts) else ())]),
         notes=tuple(scope.notes),
         conditions=conditions,
         events=tuple(events),
@@ -93,6 +109,8 @@ def build_model(document: Document, variants: Variants = ({},)) -> Model:
         input_columns={name: entry.column or name for name, entry in file.inputs.items()},
         estimated_constants=estimated,
         variants=tuple(by_row),
+        facts=frozenset(scope.facts - idle),
+        hyperparameters=tuple(name for name in parameters if name not in file.parameters),
     )
     if model.dim > MAX_FREE:
         largest = max(terms.values(), key=lambda term: term.size).section if terms else "parameters"
@@ -159,7 +177,7 @@ def _define(
         with scope.document.at(keys):
             names = [name for text in parts for name in names_in(text)]
         for name in names:
-            if name not in declared and name not in RESERVED:
+            if name not in declared and name not in (*RESERVED, *NAMES):
                 raise scope.document.error(
                     keys, f"unknown name '{name}'. {suggest(name, declared)}"
                 )

@@ -40,6 +40,7 @@ def operations(xp: ModuleType) -> dict[str, Callable[..., Any]]:
         "and": lambda a, b: truth((a != 0) & (b != 0)),
         "or": lambda a, b: truth((a != 0) | (b != 0)),
         "where": lambda condition, a, b: xp.where(condition != 0, a, b),
+        "knot": xp.floor,  # of a curve that is smooth there, so that no solver need stop
         "snap": lambda x: xp.where((x < 0) & (x > -UNDERSHOOT), 0.0, x),
         # A product in which a zero cotangent wins over an infinite or undefined partial.
         "scale": lambda cotangent, partial: xp.where(cotangent == 0, 0.0, cotangent * partial),

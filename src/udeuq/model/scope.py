@@ -8,7 +8,7 @@ from udeuq.config.document import Document, Keys
 from udeuq.errors import InputError, suggest
 from udeuq.model.distributions import Distribution
 from udeuq.model.families import FAMILIES
-from udeuq.model.graph import Node, evaluate_numpy, ordered
+from udeuq.model.graph import Node, evaluate_numpy, node, ordered
 from udeuq.model.parser import parse, parse_call
 from udeuq.model.symbolic import Transform
 
@@ -22,6 +22,14 @@ class Scope:
     constants: dict[str, float] = field(default_factory=dict)
     overridden: set[str] = field(default_factory=set)  # constants that some condition sets
     notes: list[str] = field(default_factory=list)
+    priors: dict[str, str] = field(default_factory=dict)  # for hyperparameters that state none
+    facts: set[str] = field(default_factory=set)  # constants whose values come from the data
+
+    def fact(self, label: str, value: float) -> Node:
+        """A constant that the user cannot name. Unlike a number, it stays out of compiled code."""
+        self.constants[label] = value
+        self.facts.add(label)
+        return node("constant", label=label)
 
     def expression(self, text: str, keys: Keys) -> Node:
         with self.document.at(keys):

@@ -124,6 +124,12 @@ def turns_after_zero(
     return False
 
 
+def runs_with_time(root: Node, constants: Mapping[str, float]) -> bool:
+    """Whether it is a straight line that rises with t."""
+    line = root.uses <= {"time", "constant"} and _line(root)
+    return bool(line and evaluate_numpy(line[0], constants) > 0)
+
+
 def _line(root: Node) -> tuple[Node, Node] | None:
     """Slope and offset, if `root` is a straight line in t."""
     lines: dict[Node, tuple[Node, Node]] = {}

@@ -152,6 +152,9 @@ class Model:
     variants: tuple[Mapping[str, Node], ...]
     # Parameter values that the model's source recommends.
     nominal: Mapping[str, float] = field(default_factory=dict)
+    # Constants that come from the data. Code that is compiled once takes them as arguments.
+    facts: frozenset[str] = frozenset()
+    hyperparameters: tuple[str, ...] = ()  # the parameters that terms brought
 
     @property
     def dim(self) -> int:

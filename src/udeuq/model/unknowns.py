@@ -1,5 +1,6 @@
 """The entries of a model file that are estimated: parameters and learned terms."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,8 +31,10 @@ def term_sections() -> tuple[str, ...]:
     return tuple(dict.fromkeys(term.section for term in TERMS.values()))
 
 
-def read_terms(document: Document, file: ModelFile) -> dict[Keys, Declared]:
-    """Each term's checked entry, by its section and name."""
+def read_terms(
+    document: Document, file: ModelFile, facts: Mapping[str, Mapping[str, Any]]
+) -> dict[Keys, Declared]:
+    """Each term's checked entry, by its section and name. `facts` are the data's, by name."""
     found: dict[Keys, Declared] = {}
     for section in term_sections():
         kinds = {term.kind: term for term in TERMS.values() if term.section == section}
@@ -42,13 +45,16 @@ def read_terms(document: Document, file: ModelFile) -> dict[Keys, Declared]:
             if kind not in kinds:
                 cause = f"unknown kind '{kind}'" if kind else "this is required"
                 raise document.error((*keys, "kind"), f"{cause}. {suggest(kind or '', named)}")
-            found[keys] = Declared(kinds[kind], document.validate(kinds[kind].Entry, rest, keys))
+            entry = document.validate(kinds[kind].Entry, rest, keys)
+            entry = entry.settled(facts[name]) if name in facts else entry
+            found[keys] = Declared(kinds[kind], entry)
     return found
 
 
-def build_parameter(scope: Scope, keys: Keys, entry: ParameterEntry) -> Parameter:
-    on_free = entry.prior_on == "free"
-    prior = (scope.free_prior if on_free else scope.distribution)(entry.prior, (*keys, "prior"))
+def build_parameter(scope: Scope, keys: Keys, entry: ParameterEntry, usual: str) -> Parameter:
+    """`usual` is the prior of a hyperparameter whose entry has none."""
+    on_free, text = entry.prior_on == "free", entry.prior or usual
+    prior = (scope.free_prior if on_free else scope.distribution)(text, (*keys, "prior"))
     low, high = scope.bounds(entry.bounds, (*keys, "bounds")) if entry.bounds else REAL_LINE
     if not on_free:
         prior = _truncate(scope, prior, low, high, (*keys, "prior"))

@@ -5,20 +5,22 @@ from functools import cached_property
 
 import numpy as np
 
+from udeuq.config.document import read_document
 from udeuq.config.resolved import Config
 from udeuq.config.settings import REFITS, ProblemBase, Simulate, Solver
 from udeuq.data.clock import PLAIN, elapsed, to_moment
 from udeuq.data.holdout import fitted_inputs, hold_out
-from udeuq.data.observations import Observations
+from udeuq.data.observations import Observations, collect
 from udeuq.data.queries import shortfall
 from udeuq.data.read import OriginError, read_observations
 from udeuq.errors import InputError, suggest
-from udeuq.model.load import read_model
+from udeuq.model.load import build_model
 from udeuq.model.scenarios import build_scenarios
 from udeuq.model.switches import turns_after_zero
 from udeuq.model.symbolic import Condition, Model, require_covered
 from udeuq.petab.load import load_petab
 from udeuq.problem.scales import observed_scale, smallest_scale
+from udeuq.problem.settling import settle
 from udeuq.problem.tolerances import require_few_steps, settle_solver, solver_identity
 from udeuq.problem.window import read_window, withdraw
 from udeuq.runtime.work import digest
@@ -102,8 +104,8 @@ def read_inputs(config: Config, name: str) -> Inputs:
         # Steady-state measurements alone are all at t = 0, and a figure needs some width.
         last, origin = float(observations.time.max()) or 1.0, observations.origin
     elif settings.data:
-        model = read_model(config.file(settings.model, (*keys, "model")))
-        data = settings.data
+        document = read_document(config.file(settings.model, (*keys, "model")))
+        model, data = build_model(document), settings.data
         for observable in data.columns:
             if observable not in model.observables:
                 raise config.document.error(
@@ -121,11 +123,15 @@ def read_inputs(config: Config, name: str) -> Inputs:
             with config.document.at((*keys, "data", "holdout", "after")):
                 after = elapsed(to_moment(origin), to_moment(data.holdout.after, spelling))
                 observations, held_out = hold_out(observations, after, model)
+        model = settle(document, model, observations, {})
     else:
         assert settings.simulate
-        model = read_model(config.file(settings.model, (*keys, "model")))
-        truth = read_model(config.file(settings.simulate.model, (*keys, "simulate", "model")))
         times = simulated_times(settings.simulate)
+        files = {("model",): settings.model, ("simulate", "model"): settings.simulate.model}
+        documents = [read_document(config.file(x, (*keys, *at))) for at, x in files.items()]
+        # Rows of no observable: they give only their times.
+        design = collect({"observable": -1, "time": times, "value": 0 * times}, "0", "")
+        model, truth = (settle(x, build_model(x), design, {}) for x in documents)
         with config.document.at((*keys, "simulate")):
             _check_truth(model, truth, times)
         last, origin = float(times.max()), "0"

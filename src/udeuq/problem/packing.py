@@ -1,6 +1,5 @@
 """A problem's inputs as arrays and plain facts, so that only one job parses the user's files."""
 
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from udeuq.config.document import Document
 from udeuq.config.resolved import Config
 from udeuq.data.observations import COLUMNS, Observations
+from udeuq.model.facts import split_canonical
 from udeuq.model.load import build_model
 from udeuq.model.symbolic import Covariate, Model
 from udeuq.problem.inputs import Inputs
@@ -41,8 +41,8 @@ def unpack(config: Config, name: str, arrays: Arrays, facts: dict[str, Any]) -> 
 
 
 def _model(text: str, canonical: str, notes: list[str], nominal: dict[str, float]) -> Model:
-    sections, variants = json.loads(canonical)
-    model = build_model(Document(Path("model"), text, sections, {}), variants)
+    sections, variants, facts = split_canonical(canonical)
+    model = build_model(Document(Path("model"), text, sections, {}), variants, facts)
     return replace(model, notes=tuple(notes), nominal=nominal)
 
 

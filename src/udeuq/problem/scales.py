@@ -1,6 +1,7 @@
 """How small a model's states are, from its equations and data alone. Imports no JAX."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def observed_scale(model: Model, rows: Observations) -> float:
 def _state_sizes(model: Model, condition: Condition, span: float) -> np.ndarray:
     """For each state, its start or what could flow into it over the span, whichever is more."""
     constants = dict(model.constants)
-    known = _stand_ins(model, condition, np.linspace(0, span, TIMES))
+    known = stand_ins(model, condition, np.linspace(0, span, TIMES))
     for name, root in condition.overrides.items():
         if name in model.estimated_constants:
             known[node("parameter", label=name)] = evaluate_numpy(root, constants, known=known)
@@ -59,13 +60,13 @@ def _state_sizes(model: Model, condition: Condition, span: float) -> np.ndarray:
     return np.array(list(sizes.values()))
 
 
-def _stand_ins(model: Model, condition: Condition, times: np.ndarray) -> dict[Node, object]:
+def stand_ins(model: Model, condition: Condition, times: np.ndarray) -> dict[Node, Any]:
     """Parameters at their nominal value or the prior's median, and learned terms at zero."""
     central = {name: model.constants[name] for name in model.estimated_constants}
     for name, each in model.parameters.items():
         central[name] = float(each.transform.natural(each.free_quantile(0.5)))
     central |= model.nominal
-    known: dict[Node, object] = {node("parameter", label=k): x for k, x in central.items()}
+    known: dict[Node, Any] = {node("parameter", label=k): x for k, x in central.items()}
     known |= {model.inputs[name]: x.at(times) for name, x in condition.covariates.items()}
-    learned = [x for x in ordered(model.outputs.values()) if x.op in ("item", "weight")]
+    learned = [x for x in ordered(model.outputs.values()) if x.op in ("item", "weight", "pick")]
     return known | dict.fromkeys(learned, 0.0) | {TIME: times}

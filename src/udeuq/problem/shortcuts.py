@@ -27,6 +27,9 @@ class ProblemShortcuts:
             span = self.model.weight_slices[name]
             self.inner[span.start : span.stop - network.widths[-1]] = True
             pivots += range(span.stop - network.widths[-1], span.stop)
+        for name, term in self.model.terms.items():
+            stop = self.model.weight_slices[name].stop
+            self.inner[stop - term.unseen : stop] = True
         self.pivots, self.coarse = np.array(pivots, int), shared(self._coarse)
 
     def anchors(self, points: np.ndarray) -> np.ndarray:

@@ -20,9 +20,10 @@ from udeuq.inference.geometry import ANCHORS
 from udeuq.model.calculus import jacobian, pull_back
 from udeuq.model.families import FAMILIES
 from udeuq.model.families.base import Family
-from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, number, ordered, rewrite
+from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, number, ordered, rebuild, rewrite
 from udeuq.model.symbolic import Model, Parameter, Transform
 from udeuq.model.terms.base import Term
+from udeuq.model.vectors import tables, unroll
 
 MAX_LINES = 20_000  # more would take minutes to compile
 INLINE_LINES = 100
@@ -64,7 +65,7 @@ static INLINE V fastest(const V* p, const V* c, const V (*x)[K], const V (*memo)
   return y[0];
 }}
 
-static void prior(const V* p, V* y) {{
+static void prior(const V* p, const V* c, V* y) {{
 {prior}
 }}
 }};
@@ -137,11 +138,16 @@ def generate(system: System, rows: Observations) -> Program:
             raise UnsupportedError(f"the units of {name} are too large or too small for float32")
     states = [node("state", label=name) for name in model.initial]
     moment, kinds = [TIME, *model.inputs.values()], list(dict.fromkeys(row_kinds(rows)))
-    rates = rewrite(rewrite(dynamics.rates, _signs_outside), cheapen)
-    events = [[event.assignments.get(x.label, x) for x in states] for event in model.events]
+    rates = rewrite(rewrite(unroll(dynamics.rates), _signs_outside), cheapen)
+    events = [unroll([each.assignments.get(x.label, x) for x in states]) for each in model.events]
     observed = [_observable(model, kind, states, moment) for kind in kinds]
     roots = [*rates, *(x for each in events for x in each), *(x for y, *_ in observed for x in y)]
-    coefficients = frontier(roots, lambda x: x.static)
+    vectors = tables(roots)
+    coefficients = [x for x in frontier(roots, lambda x: x.static) if x not in vectors]
+    fixed = {x: f"c[{i}]" for i, x in enumerate(coefficients)}
+    for vector in vectors:
+        fixed[vector] = f"(c + {len(coefficients)})"
+        coefficients += vector.args
     forcings = [x for x in frontier(rates, stateless) if not x.static] or [ZERO]
 
     pairs = np.unique([rows.condition, rows.variant], axis=1).T.tolist()
@@ -151,19 +157,22 @@ def generate(system: System, rows: Observations) -> Program:
         overrides = list(system.conditions.values())[condition].overrides
         initial = [overrides.get(name, x) for name, x in model.initial.items()]
         table += in_context(system, [*coefficients, *initial], condition, variant)
-    prelude = [x for x in dict.fromkeys(table) if x.op != "number"] or [ZERO]
-    numbers = [x for x in dict.fromkeys(table) if x.op == "number"]
-    place = {x: i for i, x in enumerate([*prelude, *numbers])}
+    prelude = [x for x in dict.fromkeys(table) if x.op != "number"]
+    plain = [x for x in dict.fromkeys(table) if x.op == "number"]
+    # Numbers are data and not code, so that other constants and priors need no other kernel.
+    numbers = [x.label for x in plain]
+    outputs = _with_data(prelude, numbers) or [ZERO]
+    place = {x: i for i, x in enumerate([*(prelude or outputs), *plain])}
+    prior = _prior(model, numbers)
 
     free = {node("parameter", label=i): i for i in range(len(model.parameters))}
     for x in ordered(prelude):
         if x.op == "weight":
             free[x] = model.weight_slices[x.label[0]].start + x.label[1]
-    fixed = {x: f"c[{i}]" for i, x in enumerate(coefficients)}
     write = partial(_function, model)
     rate, memo = write("Rate", fixed, rates, [*states, *forcings])
     functions = [
-        write("Prelude", {x: f"p[{i}]" for x, i in free.items()}, prelude, [])[0],
+        write("Prelude", {x: f"p[{i}]" for x, i in free.items()}, outputs, [])[0],
         write("Forcing", fixed, forcings, [], [TIME, *dynamics.modes])[0],
         write("Features", {}, *_features(model))[0],
         rate,
@@ -185,14 +194,28 @@ def generate(system: System, rows: Observations) -> Program:
         events="".join(f" if (which == {i}) use(Event{i}());" for i in range(len(events))),
         observables="".join(f" if (which == {i}) use(Row{i}());" for i in range(len(kinds))),
         fastest=fastest.body(),
-        prior=_prior(model),
+        prior=prior,
     )
     if source.count("\n") > MAX_LINES:
         raise UnsupportedError("the model is too large to compile twice")
     slots = np.reshape([place[x] for x in table], (len(contexts), -1))
-    values = np.array([x.label for x in numbers])
     forced = any(x.op in ("network", "weight") for x in ordered(forcings))
-    return Program(source, kinds, contexts, slots, values, points, arguments, forced)
+    return Program(source, kinds, contexts, slots, np.array(numbers), points, arguments, forced)
+
+
+def _with_data(roots: Sequence[Node], numbers: list[float]) -> list[Node]:
+    """With each number appended to `numbers`, and read from there. Whole powers stay."""
+
+    def datum(x: Node) -> Node:
+        if x.op != "number":
+            return x
+        numbers.append(x.label)
+        return node("datum", label=len(numbers) - 1)
+
+    def rule(_: Node, new: Node) -> Node:
+        return new if new.op == "pow" else rebuild(new, tuple(map(datum, new.args)))
+
+    return rewrite(roots, rule)
 
 
 def _observable(
@@ -215,7 +238,7 @@ def _observable(
 
     read = [*states, *(each[x] for each in starts.values() for x in states)]
     facts = [DATUM, *moment, *(each[x] for each in starts.values() for x in moment)]
-    return rewrite(args, difference), read, facts, score
+    return rewrite(unroll(args), difference), read, facts, score
 
 
 def density_slopes(
@@ -311,7 +334,7 @@ def _fastest(rates: Sequence[Node], states: Sequence[Node]) -> Node:
     return largest
 
 
-def _prior(model: Model) -> str:
+def _prior(model: Model, numbers: list[float]) -> str:
     runs = [(1, x) for x in model.parameters.values()]
     for name, term in model.terms.items():
         if type(term).log_prior is not Term.log_prior:
@@ -329,6 +352,7 @@ def _prior(model: Model) -> str:
         (slope,) = rewrite([pull_back(seeds, lambda x: x is free)[0][free]], cheapen)
         # Far out, a value rounds onto a bound. A NaN there would close that region to the chain.
         finite = apply("where", apply("lt", apply("abs", slope), np.inf), slope, 0)
+        (finite,) = _with_data([finite], numbers)
         printer.do(f"y[i] = {printer.value(finite)}")
         lines.append(
             f"  for (int i = {first}; i < {first + count}; ++i) {{\n{printer.body()}\n  }}"

@@ -6,6 +6,7 @@
 
 #include "floats.h"
 #include "network.h"
+#include "table.h"
 
 namespace udeuq {
 
@@ -247,6 +248,9 @@ class Gradient {
   }
 
  public:
+  // The model's numbers, once it has been called.
+  const V* numbers() const { return statics.data + Prelude::OUT; }
+
   // At the free vectors `u`. It can also give each row's `arguments`, to judge the grid by.
   __attribute__((noinline)) void operator()(const Plan* given, const V* u, V* gradient,
                                             V* arguments = nullptr) {
@@ -256,9 +260,10 @@ class Gradient {
     V* bars = statics_bar.zeros(Prelude::OUT + plan->number_count);
     auto* memo = (Column*)prelude_memo.reserve(Prelude::MEMO);
     for (int i = 0; i < plan->number_count; ++i) values[Prelude::OUT + i] = all(plan->numbers[i]);
-    Prelude::template run<1>(p, nullptr, nullptr, memo, (Column*)values);
+    const V* numbers = values + Prelude::OUT;
+    Prelude::template run<1>(p, numbers, nullptr, memo, (Column*)values);
     for (int i = 0; i < plan->condition_count; ++i) solve(plan->conditions[i], arguments);
-    Prelude::template vjp<1>(p, nullptr, nullptr, memo, (Column*)bars, nullptr, p_bar, nullptr);
+    Prelude::template vjp<1>(p, numbers, nullptr, memo, (Column*)bars, nullptr, p_bar, nullptr);
   }
 };
 

@@ -72,7 +72,7 @@ class Leapfrog {
     find_offsets();
     for (int i = 0; i < PIVOTS; ++i) at[f.pivots[i]] = narrow(z[f.pivots[i]]) + offset[i];
     gradient(plan, at, pull, arguments);
-    M::prior(at, push);
+    M::prior(at, gradient.numbers(), push);
     // Where the grid fails the prior alone steers, so that no region is closed to the chain.
     V zero{};
     for (int i = 0; i < DIM; ++i) zero += pull[i] - pull[i];

@@ -16,6 +16,7 @@ from udeuq.model.calculus import fragile, jacobian, pull_back
 from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, ordered, rewrite
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
+from udeuq.model.vectors import tables
 
 _SOURCE = """#include "handlers.h"
 using namespace udeuq;
@@ -90,8 +91,9 @@ _INLINE_LINES = 60
 @dataclass(frozen=True)
 class Kernel:
     source: str
-    # The kernel's coefficient vector is these, then the weights of these networks.
+    # The kernel's coefficient vector is these, then these vectors, then these networks' weights.
     coefficients: tuple[Node, ...]
+    tables: tuple[Node, ...]
     networks: tuple[str, ...]
 
 
@@ -99,17 +101,20 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     """The source of the model's kernel, and the layout of its coefficients."""
     rates = rewrite(dynamics.rates, cheapen)
     states = [node("state", label=name) for name in model.initial]
-    coefficients = frontier(rates, lambda x: x.static) or [ZERO]
+    vectors = tables(rates)
+    coefficients = [x for x in frontier(rates, lambda x: x.static) if x not in vectors] or [ZERO]
     doubtful = fragile(ordered(coefficients)).intersection(coefficients)
     coefficients.sort(key=lambda x: x not in doubtful)
     forcings = [x for x in frontier(rates, stateless) if not x.static]
     used = {x.label for x in ordered(rates, lambda x: x.static) if x.op == "network"}
+    fixed = {x: f"p[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
     networks, size = {}, len(coefficients)
+    for vector, length in vectors.items():
+        fixed[vector], size = f"(p + {size})", size + length
     for name, network in model.networks.items():
         if name in used:
             networks[name], size = (network, size), size + network.size
 
-    fixed = {x: f"p[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
     of_time = fixed | {TIME: "t[k]"} | {x: f"modes[{i}]" for i, x in enumerate(dynamics.modes)}
     of_state = fixed | {x: f"y[{i}]" for i, x in enumerate(states)}
     forcing = Printer(networks, Memo(), dict(of_time), wide=True, fills_memo=True)
@@ -174,7 +179,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         rate_vjp=rate_vjp.body(),
         stiffness=stiffness.body(),
     )
-    return Kernel(source, tuple(coefficients), tuple(networks))
+    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks))
 
 
 def _listed(numbers: Iterable[int]) -> str:

@@ -58,8 +58,10 @@ def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate
     def integrate(
         values: Values, initial: Array, stops: Array, modes: Array, longest: float
     ) -> tuple[Array, Array]:
-        scalars = jnp.stack(evaluate(model, kernel.coefficients, values))
-        coefficients = jnp.concatenate([scalars, *(values.weights[x] for x in kernel.networks)])
+        found = evaluate(model, [*kernel.coefficients, *kernel.tables], values)
+        scalars, vectors = found[: (count := len(kernel.coefficients))], found[count:]
+        vectors += [values.weights[x] for x in kernel.networks]
+        coefficients = jnp.concatenate([jnp.stack(scalars), *vectors])
         states, status = solve(longest, (coefficients, initial, stops, modes))
         return states, status
 

@@ -5,6 +5,7 @@
 
 #include "lone.h"
 #include "network.h"
+#include "table.h"
 #include "workspace.h"
 #include "xla/ffi/api/c_api.h"
 

@@ -19,6 +19,7 @@ _FORMS = {
     "ne": "truth({} != {})",
     "and": "truth(({} != 0) & ({} != 0))",
     "or": "truth(({} != 0) | ({} != 0))",
+    "knot": "op_floor({})",
     "where": "select({} != 0, {}, {})",
 }
 # Kept from the forward pass for the adjoint. Anything else is cheaper to compute again.
@@ -85,6 +86,8 @@ class Printer:
     def _define(self, each: Node) -> str:
         if each.op == "number":
             return f"all({_literal(each.label)})"
+        if each.op == "datum":
+            return f"c[{each.label}]"
         if each.op == "network":
             return self._network(each)
         if each.op in ("pullback", "slopes"):
@@ -94,7 +97,11 @@ class Printer:
         if each.op == "item":
             return f"{self.names[each.args[0]]}[{each.label}][{self.point}]"
         args = [self.names[arg] for arg in each.args]
-        text = _FORMS.get(each.op, f"op_{each.op}({', '.join('{}' for _ in args)})").format(*args)
+        if each.op == "put":  # a table is named as (p + 3), and its cotangent is (p_bar + 3)
+            self.do(f"put<{each.label}>({args[0].replace(' +', '_bar +')}, {args[1]}, {args[2]})")
+            return ""
+        function = f"pick<{each.label}>" if each.op == "pick" else f"op_{each.op}"
+        text = _FORMS.get(each.op, f"{function}({', '.join('{}' for _ in args)})").format(*args)
         if self.fills_memo and each.op in _COSTLY:
             name = f"memo[{self.memo.reserve(each)}][{self.point}]"
         elif self.wide:

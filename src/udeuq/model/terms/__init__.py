@@ -13,3 +13,6 @@ def register(name: str) -> None:
 
 
 register("network")
+register("gp")
+register("spline")
+register("random_walk")

@@ -1,7 +1,7 @@
 """What a learned function must give."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -30,8 +30,18 @@ class TermEntry(Schema):
         return [name]
 
     def hyperparameters(self, name: str) -> dict[str, ParameterEntry]:
-        """Parameters that the term brings. They follow the file's, and are reported like them."""
+        """Parameters that the term brings. They follow the file's, and are reported like them.
+
+        For an empty `prior`, `Term.build` puts one in `scope.priors`.
+        """
         return {}
+
+    def settled(self, facts: Mapping[str, Any]) -> Self:
+        """The entry once the data are known, if its term `follows_data`.
+
+        `facts` has the inputs' `ranges`, and `long`, which says that the observed times are many.
+        """
+        return self
 
 
 @dataclass(frozen=True)
@@ -45,11 +55,15 @@ class Term:
     section: ClassVar[str]  # of the model file
     kind: ClassVar[str | None] = None  # what an entry's `kind` must say; None if it has none
     Entry: ClassVar[type[TermEntry]]
+    # Whether it is scaled to the data, and goes on past them with an uncertainty that is honest.
+    follows_data: ClassVar[bool] = False
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]  # in the order of `Entry.output_names`
     # Runs of consecutive weights: how many, and the prior of each. It covers the real line.
     priors: Priors
+    unseen: int = field(default=0, kw_only=True)  # the last weights, which act only past the data
+    ranges: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True)  # where it has detail
 
     @classmethod
     def build(cls, scope: Scope, name: str, entry: Any, inputs: tuple[Node, ...]) -> Self:

@@ -68,7 +68,7 @@ def realise(
     activation: str,
 ) -> tuple[tuple[Node, ...], Priors, list[tuple[float, float]]]:
     """The scaled inputs, the weights' priors, and each raw output's factor and offset."""
-    ranges = _ranges(scope, (*keys, "range"), stated.range, len(inputs))
+    ranges = input_ranges(scope, (*keys, "range"), stated.range, len(inputs))
     spans = np.ptp(ranges, axis=1)
     given = _each(scope, (*keys, "length_scale"), stated.length_scale, len(inputs), "input")
     lengths = np.array([x or span / 2 for x, span in zip(given, spans, strict=True)])
@@ -110,7 +110,7 @@ def realise(
     return scaled, _runs(widths, layers), maps
 
 
-def _ranges(scope: Scope, keys: Keys, given: list[Any] | None, count: int) -> np.ndarray:
+def input_ranges(scope: Scope, keys: Keys, given: list[Any] | None, count: int) -> np.ndarray:
     if not given:
         raise scope.document.error(
             keys, "this is required. Add `range: [low, high]`, the values that the input takes."

@@ -1,0 +1,30 @@
+"""What a model learns from its data before any fit: their span, their calendar, and constants."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from udeuq.model.graph import TIME, Node, node
+
+# Constants that the data set. Their names are no identifiers, so they meet none of the user's.
+LAST, DAY = "last time", "day at t = 0"
+# What expressions may use, unless the file gives these names another meaning.
+NAMES: dict[str, Node] = {
+    "t_last": node("constant", label=LAST),
+    "day_of_year": TIME + node("constant", label=DAY),
+}
+# They hold until the data are read. DAY counts from 1 January.
+PLACEHOLDERS = {LAST: 1.0, DAY: 0.0}
+
+
+class Facts(NamedTuple):
+    """Only those that the model uses, since they are part of its identity."""
+
+    constants: Mapping[str, float] = {}  # of PLACEHOLDERS, and in place of the file's own
+    terms: Mapping[str, Mapping[str, Any]] = {}  # for `TermEntry.settled`
+
+
+def split_canonical(canonical: str) -> tuple[dict[str, Any], list[dict[str, str]], Facts]:
+    """What `build_model` made a model of: the file's sections, the variants and the facts."""
+    sections, variants, *facts = json.loads(canonical)
+    return sections, variants, Facts(*facts)

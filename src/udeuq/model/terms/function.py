@@ -1,0 +1,178 @@
+"""What the kinds under `functions` share: a level, an amplitude and a length scale, all estimated.
+
+The weights are standard normal, and those three scale them, so every method sees a plain prior.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field
+
+from udeuq.config.fields import Count
+from udeuq.model.distributions import Distribution
+from udeuq.model.graph import Node, apply, number
+from udeuq.model.operations import FUNCTIONS
+from udeuq.model.schema import ParameterEntry
+from udeuq.model.scope import Scope
+from udeuq.model.switches import runs_with_time
+from udeuq.model.symbolic import Transform
+from udeuq.model.terms.base import Term, TermEntry
+from udeuq.model.terms.output_prior import input_ranges, one_each
+
+MAX_INPUTS = 3
+STANDARD = Distribution("normal", (0.0, 1.0))
+_PRIOR = re.compile(r"\s*(\w+)\s*\(")
+
+
+class FunctionEntry(TermEntry):
+    """`level`, `amplitude` and `length_scale` are each a prior, or a value that holds it fixed."""
+
+    usual_amplitude: ClassVar[float] = 0.5
+
+    bounds: Annotated[list[str], Field(min_length=2, max_length=2)] = ["-inf", "inf"]
+    level: str | None = None
+    amplitude: str | None = None
+    length_scale: str | list[str] | None = None
+    range: list[Any] | None = None
+    size: Annotated[Count, Field(ge=3, le=400)] | None = None
+
+    # From the data: each input's [low, high], and whether there are many observed times.
+    _found: list[list[float]] | None = None
+    _long: bool = False
+
+    @property
+    def detail(self) -> int:
+        """The factor on the usual size of a function of time."""
+        return 1 + self._long
+
+    def settled(self, facts: Mapping[str, Any]) -> Self:
+        entry = self.model_copy()
+        entry._found, entry._long = facts["ranges"], facts["long"]
+        return entry
+
+    @property
+    def estimates_length(self) -> bool:
+        """Whether the length scale is estimated when the entry says nothing of it."""
+        return True
+
+    def length_names(self, name: str) -> list[str]:
+        endings = [f"_{i}" for i in range(1, len(self.inputs) + 1)]
+        return [f"{name}_length_scale{x * (len(endings) > 1)}" for x in endings]
+
+    def hyperparameters(self, name: str) -> dict[str, ParameterEntry]:
+        found = {}
+        if self.level is None:
+            found[f"{name}_level"] = ParameterEntry(prior="", prior_on="free", bounds=self.bounds)
+        elif _is_prior(self.level):
+            found[f"{name}_level"] = ParameterEntry(prior=self.level, bounds=self.bounds)
+        lengths = self.length_scale if isinstance(self.length_scale, list) else [self.length_scale]
+        scales = {f"{name}_amplitude": self.amplitude}
+        if self.length_scale or self.estimates_length:
+            scales |= dict(zip(self.length_names(name), lengths * len(self.inputs), strict=False))
+        for key, text in scales.items():
+            if text is None or _is_prior(text):
+                found[key] = ParameterEntry(prior=text or "", bounds=["0", "inf"])
+        return found
+
+
+class Axis(NamedTuple):
+    """One input, in units in which its range is 0 to 1."""
+
+    place: Node
+    length: Node
+    is_time: bool  # whether it grows with t, so that only its upper end is ever passed
+
+
+@dataclass(frozen=True)
+class Function(Term):
+    section, follows_data = "functions", True
+
+    @classmethod
+    def shape(
+        cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]
+    ) -> tuple[Node, int, int]:
+        """The function less its level, at amplitude 1; its weights; and how many are `unseen`."""
+        raise NotImplementedError
+
+    @classmethod
+    def build(cls, scope: Scope, name: str, entry: FunctionEntry, inputs: tuple[Node, ...]) -> Self:
+        keys = (cls.section, name)
+        if len(inputs) > MAX_INPUTS:
+            raise scope.document.error(
+                (*keys, "inputs"), f"more than {MAX_INPUTS} inputs. Use a network for so many."
+            )
+        if any(x.static for x in inputs):
+            raise scope.document.error(
+                (*keys, "inputs"), "an input never changes. Use t, a state or a measured input."
+            )
+        ranges = entry._found or [[0.0, 1.0]] * len(inputs)
+        if entry.range:
+            ranges = input_ranges(scope, (*keys, "range"), entry.range, len(inputs)).tolist()
+        transform = Transform(*scope.bounds(entry.bounds, (*keys, "bounds")))
+        # Without bounds, nothing says in which units the function is.
+        bounded = math.isfinite(transform.low) or math.isfinite(transform.high)
+        sd = 0.75 if transform.two_sided else 2 if bounded else 10
+        scope.priors[f"{name}_level"] = f"normal(0, {sd})"
+        scope.priors[f"{name}_amplitude"] = (
+            f"lognormal(log({entry.usual_amplitude}), {0.8 if bounded else 2})"
+        )
+
+        given = entry.length_scale if isinstance(entry.length_scale, list) else [entry.length_scale]
+        lengths = one_each(scope, (*keys, "length_scale"), given, len(inputs), "input")
+        axes = []
+        for i, (x, (low, high)) in enumerate(zip(inputs, ranges, strict=True)):
+            # As facts and not numbers, so that data of any span share a compiled kernel.
+            span, key = scope.fact(f"{name} span {i}", high - low), entry.length_names(name)[i]
+            scope.priors[key] = f"lognormal(log({(high - low) / 4!r}), 0.8)"
+            length = _scale(scope, (*keys, "length_scale"), key, lengths[i]) or span
+            place = x - scope.fact(f"{name} low {i}", low)
+            axes.append(Axis(place / span, length / span, runs_with_time(x, scope.constants)))
+        shape, size, unseen = cls.shape(scope, name, entry, axes)
+        amplitude = _scale(scope, (*keys, "amplitude"), f"{name}_amplitude", entry.amplitude)
+        assert amplitude
+        # The two-bound map is a logistic of twice the free value.
+        spread = amplitude * (0.5 if transform.two_sided else 1)
+        output = transform.constrain(_level(scope, name, entry, transform) + spread * shape)
+        return cls(
+            inputs, (output,), ((size, STANDARD),), unseen=unseen, ranges=tuple(map(tuple, ranges))
+        )
+
+    def start_quantiles(self, q: np.ndarray) -> np.ndarray:
+        """Near the level. No fit moves the unseen weights, so they start as draws of the prior."""
+        seen = np.arange(self.size) < self.size - self.unseen
+        return self.prior_quantiles(q) * np.where(seen, 0.1, 1)
+
+
+def _is_prior(text: str) -> bool:
+    """A misspelt distribution counts, so that its error lists the distributions."""
+    return bool(call := _PRIOR.match(text)) and call[1] not in FUNCTIONS
+
+
+def _scale(scope: Scope, keys: tuple[str, ...], name: str, text: str | None) -> Node | None:
+    if text is None or _is_prior(text):
+        return scope.names.get(name)
+    if not 0 < (value := scope.constant(text, keys)) < math.inf:
+        raise scope.document.error(keys, f"this is {value:g}. Make it positive and finite.")
+    return scope.fact(f"fixed {name}", value)
+
+
+def _level(scope: Scope, name: str, entry: FunctionEntry, transform: Transform) -> Node:
+    """Before the bounds' map."""
+    low, high = transform.low, transform.high
+    if entry.level is None or _is_prior(entry.level):
+        level = scope.names[f"{name}_level"]
+    else:
+        keys = (Function.section, name, "level")
+        if not low < (value := scope.constant(entry.level, keys)) < high:
+            raise scope.document.error(
+                keys, f"{value:g} is not inside the bounds [{low:g}, {high:g}]. Change one of them."
+            )
+        level = scope.fact(f"fixed {name}_level", value)
+    above, below = apply("log", level - low), apply("log", number(high) - level)
+    if transform.two_sided:
+        return (above - below) / 2
+    return above if math.isfinite(low) else below if math.isfinite(high) else level

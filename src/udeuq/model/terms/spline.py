@@ -1,0 +1,34 @@
+"""A penalised cubic spline whose slope fades: a damped trend. Several inputs add up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from udeuq.model.graph import ZERO, Node
+from udeuq.model.scope import Scope
+from udeuq.model.terms.function import Axis, Function, FunctionEntry
+from udeuq.model.terms.knots import Knots, cubic, damped_trend
+from udeuq.model.vectors import weights
+
+
+@dataclass(frozen=True)
+class Spline(Function):
+    kind, Entry = "spline", FunctionEntry
+
+    @classmethod
+    def shape(
+        cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]
+    ) -> tuple[Node, int, int]:
+        curve, size = ZERO, 0
+        for axis in axes:
+            knots = Knots.of(
+                entry.size or (20 * entry.detail if axis.is_time else 10), axis.is_time
+            )
+            count = len(places := knots.places(margin=1))
+            values = damped_trend(places, axis.length, weights(name, size, count))
+            curve += cubic(values, count, knots.position(axis.place))
+            size += count
+        return curve, size, knots.after * axes[-1].is_time
+
+
+TERM = Spline

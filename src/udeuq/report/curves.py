@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from udeuq.data.observations import ABOVE, BELOW, EXACT
 from udeuq.evaluation.bands import Array, Band
 from udeuq.report.canvas import drawable, shorten, time_axis
+from udeuq.report.reproduction import is_reproduction_number, mark_one
 from udeuq.report.style import ALERT, GREY, INK
 from udeuq.results.readings import Readings
 from udeuq.results.summary import Curve, LearnedTerm, Observable, Slice, Summary, TermPrior
@@ -56,14 +57,16 @@ def draw_curve(ax: Axes, fit: Summary, curve: Curve) -> None:
     limit_over_time(ax, fit, curve)
 
 
-def draw_slice(ax: Axes, fit: Summary, along: Slice) -> None:
+def draw_slice(ax: Axes, fit: Summary, along: Slice, name: str = "") -> None:
     draw_band(ax, along.grid, along.band, along.truth, fit.colour)
-    _limit(ax, along.band, along.truth)
+    limit(ax, along.band, along.truth)
+    if is_reproduction_number(fit, name, "network", along.band):
+        mark_one(ax)
     visited = along.visited[np.isfinite(along.visited)]
     if visited.size:
         for ends in ((along.grid[0], visited.min()), (visited.max(), along.grid[-1])):
             if ends[0] < ends[1]:
-                _grey(ax, *ends, "not visited")
+                shade_span(ax, *ends, "not visited")
         draw_rug(ax, visited, "visited")
     ax.margins(x=0)
     ax.set_xlabel(shorten(along.state, 30))
@@ -74,7 +77,7 @@ def draw_prior(ax: Axes, fit: Summary, prior: TermPrior) -> None:
     x, band = prior.grid, prior.band
     if prior.against == "time":
         curve = next(c for c in fit.curves if c.name == prior.name)  # in the first condition
-        fitted, x = curve.band, x + time_axis(ax, str(fit.attrs.get("origin", "0")), x[-1])
+        fitted, x = curve.band, x + time_axis(ax, fit.origin, x[-1])
     else:
         term = next(term for term in fit.learned if term.name == prior.name)
         fitted = next(along.band for along in term.slices if along.state == prior.against)
@@ -85,7 +88,9 @@ def draw_prior(ax: Axes, fit: Summary, prior: TermPrior) -> None:
     fill(ax, x, fitted.lower, fitted.upper, fit.colour, 0.38, "95% epistemic")
     ax.plot(x, drawable(fitted.median), color=fit.colour, label="median")
     ax.margins(x=0)
-    _limit(ax, band, fitted.median)
+    limit(ax, band, fitted.median)
+    if is_reproduction_number(fit, prior.name, "network", fitted):
+        mark_one(ax)
 
 
 def draw_rug(ax: Axes, x: Array, name: str = "") -> None:
@@ -110,18 +115,18 @@ def draw_surface(ax: Axes, term: LearnedTerm, values: Array, colours: str) -> No
 
 def over_time(ax: Axes, fit: Summary, curve: Curve) -> float:
     end = curve.time[-1]
-    offset = time_axis(ax, str(fit.attrs.get("origin", "0")), end)
+    offset = time_axis(ax, fit.origin, end)
     if end > curve.time[0]:
         ax.set_xlim(curve.time[0] + offset, end + offset)
     own = [o for o in fit.observables if o.expected.condition == curve.condition]
     ends = [o.fitted.times.max() for o in own if o.fitted.times.size]
     if ends and max(ends) < end:
         held = any(o.held_out.times.size for o in fit.observables)
-        _grey(ax, max(ends) + offset, end + offset, "forecast" if held else "after the data")
+        shade_span(ax, max(ends) + offset, end + offset, "forecast" if held else "after the data")
     return offset
 
 
-def _grey(ax: Axes, start: float, stop: float, name: str) -> None:
+def shade_span(ax: Axes, start: float, stop: float, name: str) -> None:
     ax.axvspan(start, stop, color=GREY, alpha=0.14, linewidth=0, zorder=0, label=name)
 
 
@@ -162,12 +167,14 @@ def limit_over_time(ax: Axes, fit: Summary, curve: Curve, *others: Array) -> Non
     later = np.concatenate([o.held_out.times for o in fit.observables])
     if later.size:
         seen = curve.time < later.min()
-        _limit(ax, curve.band.take(seen), curve.truth, *others, headroom=FORECAST_HEADROOM)
+        limit(ax, curve.band.take(seen), curve.truth, *others, headroom=FORECAST_HEADROOM)
     else:
-        _limit(ax, curve.band, curve.truth, *others)
+        limit(ax, curve.band, curve.truth, *others)
+    if is_reproduction_number(fit, curve.name, curve.role, curve.band):
+        mark_one(ax)
 
 
-def _limit(ax: Axes, band: Band, *others: Array, headroom: float = HEADROOM) -> None:
+def limit(ax: Axes, band: Band, *others: Array, headroom: float = HEADROOM) -> None:
     """Let a wild band run off the panel, and keep rounding error from filling it."""
     core = drawable(np.concatenate([band.lower_quartile, band.upper_quartile, *others]))
     if np.isnan(core).all():

@@ -11,6 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from udeuq.evaluation.bands import Array
 from udeuq.evaluation.density import central_range, density
 from udeuq.report.canvas import drawable
+from udeuq.report.reproduction import mark_one
 from udeuq.report.style import GREY, INK, number
 from udeuq.results.summary import Scalar
 
@@ -49,7 +50,12 @@ def _finite(scalar: Scalar) -> Array:
     return drawable(scalar.draws[np.isfinite(scalar.draws)])
 
 
-def draw_density(ax: Axes, by_method: Mapping[str, Scalar], colours: Mapping[str, str]) -> None:
+def draw_density(
+    ax: Axes,
+    by_method: Mapping[str, Scalar],
+    colours: Mapping[str, str],
+    reproduction_number: bool = False,
+) -> None:
     """One quantity under each method."""
     ax.set_yticks([])
     ax.spines["left"].set_visible(False)
@@ -79,3 +85,5 @@ def draw_density(ax: Axes, by_method: Mapping[str, Scalar], colours: Mapping[str
             ax.plot(draws, level, "|", color=shade, markersize=5, markeredgewidth=0.6)
     if np.isfinite(truth):
         ax.axvline(truth, color=INK, linestyle="--", linewidth=1.1, label="truth")
+    if reproduction_number:
+        mark_one(ax, vertical=True)

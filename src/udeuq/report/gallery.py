@@ -8,6 +8,7 @@ from udeuq.report.canvas import Panel, paginate
 from udeuq.report.curves import draw_curve, draw_observable, draw_prior, draw_slice, draw_surface
 from udeuq.report.densities import draw_density
 from udeuq.report.presenter import Presenter
+from udeuq.report.reproduction import is_reproduction_number
 from udeuq.report.scatter import draw_pair, ranked_pairs
 from udeuq.report.section import Figure
 from udeuq.report.style import label
@@ -148,7 +149,7 @@ def _indirect_states(fits: Sequence[Summary]) -> Callable[[Curve], bool]:
 
 def _slices(fit: Summary) -> list[Panel]:
     return [
-        Panel(term.name, partial(draw_slice, fit=fit, along=along))
+        Panel(term.name, partial(draw_slice, fit=fit, along=along, name=term.name))
         for term in fit.learned
         for along in term.slices
     ]
@@ -181,10 +182,14 @@ def _surfaces(fit: Summary, named: bool) -> list[Panel]:
 def _densities(fits: Sequence[Summary]) -> Iterator[Figure]:
     colours = {fit.method: fit.colour for fit in fits}
     quantities: dict[str, dict[str, Scalar]] = {}
+    marked = set()
     for fit in fits:
         for scalar in fit.scalars:
             name = label(scalar.name, scalar.condition, fit.conditions)
             quantities.setdefault(name, {})[fit.method] = scalar
+            if is_reproduction_number(fit, scalar.name, scalar.role, scalar.band):
+                marked.add(name)
+    draw = partial(draw_density, colours=colours)
     return paginate(
         "parameters",
         "Parameter densities",
@@ -192,7 +197,7 @@ def _densities(fits: Sequence[Summary]) -> Iterator[Figure]:
         "draws when they are few; vertical lines stand in for a density when they are too few or "
         "too alike to smooth.",
         [
-            Panel(name, partial(draw_density, by_method=s, colours=colours))
+            Panel(name, partial(draw, by_method=s, reproduction_number=name in marked))
             for name, s in quantities.items()
         ],
         columns=4,

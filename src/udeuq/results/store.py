@@ -24,7 +24,14 @@ from udeuq.problem.prepared import Prepared
 from udeuq.results.convergence import diagnoser
 from udeuq.results.learned import learned_groups, prior_groups
 from udeuq.results.pointwise import add_pointwise
-from udeuq.results.trajectories import draw_solver, in_blocks, scalars, time_grid, trajectory_groups
+from udeuq.results.trajectories import (
+    draw_solver,
+    in_blocks,
+    scalars,
+    time_grid,
+    times_between,
+    trajectory_groups,
+)
 from udeuq.results.truth import truth_group
 from udeuq.runtime.stores import add_group, open_store, put_rows
 
@@ -57,7 +64,10 @@ def complete_store(
         stats = store["sample_stats"].to_dataset() if "sample_stats" in store else xr.Dataset()
         nll = stats["nll"][:, picked].to_numpy().ravel() if "nll" in stats else None
 
-    times = time_grid(everything, inputs.until)
+    times = time_grid(everything, inputs.until, observations.time.max())
+    if (drawn_only := times_between(times)).size:
+        times = np.union1d(times, drawn_only)
+        attrs = attrs | {"drawn_only": json.dumps(drawn_only.tolist())}
     solve = draw_solver(system, everything, times)
     quantities, arguments, status = solve(free)
     axes: dict[str, Any] = {**coords, "condition": list(system.conditions), "time": times}

@@ -135,6 +135,11 @@ class Summary:
         return str(self.attrs.get("partial", ""))
 
     @property
+    def origin(self) -> str:
+        """The time column's value at t = 0."""
+        return str(self.attrs.get("origin", "0"))
+
+    @property
     def observations(self) -> int:
         return sum(observable.fitted.values.size for observable in self.observables)
 

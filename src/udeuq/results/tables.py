@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from udeuq.data.clock import to_dates
 from udeuq.data.observations import ABOVE, BELOW
 from udeuq.evaluation.bands import STATISTICS, Band, standard_deviation
 from udeuq.evaluation.scores import Score
@@ -15,6 +16,13 @@ from udeuq.runtime.files import write_text
 KEYS = ["method", "condition", "quantity"]
 # What a spreadsheet would run as a formula. A signed number is harmless.
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]")
+
+
+def with_dates(table: pd.DataFrame, origin: str) -> pd.DataFrame:
+    """With a last column `date` for its `time`, if the data have dates."""
+    positions, times = pd.factorize(table["time"], use_na_sentinel=False)
+    dates = to_dates(origin, times)
+    return table if dates is None else table.assign(date=[dates[i] for i in positions])
 
 
 def summary_table(fits: Sequence[Summary]) -> pd.DataFrame:
@@ -40,9 +48,10 @@ def bands_table(fits: Sequence[Summary]) -> pd.DataFrame:
 
     def rows(fit: Summary, curve: Curve, kind: str, band: Band) -> pd.DataFrame:
         keys = dict(zip(KEYS, (fit.method, curve.condition, curve.name), strict=True))
-        return pd.DataFrame(
+        block = pd.DataFrame(
             {**keys, "kind": kind, "time": curve.time, **band.statistics(), "truth": curve.truth}
         )
+        return block[~block["time"].isin(fit.parsed("drawn_only", []))]
 
     blocks = []
     for fit in fits:
@@ -50,7 +59,7 @@ def bands_table(fits: Sequence[Summary]) -> pd.DataFrame:
         blocks += [rows(fit, o.expected, "predictive", o.predictive) for o in fit.observables]
     if not blocks:
         return pd.DataFrame(columns=[*KEYS, "kind", "time", *STATISTICS, "truth"])
-    return pd.concat(blocks, ignore_index=True)
+    return with_dates(pd.concat(blocks, ignore_index=True), fits[0].origin)
 
 
 def scores(fit: Summary) -> Iterator[tuple[Curve, str, Score]]:
@@ -86,7 +95,8 @@ def data_table(fits: Sequence[Summary]) -> pd.DataFrame:
     """The fitted and the held-out observations, which all methods share."""
     rows = fits[0].data
     table = rows.reindex(columns=["condition", "observable", "time", "value", "censoring", "use"])
-    return table.assign(censoring=table["censoring"].map({BELOW: "below", ABOVE: "above"}))
+    sides = table["censoring"].map({BELOW: "below", ABOVE: "above"})
+    return with_dates(table.assign(censoring=sides), fits[0].origin)
 
 
 TABLES = {

@@ -1,5 +1,6 @@
 """What a set of free vectors predicts over time, as the groups of a store."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from udeuq.data.clock import to_dates
 from udeuq.data.observations import Observations
 from udeuq.data.queries import grid_query, observable_grid_query
 from udeuq.engines.system import System
@@ -22,6 +24,8 @@ from udeuq.runtime.streams import stream
 
 GRID_POINTS = 201
 MAX_OBSERVED_TIMES = 2000
+MAX_LATER_TIMES = 400  # a year, day by day
+COARSE = 1 / 50  # of a figure's width: a longer step shows as a corner
 NOISE_SAMPLES = 20_000  # per time; puts the 2.5% quantile within about 0.02 sd
 QUANTILES = {"q2.5": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q97.5": 0.975}
 DIMS = ("chain", "draw", "condition", "time")
@@ -47,13 +51,49 @@ def in_blocks(
     return over
 
 
-def time_grid(observations: Observations, until: float) -> np.ndarray:
-    """Increasing times `[time]`: an even grid up to `until`, and the observed ones."""
+def time_grid(
+    observations: Observations, until: float, last_fitted: float | None = None
+) -> np.ndarray:
+    """Increasing times `[time]`: an even grid up to `until`, and the observed ones.
+
+    If the table counts in days or whole numbers, so does the grid after `last_fitted`, which by
+    default is the last observed time.
+    """
     observed = np.unique(observations.time)
+    last = observed[-1] if last_fitted is None else last_fitted
+    grid = np.linspace(0, until, GRID_POINTS)
+    if last < until and (spacing := _whole_spacing(observed, observations.origin)):
+        later = _whole_times(math.floor(last), until, spacing)
+        grid = np.concatenate([grid[grid <= last], later[later > last], [until]])
     observed = observed[:: -(-len(observed) // MAX_OBSERVED_TIMES)]
-    even = np.linspace(0, until, GRID_POINTS)
-    distinct = np.abs(even[:, None] - observed).min(axis=1) > 1e-9 * until
-    return np.union1d(even[distinct], observed)
+    distinct = np.abs(grid[:, None] - observed).min(axis=1) > 1e-9 * until
+    return np.union1d(grid[distinct], observed)
+
+
+def _whole_spacing(observed: np.ndarray, origin: str) -> int:
+    """The table's usual step; 0 unless it counts in days or whole numbers."""
+    gaps = np.sort(np.diff(observed))
+    usual = gaps[(len(gaps) - 1) // 2] if gaps.size else 1.0
+    # Daily readings may be taken at any hour.
+    daily = to_dates(origin, ()) is not None and usual > 0.75
+    return round(usual) if daily or np.array_equal(observed, observed.round()) else 0
+
+
+def _whole_times(first: int, until: float, spacing: int) -> np.ndarray:
+    """As many as fit, on a step that keeps to the table's own, such as its day of the week."""
+    least = math.ceil((until - first) / MAX_LATER_TIMES)
+    parts = (n for n in range(min(spacing // least, MAX_LATER_TIMES**2), 0, -1) if not spacing % n)
+    step = spacing // next(parts) if least <= spacing else spacing * -(-least // spacing)
+    return np.arange(first, until, float(step))
+
+
+def times_between(times: np.ndarray) -> np.ndarray:
+    """More times, within those steps of a grid that are too long to draw as straight lines."""
+    more = [np.empty(0)]
+    for i in np.flatnonzero(np.diff(times) > COARSE * times[-1]):
+        halvings = math.ceil(math.log2(2 * (times[i + 1] - times[i]) / (COARSE * times[-1])))
+        more.append(np.linspace(times[i], times[i + 1], 2**halvings + 1)[1:-1])
+    return np.concatenate(more)
 
 
 def varying(model: Model) -> dict[str, Any]:

@@ -116,6 +116,7 @@ class Section:
     figures: Sequence[Figure] = ()
     concerns: Sequence[Concern] = ()
     subject: Subject | None = None
+    verdict: str = ""  # of a chapter's first section: it opens the chapter, and is in the overview
 
 
 def write_section(folder: Path, section: Section) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from udeuq.analyses.base import SECTION, Analysis, Study
 from udeuq.config.resolved import Config
 from udeuq.errors import suggest
+from udeuq.model.families import FAMILIES
 from udeuq.problem.layout import Layout
 from udeuq.runtime.work import Rule, Work, digest
 
@@ -32,7 +33,16 @@ class CompareAnalysis(Analysis):
                 settings = digest(each.model_dump())
                 truths = {x: study.layouts[x].inputs.truth for x in each.problems if each.noise}
                 levels = {x: truth.constants[each.noise] for x, truth in truths.items() if truth}
-                yield Work(RULE, study.config.results, {"name": name}, stores, settings, levels)
+                options = (
+                    levels if each.noise else {x: _counts(study.layouts[x]) for x in each.problems}
+                )
+                yield Work(RULE, study.config.results, {"name": name}, stores, settings, options)
+
+
+def _counts(layout: Layout) -> list[str]:
+    """The observables that have a probability, and not a density."""
+    observables = layout.inputs.model.observables
+    return [name for name, each in observables.items() if FAMILIES[each.family].counts]
 
 
 def _check_comparison(config: Config, layouts: Mapping[str, Layout], name: str) -> None:

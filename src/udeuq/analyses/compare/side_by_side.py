@@ -1,38 +1,45 @@
 """Problems next to one another: other models of the same data, or other noise on the same truth."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from udeuq.analyses.compare import verdict
+from udeuq.analyses.compare.contest import Counts, Loos, Problems, hold, lineups
 from udeuq.analyses.compare.noise import failed_predictions
-from udeuq.evaluation.bands import Band
+from udeuq.analyses.compare.overlay import curve_of, overlays
+from udeuq.analyses.compare.scoreboard import score_rows, score_tables
 from udeuq.methods.ensemble.section import Starts
 from udeuq.report.canvas import Panel, paginate, shorten
 from udeuq.report.curves import draw_curve, draw_observable
 from udeuq.report.section import Figure, Section, Table
 from udeuq.report.style import GREY, label
-from udeuq.results.summary import Curve, Summary
+from udeuq.results.summary import Summary
 
 COLUMNS = ["problem", "method", "condition", "quantity", "against", "metric", "value"]
-Problems = Mapping[str, Sequence[Summary]]
 
 
-def side_by_side(problems: Problems) -> tuple[pd.DataFrame, Section]:
+def side_by_side(
+    problems: Problems, loos: Loos | None = None, counts: Counts | None = None
+) -> tuple[pd.DataFrame, Section]:
+    contests = [hold(x, loos or {}, counts or {}) for x in lineups(problems)]
     fits = [(problem, fit) for problem, own in problems.items() for fit in own]
     rows = [(problem, fit.method, *row) for problem, fit in fits for row in _scores(fit)]
+    rows += [row for contest in contests for row in score_rows(contest)]
     table = pd.DataFrame(rows, columns=COLUMNS)
     conditions = list(dict.fromkeys(x for _, fit in fits for x in fit.conditions))
     tables = [
+        *score_tables(contests),
         Table.of(
             "Best fits",
             pd.DataFrame(
                 _best(problem, fit) for problem, fit in fits if isinstance(fit.record, Starts)
             ).dropna(axis="columns", how="all"),
             "The lowest negative log-likelihood (NLL) of the ensemble's starts. NLLs compare only "
-            "between problems with the same data.",
+            "between problems with the same data, and even then favour the more flexible model.",
             digits=6,
         ),
         Table.of(
@@ -49,9 +56,17 @@ def side_by_side(problems: Problems) -> tuple[pd.DataFrame, Section]:
         ),
     ]
     methods = dict.fromkeys(fit.method for _, fit in fits)
-    figures = [x for method in methods for x in _figures(problems, method)]
-    concerns = list(failed_predictions(problems))
-    return table, Section("Side by side", (), [x for x in tables if x.rows], figures, concerns)
+    first = contests[0]
+    figures = [*overlays(first.fits, "learned", f"Learned terms together: {first.method}")]
+    figures += [x for method in methods for x in _figures(problems, method)]
+    return table, Section(
+        "Side by side",
+        list(verdict.paragraphs(contests)),
+        [x for x in tables if x.rows],
+        figures,
+        [*verdict.concerns(first), *failed_predictions(problems)],
+        verdict=verdict.headline(first),
+    )
 
 
 def _scores(fit: Summary) -> Iterator[tuple[str, str, str, str, float]]:
@@ -149,15 +164,8 @@ def _observable(ax: Axes, fit: Summary, key: tuple[str, str]) -> None:
 
 
 def _latent(ax: Axes, fit: Summary, key: tuple[str, str]) -> None:
-    for curve in fit.curves:
-        if (curve.name, curve.condition) == key:
-            return draw_curve(ax, fit, curve)
-    for scalar in fit.scalars:
-        if scalar.name == key[0] and scalar.condition in ("", key[1]):
-            time = fit.observables[0].expected.time
-            level = Band(*(np.full(time.shape, x) for x in scalar.band.statistics().values()))
-            truth = np.full(time.shape, scalar.truth)
-            return draw_curve(ax, fit, Curve(*key, scalar.role, False, time, level, truth))
+    if curve := curve_of(fit, key):
+        return draw_curve(ax, fit, curve)
     _absent(ax)
 
 

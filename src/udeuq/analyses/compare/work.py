@@ -1,11 +1,16 @@
 """Several problems' stores into a table and a chapter of the report."""
 
+from pathlib import Path
+
+from udeuq.analyses.compare.contest import Loos, Problems
 from udeuq.analyses.compare.noise import error_against_noise
 from udeuq.analyses.compare.side_by_side import side_by_side
+from udeuq.evaluation.loo import psis_loo
 from udeuq.methods import presenters
 from udeuq.report.presenter import read_summaries
 from udeuq.report.section import write_section
 from udeuq.results.tables import write_tables
+from udeuq.runtime.stores import open_store
 from udeuq.runtime.work import Job
 
 
@@ -19,6 +24,17 @@ def run(job: Job) -> None:
     if comparison.noise:
         table, section = error_against_noise(fits, comparison.noise, job.work.options)
     else:
-        table, section = side_by_side(fits)
+        table, section = side_by_side(fits, read_loos(config.results, fits), job.work.options)
     write_tables(folder, comparison=table)
     write_section(folder, section)
+
+
+def read_loos(results: Path, problems: Problems) -> Loos:
+    """Of each store that has the group `log_likelihood`."""
+    found = {}
+    for name, fits in problems.items():
+        for fit in fits:
+            with open_store(results / name / f"{fit.method}.nc") as store:
+                if "log_likelihood" in store.children:
+                    found[name, fit.method] = psis_loo(store["log_likelihood/value"])
+    return found

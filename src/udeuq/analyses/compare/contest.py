@@ -1,0 +1,185 @@
+"""Which fits meet, whether they can be compared, and how they score."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from udeuq.data.clock import elapsed, to_moment
+from udeuq.data.observations import EXACT
+from udeuq.evaluation.loo import FEWEST_DRAWS, Loo
+from udeuq.evaluation.paired import Ranking, rank, serial_mean, total
+from udeuq.evaluation.scores import MISS_RATE
+from udeuq.report.concerns.chains import high_rhat
+from udeuq.report.style import count, listing
+from udeuq.results.summary import Summary
+
+Problems = Mapping[str, Sequence[Summary]]
+Lineup = Mapping[str, Summary]  # one fit of each problem
+# By problem and method. A store without `log_likelihood` has no entry.
+Loos = Mapping[tuple[str, str], Loo | None]
+Counts = Mapping[str, Collection[str]]  # by problem, the observables whose distribution counts
+
+NEGLIGIBLE_ELPD = 4  # below it, the standard error is itself unreliable (Sivula et al. 2020)
+
+
+@dataclass
+class Contest:
+    """A score that is missing from `rankings` has its reason in `reasons`."""
+
+    fits: Lineup
+    rankings: dict[str, Ranking] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    loos: dict[str, Loo] = field(default_factory=dict)
+    held_out: int = 0  # distinct times
+    mixed: bool = False  # whether a density stands for a count's probability
+    unlike: str = ""  # how the fitted data differ, in which case nothing is scored
+
+    @property
+    def method(self) -> str:
+        return ", ".join(dict.fromkeys(fit.method for fit in self.fits.values()))
+
+
+def converged(fit: Summary) -> bool:
+    return fit.markov and not any(map(high_rhat, fit.diagnoses))
+
+
+def lineups(problems: Problems) -> list[Lineup]:
+    """One for each method that all share, the most exact first; or else each problem's own best."""
+
+    def doubt(*fits: Summary) -> tuple[bool, bool]:
+        return not all(map(converged, fits)), not all(fit.markov for fit in fits)
+
+    by_method: dict[str, dict[str, Summary]] = {}
+    for name, own in problems.items():
+        for fit in own:
+            by_method.setdefault(fit.method, {})[name] = fit
+    shared: list[Lineup] = [x for x in by_method.values() if len(x) == len(problems)]
+    shared.sort(key=lambda x: doubt(*x.values()))
+    return shared or [{name: min(own, key=doubt) for name, own in problems.items()}]
+
+
+def hold(fits: Lineup, loos: Loos, counts: Counts) -> Contest:
+    """Score the fits on their fitted rows, and on those held out."""
+    fitted, later = (
+        {name: _rows(fit, use, counts.get(name, ())) for name, fit in fits.items()}
+        for use in ("fitted", "holdout")
+    )
+    if unlike := _unlike(fitted, "observation"):
+        return Contest(fits, unlike=unlike)
+    narrow = _mass_against_density(fitted)
+    contest = Contest(fits, mixed=not narrow and _mixed_rows(fitted).any().item())
+    if reason := narrow or _without_loo(fits, loos):
+        contest.reasons["elpd_loo"] = reason
+    else:
+        contest.loos = {name: x for name, fit in fits.items() if (x := loos[name, fit.method])}
+        terms = {name: loo.elpd[fitted[name].index] for name, loo in contest.loos.items()}
+        contest.rankings["elpd_loo"] = rank(terms, total, negligible=NEGLIGIBLE_ELPD)
+    _score_forecasts(contest, later)
+    return contest
+
+
+def _score_forecasts(contest: Contest, later: Mapping[str, pd.DataFrame]) -> None:
+    first = next(iter(later.values()))
+    reason = _unlike(later, "held-out observation")
+    if reason or first.empty:
+        reason = reason or "no observation is held out. Give every problem the same data.holdout"
+        contest.reasons |= dict.fromkeys(("log_density", "interval_score"), reason)
+        return
+    contest.held_out, times = first["time"].nunique(), first["time"].to_numpy()
+    if reason := _mass_against_density(later):
+        contest.reasons["log_density"] = reason
+    elif lacking := [name for name, rows in later.items() if rows["log_density"].isna().any()]:
+        contest.reasons["log_density"] = _outdated(lacking, "held-out log density")
+    else:
+        terms = {name: rows["log_density"].to_numpy() for name, rows in later.items()}
+        contest.rankings["log_density"] = rank(terms, partial(serial_mean, times=times))
+    if (exact := (first["censoring"] == EXACT).to_numpy()).any():
+        terms = {name: _interval_scores(rows[exact]) for name, rows in later.items()}
+        estimate = partial(serial_mean, times=times[exact])
+        contest.rankings["interval_score"] = rank(terms, estimate, lower_is_better=True)
+    else:
+        contest.reasons["interval_score"] = "every held-out observation is censored"
+
+
+def _rows(fit: Summary, use: str, counts: Collection[str]) -> pd.DataFrame:
+    """Observations with their bands, on the table's own clock, in an order that no model changes.
+
+    The index is a row's position in the store.
+    """
+    columns = ["time", "value", "censoring", "observable", "condition"]
+    rows = fit.data[fit.data["use"] == use].reset_index(drop=True)
+    rows = rows.reindex(columns=[*columns, "log_density", "lower", "upper", "middle"])
+    for each in fit.observables:
+        curve, band = each.expected, (each.fitted if use == "fitted" else each.held_out).predicted
+        own = (rows["observable"] == curve.name) & (rows["condition"] == curve.condition)
+        middle = band.upper_quartile - band.lower_quartile
+        rows.loc[own, ["lower", "upper", "middle"]] = np.transpose([band.lower, band.upper, middle])
+    zero = to_moment(fit.origin)
+    offset = elapsed(datetime(1970, 1, 1), zero) if isinstance(zero, datetime) else float(zero)
+    return rows.assign(
+        time=rows["time"] + offset,
+        censoring=rows["censoring"].fillna(EXACT),
+        counts=rows["observable"].isin(counts),
+    ).sort_values(columns)
+
+
+def _unlike(rows: Mapping[str, pd.DataFrame], noun: str) -> str:
+    """How the problems' data differ, if they do. Names do not count."""
+    (first, ours), *rest = rows.items()
+    for name, theirs in rest:
+        if len(ours) != len(theirs):
+            return f"{first} has {count(len(ours), noun)} and {name} has {len(theirs):,}"
+        keys = ["time", "value", "censoring"]
+        same = np.isclose(ours[keys].to_numpy(float), theirs[keys].to_numpy(float), 1e-12, 0)
+        if wrong := int((~same.all(axis=1)).sum()):
+            return f"{first} and {name} differ in {wrong:,} of {count(len(ours), noun)}"
+    return ""
+
+
+def _mixed_rows(rows: Mapping[str, pd.DataFrame]) -> np.ndarray:
+    """Where some problems give a probability and others a density. A limit has a probability."""
+    counted = np.array([x["counts"] & (x["censoring"] == EXACT) for x in rows.values()], bool)
+    return np.asarray(counted.any(axis=0) & ~counted.all(axis=0))
+
+
+def _mass_against_density(rows: Mapping[str, pd.DataFrame]) -> str:
+    """A density stands for the probability of a count only if it is smooth over one count."""
+    mixed = _mixed_rows(rows)
+    for name, own in rows.items():
+        if (narrow := own[mixed & ~own["counts"] & (own["middle"] < 1)]).size:
+            return (
+                f"{name} gives {listing(narrow['observable'].unique().tolist())} a density where "
+                "another problem gives the probability of a count, and at "
+                f"{count(len(narrow), 'observation')} it is too narrow to stand for one. Give "
+                "every problem a distribution of counts"
+            )
+    return ""
+
+
+def _without_loo(fits: Lineup, loos: Loos) -> str:
+    if lacking := [name for name, fit in fits.items() if (name, fit.method) not in loos]:
+        return _outdated(lacking, "log_likelihood")
+    if few := [name for name, fit in fits.items() if loos[name, fit.method] is None]:
+        return (
+            f"PSIS-LOO needs {FEWEST_DRAWS} draws, and there are fewer of {listing(few)}. Raise "
+            "ensemble.starts, or add hmc to every problem's methods"
+        )
+    return ""
+
+
+def _outdated(names: Sequence[str], lacking: str) -> str:
+    return (
+        f"the results of {listing(names)} hold no {lacking}. Delete their .nc files and run "
+        "again, which refits nothing"
+    )
+
+
+def _interval_scores(rows: pd.DataFrame) -> np.ndarray:
+    """A forecast that could not be solved is infinitely bad."""
+    value, lower, upper = rows[["value", "lower", "upper"]].to_numpy(float).T
+    scores = upper - lower + 2 / MISS_RATE * np.abs(value - np.clip(value, lower, upper))
+    return np.where(np.isnan(scores), np.inf, scores)

@@ -1,5 +1,6 @@
 """What a fit's draws predict."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from datetime import datetime
@@ -9,10 +10,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from udeuq.analyses.scenarios.settings import entries, read_scenario
+from udeuq.analyses.scenarios.solve import ChangedSolver
 from udeuq.api.problem import Problem, model_times, require_problem, warn_of_failures
+from udeuq.config.document import Document
 from udeuq.data.clock import elapsed, to_moment
-from udeuq.errors import InputError
+from udeuq.errors import InputError, suggest
 from udeuq.evaluation.bands import evenly
+from udeuq.model.changes import Change, read_change
 from udeuq.model.distributions import sample
 from udeuq.model.families import FAMILIES
 from udeuq.results.trajectories import draw_solver
@@ -20,14 +25,18 @@ from udeuq.runtime.stores import open_store
 from udeuq.runtime.streams import stream
 
 DIMS = ("draw", "condition", "time")
+CALL = Document(Path("predict"), "", {}, {})
 
 
 def predict(
     problem: Problem,
     result: xr.DataTree | str | Path,
     times: Any,
-    set: Mapping[str, float] | None = None,
+    set: Mapping[str, float | str] | None = None,
     *,
+    start: Any = None,
+    stop: Any = None,
+    scenario: str | None = None,
     draws: int | None = None,
     seed: int = 1,
 ) -> xr.Dataset:
@@ -42,7 +51,14 @@ def predict(
     times
         Shape (time,). Dates, or numbers on the model's clock, which is 0 at the data's origin.
     set
-        Other values for constants and initial states.
+        Other values for constants, parameters, learned terms, inputs, expressions and states.
+        Each is a number, or an expression in which names have their unchanged values, such as
+        `{"beta": "0.7 * beta"}`. Two calls use the same draws, so their difference is paired.
+    start, stop
+        When `set` begins and ceases to hold, each given as `times` are. By default it always
+        holds. A state is set once, at `start`.
+    scenario
+        A name under the config's `scenarios`, in place of `set`, `start` and `stop`.
     draws
         How many to use, evenly spaced. By default all, chain after chain.
     seed
@@ -64,8 +80,17 @@ def predict(
             raise InputError(f"predict: draws is {draws!r}. Give a whole number, 1 or more.")
         free = free[evenly(len(free), draws)]
     when = coords["t"][1]
-    system = problem._with_values(set or {}, when)
-    found, arguments, status = draw_solver(system, rows, when, model.quantities, onwards=True)(free)
+    change = _change(problem, set or {}, start, stop, scenario)
+    system = problem._with_values({} if change else set or {}, when)
+    solved = draw_solver(system, rows, when, model.quantities, onwards=True)(free)
+    if change and change.start > when.max():
+        warnings.warn(
+            f"The change begins at t = {change.start:g}, after the last of `times`.", stacklevel=2
+        )
+    elif change:
+        with CALL.at(("set",)):
+            solved = ChangedSolver(system, change, rows, when, onwards=True)(free, solved)
+    found, arguments, status = solved
     warn_of_failures(status)
     for name, args in arguments.items():
         family, rng = model.observables[name].family, stream(seed, "predict", name)
@@ -74,6 +99,59 @@ def predict(
     coords |= {"draw": np.arange(len(free)), "condition": list(system.conditions)}
     coords = {key: x for key, x in coords.items() if key not in found}
     return xr.Dataset({name: (DIMS, x) for name, x in found.items()}, coords)
+
+
+def _change(
+    problem: Problem, given: Mapping[str, Any], start: Any, stop: Any, scenario: str | None
+) -> Change | None:
+    """None for numbers in place of constants and initial states, which need no other model."""
+    model, timed = problem._system.model, start is not None or stop is not None
+    if scenario is not None:
+        if given or timed:
+            raise InputError("predict: `scenario` brings its own set, start and stop. Remove them.")
+        if scenario not in (known := entries(problem._inputs)):
+            raise InputError(
+                f"predict: no scenario is called '{scenario}'. {suggest(str(scenario), known)}"
+            )
+        return read_scenario(problem._inputs, problem._config.document, scenario)
+    if timed and not given:
+        raise InputError("predict: `start` and `stop` say when `set` holds. Give `set` too.")
+    plain = {*model.constants, *model.initial}
+    if not timed and all(name in plain and _is_number(x) for name, x in given.items()):
+        return None
+    origin = problem._observations.origin
+    first, last = _moment("start", start, origin, 0), _moment("stop", stop, origin, math.inf)
+    if last <= first:
+        raise InputError("predict: `stop` is not after `start`. Give a later time.")
+    texts = {}
+    for name, x in given.items():
+        if not isinstance(x, str) and (not _is_number(x) or math.isnan(x)):
+            raise CALL.error(("set", name), f"{x!r} is no number or expression. Give one.")
+        texts[str(name)] = x if isinstance(x, str) else repr(float(x))
+    return read_change(model, texts, first, last, CALL, ("set",))
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        float(value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _moment(key: str, given: Any, origin: str, default: float) -> float:
+    if given is None:
+        return default
+    with CALL.at((key,)):
+        if np.ndim(given):
+            raise InputError("this is a list. Give one time.")
+        numeric = np.asarray(given).dtype.kind in "iuf"
+        time = float(given) if numeric else elapsed(to_moment(origin), to_moment(str(given)))
+        if not time >= 0:
+            raise InputError(
+                f"this is not at or after t = 0, which is {origin}. Give a later time."
+            )
+    return time
 
 
 def _vacant(name: str, suffix: str, taken: Any) -> str:

@@ -95,7 +95,7 @@ class Problem:
         plain = list(conditions) == [DEFAULT_CONDITION]
         return result.squeeze("condition", drop=True) if plain else result
 
-    def _with_values(self, given: Mapping[str, float], times: np.ndarray) -> System:
+    def _with_values(self, given: Mapping[str, Any], times: np.ndarray) -> System:
         model = self._system.model
         overrides = _overrides(given, [*model.constants, *model.initial])
         conditions = {k: x.with_values(overrides) for k, x in self._system.conditions.items()}
@@ -125,7 +125,7 @@ def warn_of_failures(status: ArrayLike) -> None:
         warnings.warn(f"{failed} of {np.size(status)} solves failed and end in NaN.", stacklevel=3)
 
 
-def _overrides(given: Mapping[str, float], settable: list[str]) -> dict[str, float]:
+def _overrides(given: Mapping[str, Any], settable: list[str]) -> dict[str, float]:
     overrides = {}
     for name, value in given.items():
         if name not in settable:

@@ -2,13 +2,51 @@
 
 from collections.abc import Iterator
 
-from udeuq.analyses.base import Analysis, Study
-from udeuq.analyses.scenarios.settings import ScenarioEntry
-from udeuq.runtime.work import Work
+from udeuq.analyses.base import SECTION, Analysis, Study
+from udeuq.analyses.scenarios.settings import ScenarioEntry, entries, in_words, place, read_scenario
+from udeuq.config.resolved import Config
+from udeuq.data.clock import earlier, to_moment, to_text
+from udeuq.problem.layout import Layout
+from udeuq.report.style import printable
+from udeuq.runtime.work import Rule, Work, digest
+
+RULE = Rule(
+    "scenarios",
+    f"{__name__}.work:run",
+    ("{name}/scenarios.csv", "{name}/scenarios/differences.csv", f"{{name}}/scenarios/{SECTION}"),
+    "{name}/logs/scenarios.log",
+)
 
 
 class ScenariosAnalysis(Analysis):
     name, settings = "scenarios", dict[str, ScenarioEntry]
 
+    def check_problem(self, config: Config, layout: Layout) -> None:
+        inputs = layout.inputs
+        for label in entries(inputs):
+            if read_scenario(inputs, config.document, label).start >= inputs.until:
+                origin = to_moment(inputs.observations.origin if inputs.observations else "0")
+                raise config.document.error(
+                    (*place(inputs, label), "from"),
+                    f"the predictions end at {to_text(earlier(origin, -inputs.until))} "
+                    f"(t = {inputs.until:g}), so they would show nothing of this change. Set "
+                    "`predict.until` to a later time, or begin earlier.",
+                )
+
     def work(self, study: Study) -> Iterator[Work]:
-        return iter(())
+        for name in self.problems(study.config):
+            layout, document = study.layouts[name], study.config.document
+            written = entries(layout.inputs)
+            changes = [read_scenario(layout.inputs, document, label) for label in written]
+            yield layout.work(
+                RULE,
+                inputs=study.stores[name].values(),
+                settings=digest({label: x.model_dump() for label, x in written.items()}),
+                # A job no longer knows how the table spells its times. JSON has no infinity.
+                options={"periods": [[repr(x.start), repr(x.stop)] for x in changes]},
+            )
+
+    def describe(self, config: Config, layout: Layout) -> Iterator[str]:
+        for label, entry in entries(layout.inputs).items():
+            start = read_scenario(layout.inputs, config.document, label).start
+            yield printable(f"  scenario {label}: {in_words(entry)}; it begins at t = {start:g}")

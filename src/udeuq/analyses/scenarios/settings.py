@@ -1,10 +1,18 @@
-"""What a config may say of a scenario."""
+"""What a config may say of a scenario, and the change that it stands for."""
 
+import math
+from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import Field, create_model
 
-from udeuq.config.document import Schema
+from udeuq.config.document import Document, Keys, Schema
+from udeuq.data.clock import PLAIN, Spelling, elapsed, to_moment
+from udeuq.data.numbers import to_number
+from udeuq.errors import InputError
+from udeuq.model.changes import Change, read_change
+from udeuq.model.intervention import intervene
+from udeuq.problem.inputs import Inputs
 
 # `from` is a keyword of Python, so a class body could not declare it.
 _FIELDS: dict[str, Any] = {
@@ -13,3 +21,47 @@ _FIELDS: dict[str, Any] = {
     "set": (Annotated[dict[str, str], Field(min_length=1)], ...),
 }
 ScenarioEntry: Any = create_model("ScenarioEntry", __base__=Schema, **_FIELDS)
+
+
+def entries(inputs: Inputs) -> dict[str, Any]:
+    return inputs.settings.section("scenarios") or {}
+
+
+def place(inputs: Inputs, label: str) -> Keys:
+    return ("problems", inputs.name, "scenarios", label)
+
+
+def read_scenario(inputs: Inputs, document: Document, label: str) -> Change:
+    """Checked in all but that it begins within the predicted period."""
+    entry, keys, rows = entries(inputs)[label], place(inputs, label), inputs.observations
+    origin, spelling = (rows.origin, rows.spelling) if rows else ("0", PLAIN)
+    start, stop = 0.0, math.inf
+    if text := getattr(entry, "from"):
+        with document.at((*keys, "from")):
+            if (start := _model_time(text, origin, spelling)) < 0:
+                raise InputError(f"this is before the origin, {origin}. Give a later time.")
+    if entry.until:
+        with document.at((*keys, "until")):
+            if (stop := _model_time(entry.until, origin, spelling)) <= start:
+                raise InputError("this is not after the change begins. Give a later time.")
+    change = read_change(inputs.model, entry.set, start, stop, document, (*keys, "set"))
+    with document.at((*keys, "set")):
+        intervene(inputs.model, change)
+    return change
+
+
+def in_words(entry: Any) -> str:
+    values = "; ".join(f"{name} = {text}" for name, text in entry.set.items())
+    end = f" until {entry.until}" if entry.until else ""
+    return f"{values}, from {getattr(entry, 'from') or 'the start'}{end}"
+
+
+def _model_time(text: str, origin: str, spelling: Spelling) -> float:
+    """Where the table has dates, a number that is no date counts days."""
+    zero, days = to_moment(origin), to_number(text)
+    try:
+        return elapsed(zero, to_moment(text, spelling))
+    except InputError:
+        if isinstance(zero, datetime) and days is not None and math.isfinite(days):
+            return days
+        raise

@@ -1,0 +1,163 @@
+"""The section on scenarios."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from udeuq.analyses.scenarios.contrast import Contrast, Measure, Outcome
+from udeuq.evaluation.bands import Array, Band
+from udeuq.methods import presenters
+from udeuq.report.canvas import Figure, Panel, drawable, paginate, time_axis
+from udeuq.report.curves import fill, limit
+from udeuq.report.reproduction import LARGEST, NAME, mark_one
+from udeuq.report.section import Cell, Concern, Section, Table
+from udeuq.report.style import GREY, INK, count, label, listing, number
+
+MEASURES = {"end": "at the end", "peak": "peak", "sum": "sum"}
+MOST_ROWS = 40  # of one method, in a table
+OPENING = (
+    "Without refitting, each draw is solved again under each scenario. A difference is the "
+    "scenario less the baseline within one draw, so its sign can be clear where the two bands "
+    "overlap. The bands take the model and the size of the change as true, and leave out the noise."
+)
+NOTE = (
+    "Medians over the draws. A sum runs over an incidence's reporting times, continued to the end "
+    "of the predictions. scenarios/differences.csv has every row."
+)
+
+
+def scenarios_section(
+    outcomes: Sequence[Outcome], times: Array, origin: str, last_fitted: float
+) -> Section:
+    shades = {k: x.colour for k, x in presenters(list({x.method: 0 for x in outcomes})).items()}
+    words, tables, figures = [OPENING], list[Table](), list[Figure]()
+    for i, name in enumerate(dict.fromkeys(x.scenario for x in outcomes), 1):
+        own = [x for x in outcomes if x.scenario == name]
+        words.append(_described(own[0]))
+        if rows := [row for x in own for row in _rows(x, len(own) > 1)]:
+            text = 2 + (len(own) > 1)
+            tables.append(Table.keyed(f"Scenario {name}", rows, text, note=NOTE * (not tables)))
+        for x in own:
+            painter = _Painter(times, origin, last_fitted, x.period, shades[x.method])
+            figures += _figures(f"scenario-{i}-{x.method}", x, painter)
+    return Section("Scenarios", words, tables, figures, list(_failures(outcomes)))
+
+
+def _described(outcome: Outcome) -> str:
+    text = f"{outcome.scenario}: {outcome.wording}."
+    if not any(x.reached for x in outcome.contrasts):
+        return f"{text} This changes nothing."
+    apart = list(dict.fromkeys(x.name for x in outcome.own() if not x.reached))
+    return f"{text} It cannot affect {listing(apart)}." if apart else text
+
+
+def _shown(outcome: Outcome) -> Iterator[tuple[str, Contrast]]:
+    conditions = list({x.condition for x in outcome.contrasts})
+    latent = {x.name for x in outcome.contrasts if x.role != "observable"}
+    for x in outcome.contrasts:
+        if x.reached:
+            clashes = x.role == "observable" and x.name in latent
+            yield label(x.name + " (observed)" * clashes, x.condition, conditions), x
+
+
+def _rows(outcome: Outcome, with_method: bool) -> list[dict[str, Cell]]:
+    rows = [
+        {"Quantity": title * (i == 0), "Measure": MEASURES[measure.name], **_cells(measure)}
+        for title, x in _shown(outcome)
+        for i, measure in enumerate(x.measures)
+    ][:MOST_ROWS]
+    if with_method:
+        return [{"Method": outcome.method * (i == 0), **row} for i, row in enumerate(rows)]
+    return rows
+
+
+def _cells(measure: Measure) -> dict[str, Cell]:
+    difference = measure.difference
+    low, high = (number(float(x), 3) for x in (difference.lower, difference.upper))
+    return {
+        "Baseline": number(measure.baseline, 3),
+        "Scenario": number(measure.scenario, 3),
+        "Difference": number(float(difference.median), 3),
+        "95% interval": f"{low} to {high}" if measure.draws else "–",
+        "Lower in": f"{round(measure.lower * measure.draws):,} of {count(measure.draws, 'draw')}"
+        if measure.draws
+        else "–",
+    }
+
+
+def _failures(outcomes: Sequence[Outcome]) -> Iterator[Concern]:
+    for x in outcomes:
+        if x.failed:
+            yield Concern(
+                x.method,
+                "Failed solves in a scenario",
+                f"{x.failed:,} of {x.draws:,} solves failed in the scenario {x.scenario} or its "
+                "baseline. Each is left out from where it failed, so the bands may be too narrow.",
+                "Check that the change keeps the model defined, or raise solver.max_steps.",
+            )
+
+
+@dataclass(frozen=True)
+class _Painter:
+    times: Array
+    origin: str
+    last_fitted: float
+    period: tuple[float, float]
+    shade: str
+
+    def over_baseline(self, ax: Axes, contrast: Contrast) -> None:
+        x, old, new = self._frame(ax), contrast.baseline, contrast.scenario
+        for own, shade, name in ((old, GREY, "baseline"), (new, self.shade, "scenario")):
+            x_own, own = _defined(x, own, old)
+            fill(ax, x_own, own.lower, own.upper, shade, 0.28, f"{name}, 95%")
+            ink, style = (INK, "--") if name == "baseline" else (shade, "-")
+            ax.plot(x_own, drawable(own.median), style, color=ink, linewidth=1.2, label=name)
+        limit(ax, new, old.lower_quartile, old.upper_quartile)
+        named = NAME.fullmatch(contrast.name.replace("_", "")) and (old.median < LARGEST).any()
+        if named and contrast.role in ("learned term", "expression"):
+            mark_one(ax)
+
+    def difference(self, ax: Axes, contrast: Contrast) -> None:
+        x, own = _defined(self._frame(ax), contrast.difference, contrast.baseline)
+        ax.axhline(0, color=INK, linewidth=0.7)
+        fill(ax, x, own.lower, own.upper, self.shade, 0.28, "")
+        ax.plot(x, drawable(own.median), color=self.shade, linewidth=1.2)
+        limit(ax, own, np.zeros(1))
+
+    def _frame(self, ax: Axes) -> Array:
+        end = self.times[-1]
+        offset = time_axis(ax, self.origin, end)
+        ax.set_xlim(offset, offset + end)
+        if self.last_fitted < end:
+            span = offset + self.last_fitted, offset + end
+            ax.axvspan(*span, color=GREY, alpha=0.1, linewidth=0, zorder=0, label="after the data")
+        name = "start or end of the change"
+        for time in (t for t in self.period if 0 < t < end):
+            ax.axvline(offset + time, color=INK, linestyle=":", linewidth=0.8, label=name)
+        return self.times + offset
+
+
+def _defined(x: Array, own: Band, baseline: Band) -> tuple[Array, Band]:
+    """An increment without a window exists only at its reporting times, so those are joined."""
+    kept = np.isfinite(baseline.median)
+    return x[kept], own.take(kept)
+
+
+def _figures(stem: str, outcome: Outcome, painter: _Painter) -> Iterator[Figure]:
+    panels = []
+    for title, x in _shown(outcome):
+        panels.append(Panel(title, partial(painter.over_baseline, contrast=x)))
+        panels.append(Panel(f"{title}: difference", partial(painter.difference, contrast=x)))
+    failed = f" {outcome.failed:,} of them failed." if outcome.failed else ""
+    return paginate(
+        stem,
+        f"Scenario {outcome.scenario}, by {outcome.method}",
+        f"{outcome.wording}. On the right, the scenario less the baseline in each of "
+        f"{count(outcome.draws, 'draw')}: the median and the 95% band.{failed}",
+        panels,
+        columns=2,
+        height=1.25,
+    )

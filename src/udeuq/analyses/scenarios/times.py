@@ -1,0 +1,47 @@
+"""The times at which scenarios are compared."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from udeuq.data.observations import Observations
+from udeuq.model.changes import Change
+from udeuq.model.symbolic import Model
+from udeuq.results.trajectories import MAX_OBSERVED_TIMES, times_between
+
+
+def incidences(model: Model) -> dict[str, int]:
+    """The observables that count something over a window, with their positions."""
+    return {
+        name: i
+        for i, (name, observable) in enumerate(model.observables.items())
+        if any("increment" in arg.uses for arg in observable.args)
+    }
+
+
+def continued(model: Model, rows: Observations, until: float) -> Observations:
+    """With more rows of each incidence, at its usual spacing up to `until`."""
+    for i in incidences(model).values():
+        for condition in np.unique(rows.condition[rows.rows(i)]):
+            own = np.flatnonzero((rows.observable == i) & (rows.condition == condition))
+            times = np.unique(rows.time[own])
+            gaps = np.sort(np.diff(times)) if len(times) > 1 else times
+            gap = gaps[(len(gaps) - 1) // 2]
+            steps = np.arange(1, min((until - times[-1]) / gap + 1e-9, MAX_OBSERVED_TIMES) // 1 + 1)
+            more = rows.subset(np.full(len(steps), own[-1]))
+            rows = rows.joined(replace(more, time=np.minimum(times[-1] + gap * steps, until)))
+    return rows
+
+
+def with_reports(grid: np.ndarray, model: Model, rows: Observations) -> np.ndarray:
+    """The grid, and each time at which an incidence is reported."""
+    reports = np.unique(rows.time[np.isin(rows.observable, list(incidences(model).values()))])
+    nearest = np.abs(grid[:, None] - reports).min(axis=1, initial=np.inf)
+    return np.union1d(grid[nearest > 1e-9 * grid[-1]], reports)
+
+
+def for_drawing(times: np.ndarray, changes: Iterable[Change]) -> np.ndarray:
+    """With both sides of each jump, so that it is drawn upright."""
+    ends = np.array([t for x in changes for t in (x.start, x.stop) if 0 < t <= times[-1]])
+    return np.unique(np.concatenate([times, times_between(times), ends, ends * (1 - 1e-6)]))

@@ -1,0 +1,95 @@
+"""Each method's draws under each scenario, against the same draws without it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from udeuq.analyses.new_states.work import _predicted_draws
+from udeuq.analyses.scenarios.contrast import Contrast, Outcome, bands_table, differences_table
+from udeuq.analyses.scenarios.section import scenarios_section
+from udeuq.analyses.scenarios.settings import entries, in_words, place
+from udeuq.analyses.scenarios.solve import ChangedSolver
+from udeuq.analyses.scenarios.times import continued, for_drawing, incidences, with_reports
+from udeuq.data.observations import Observations
+from udeuq.evaluation.bands import Band
+from udeuq.model.changes import read_change
+from udeuq.model.families import FAMILIES
+from udeuq.model.symbolic import Model
+from udeuq.problem.prepared import load_prepared, open_layout
+from udeuq.report.section import write_section
+from udeuq.results.tables import with_dates, write_tables
+from udeuq.results.trajectories import Solved, _with_noise, draw_solver, time_grid, varying
+from udeuq.runtime.work import Job
+
+
+def run(job: Job) -> None:
+    layout = open_layout(job)
+    inputs, (system, fitted, _) = layout.inputs, load_prepared(layout)
+    model, written, everything = system.model, entries(inputs), fitted.joined(inputs.held_out)
+    changes = {
+        label: read_change(
+            model, entry.set, float(start), float(stop), job.config.document, place(inputs, label)
+        )
+        for (label, entry), (start, stop) in zip(
+            written.items(), job.work.options["periods"], strict=True
+        )
+    }
+    rows = continued(model, everything, inputs.until)
+    listed = with_reports(time_grid(everything, inputs.until, fitted.time.max()), model, rows)
+    times = for_drawing(listed, changes.values())
+    draws = {store.stem: _predicted_draws(store) for store in job.work.inputs[1:]}
+    unchanged = draw_solver(system, rows, times, model.quantities)
+    baselines = {method: unchanged(free) for method, free in draws.items()}
+    comparer, outcomes = _Comparer(model, rows, times, inputs.seed), []
+    for label, change in changes.items():
+        solver = ChangedSolver(system, change, rows, times)
+        for method, free in draws.items():
+            old, new = baselines[method], solver(free, baselines[method])
+            outcomes.append(
+                Outcome(
+                    scenario=label,
+                    wording=in_words(written[label]),
+                    period=(change.start, change.stop),
+                    method=method,
+                    draws=len(free),
+                    failed=int(np.count_nonzero(new[2] | old[2])),
+                    contrasts=list(comparer.contrasts(solver, old, new)),
+                )
+            )
+    bands, differences = bands_table(outcomes, times, listed), differences_table(outcomes)
+    folder = job.work.output.parent
+    write_tables(folder.parent, scenarios=with_dates(bands, fitted.origin))
+    write_tables(folder, differences=with_dates(differences, fitted.origin))
+    write_section(folder, scenarios_section(outcomes, times, fitted.origin, fitted.time.max()))
+
+
+@dataclass(frozen=True)
+class _Comparer:
+    model: Model
+    rows: Observations
+    times: np.ndarray
+    seed: int
+
+    def contrasts(self, solver: ChangedSolver, old: Solved, new: Solved) -> Iterator[Contrast]:
+        """Observables first, as in the report."""
+        model, rows, summed = self.model, self.rows, incidences(self.model)
+        for name, (family, _) in model.observables.items():
+            was, now = (FAMILIES[family].centre(*x[1][name]) for x in (old, new))
+            for i, condition in enumerate(model.conditions):
+                own = rows.subset(rows.observable == summed.get(name, -1))
+                # A condition without rows of its own is measured as the others are.
+                reports = np.isin(self.times, (own.subset(own.condition == i) or own).time)
+                noisy = _with_noise(family, [x[:, i] for x in new[1][name]], self.seed)
+                yield Contrast.of(
+                    name, condition, "observable", name in solver.observables,
+                    self.times, was[:, i], now[:, i], reports, Band(*noisy.T),
+                )  # fmt: skip
+        roles = dict.fromkeys(model.initial, "state") | dict.fromkeys(model.outputs, "learned term")
+        reported = varying(model).keys() | solver.quantities
+        for name in filter(reported.__contains__, model.quantities):
+            for i, condition in enumerate(model.conditions):
+                yield Contrast.of(
+                    name, condition, roles.get(name, "expression"), name in solver.quantities,
+                    self.times, old[0][name][:, i], new[0][name][:, i],
+                )  # fmt: skip

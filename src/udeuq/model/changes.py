@@ -1,0 +1,85 @@
+"""A change to a fitted model: what takes another value, and when."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from udeuq.config.document import Document, Keys
+from udeuq.errors import InputError, suggest
+from udeuq.model.graph import Node, node, ordered
+from udeuq.model.mentions import named_nodes, substitute
+from udeuq.model.parser import parse
+from udeuq.model.symbolic import Model
+
+
+@dataclass(frozen=True)
+class Change:
+    """It holds for `start` <= t < `stop`. A state is set once, at `start`."""
+
+    values: Mapping[str, Node]  # in which every name has its unchanged value
+    # Constants in place of the values' numbers, so that other numbers need no other kernel.
+    numbers: Mapping[str, float]
+    start: float = 0.0
+    stop: float = math.inf
+
+
+def read_change(
+    model: Model, texts: Mapping[str, str], start: float, stop: float, file: Document, keys: Keys
+) -> Change:
+    """`texts` stand at `keys` in `file`."""
+    names, values = named_nodes(model), {}
+    felt = set(ordered(_roots(model, initial=not start)))
+    for name, text in texts.items():
+        with file.at((*keys, name)):
+            _require_settable(model, name, names, felt)
+            values[name] = parse(text, names)
+            if "increment" in values[name].uses:
+                raise InputError("an increment belongs in `observables`. Use a state or a rate.")
+            if name in model.initial and values[name].label in (math.inf, -math.inf):
+                raise InputError("a state must be finite. Give another value.")
+    if stop < math.inf and all(name in model.initial for name in texts):
+        raise file.error(
+            keys, "a state is set only once, so this change has no end. Remove the end's time."
+        )
+    kept = {x: x for x in names.values() if x.op != "number"}
+    written = ordered(values.values(), stop=kept.__contains__)
+    exponents = {x.args[1] for x in written if x.op == "pow"}  # whole ones become products
+    found = [x for x in written if x.op == "number" and x not in exponents]
+    leaves = {x: node("constant", label=f"scenario number {i}") for i, x in enumerate(found)}
+    lifted = substitute(list(values.values()), kept | leaves)
+    numbers = {leaf.label: x.label for x, leaf in leaves.items()}
+    return Change(dict(zip(values, lifted, strict=True)), numbers, start, stop)
+
+
+def _require_settable(model: Model, name: str, names: Mapping[str, Node], felt: set[Node]) -> None:
+    if name not in names:
+        if name in model.observables:
+            raise InputError("an observable cannot be set. Set something that it is made of.")
+        raise InputError(
+            f"'{name}' is no constant, state, parameter, learned term, input or expression. "
+            + suggest(name, names)
+        )
+    if names[name].op == "number":
+        raise InputError(
+            f"{name} is a plain number, which is merged with those around it. Move it from "
+            "`expressions` to `constants`."
+        )
+    if name in model.quantities or names[name] in felt:
+        return
+    if names[name] in ordered(_roots(model, initial=True)):
+        raise InputError(
+            f"{name} enters only initial values, which are past by then. Set the state itself, or "
+            "begin the change at the start."
+        )
+    raise InputError(f"no equation, event or observable uses {name}. Set something else.")
+
+
+def _roots(model: Model, initial: bool) -> Iterator[Node]:
+    yield from (*model.equations.values(), *model.quantities.values())
+    yield from model.initial.values() if initial else ()
+    for observable in model.observables.values():
+        yield from observable.args
+    for event in model.events:
+        yield from (*event.times, *event.assignments.values())
+    for each in (*model.variants, *(x.overrides for x in model.conditions.values())):
+        yield from (x for name, x in each.items() if initial or name not in model.initial)

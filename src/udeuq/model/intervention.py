@@ -1,0 +1,236 @@
+"""The model that a change makes of a fitted one. It has the same free vector.
+
+Each formula becomes `where(the change holds, changed formula, old formula)`. With the test outside,
+a time such as `tau` in `t < tau` stays fixed within each branch, and the solver still stops there.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from udeuq.config.document import Keys
+from udeuq.errors import InputError
+from udeuq.model.changes import Change
+from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, number, ordered, rewrite
+from udeuq.model.load import LOG_FLOOR, _floor_logarithm
+from udeuq.model.mentions import Marker, substitute
+from udeuq.model.symbolic import Condition, Event, Model, Observable
+
+# No user's name has a space.
+START, STOP = (node("constant", label=f"scenario {end}") for end in ("start", "stop"))
+HOLDS = node("state", label="scenario holds")
+NEVER = number(math.inf)
+
+
+def intervene(model: Model, change: Change) -> Model:
+    """Its own events come first, and any states of its own last."""
+    return _Intervention(model, change).result()
+
+
+def affected(old: Model, new: Model) -> tuple[set[str], set[str]]:
+    """The quantities and the observables that `intervene` may have changed."""
+    moved = {name for name, rate in old.equations.items() if new.equations[name] is not rate}
+    sources = {name: [rate] for name, rate in old.equations.items()}
+    added = len(new.events) - len(old.events)
+    moved.update(name for event in new.events[:added] for name in event.assignments)
+    for was, now in zip(old.events, new.events[added:], strict=True):
+        for name, root in was.assignments.items():
+            sources[name].append(root)
+            if now.times != was.times or now.assignments[name] is not root:
+                moved.add(name)
+    for label, condition in old.conditions.items():
+        overrides = new.conditions[label].overrides
+        moved.update(x for x in old.initial if overrides.get(x) is not condition.overrides.get(x))
+    reads = {name: set(old.states_in(roots)) for name, roots in sources.items()}
+    while more := {name for name in reads.keys() - moved if reads[name] & moved}:
+        moved |= more
+
+    def differs(was: Sequence[Node], now: Sequence[Node]) -> bool:
+        return was != now or not moved.isdisjoint(old.states_in(was))
+
+    quantities = new.quantities
+    return (
+        {k for k, x in old.quantities.items() if differs([x], [quantities[k]])},
+        {k for k, x in old.observables.items() if differs(x.args, new.observables[k].args)},
+    )
+
+
+class _Intervention:
+    def __init__(self, model: Model, change: Change) -> None:
+        self.model, self.change = model, change
+        self.marker = Marker(model, change.values.keys() & model.expressions)
+        ends = {START.label: change.start, STOP.label: change.stop}
+        self.constants = {**model.constants, **change.numbers, **ends}
+        settles = any(x.equilibrium is not None for x in model.conditions.values())
+        self.always = not change.start and change.stop == math.inf and not settles
+        # From marked nodes to those outside the change, and to those within it.
+        self.before = {self.marker.marked[x]: model.expressions[x] for x in self.marker.chosen}
+        self.after = {
+            self.marker.marked.get(name) or self.marker.names[name]: value
+            for name, value in change.values.items()
+            if name not in model.initial
+        }
+        # For each formula whose increment is taken: a state that cancels its jumps, and the jump.
+        self.offsets: dict[Node, tuple[Node, Node]] = {}
+
+    def result(self) -> Model:
+        model, marked = self.model, self.marker.marked
+        # These two add to `after`, so they come before its first use.
+        condition_flags, variant_flags = self._follow_conditions(), self._follow_variants()
+        observables = {name: self._observable(name, x) for name, x in model.observables.items()}
+        own = list(self._own_events())
+        extra = [state for state, _ in self.offsets.values()] + [HOLDS] * bool(self.offsets)
+        still = {state.label: ZERO for state in extra}
+        conditions = {
+            label: replace(
+                x,
+                overrides={**x.overrides, **condition_flags[label], **self._initial(label, x)},
+                events=(*range(len(own)), *(i + len(own) for i in x.events)),
+                # The steady state is reached before any change.
+                equilibrium=None
+                if x.equilibrium is None
+                else {**x.equilibrium, START.label: NEVER},
+            )
+            for label, x in model.conditions.items()
+        }
+        return replace(
+            model,
+            constants=self.constants,
+            initial={**model.initial, **still},
+            equations=self._entries(("equations",), model.equations) | still,
+            outputs={name: self._switched(marked[name]) for name in model.outputs},
+            expressions={name: self._switched(marked[name]) for name in model.expressions},
+            observables=observables,
+            conditions=conditions,
+            events=(*own, *(self._event(i, x) for i, x in enumerate(model.events))),
+            estimated_constants=model.estimated_constants.union(*variant_flags),
+            variants=tuple({**x, **y} for x, y in zip(model.variants, variant_flags, strict=True)),
+        )
+
+    def _holds(self, time: Node) -> Node:
+        return (
+            ONE if self.always else apply("and", apply("le", START, time), apply("lt", time, STOP))
+        )
+
+    def _sides(self, root: Node) -> tuple[Node, Node]:
+        return substitute([root], self.before)[0], substitute([root], self.after)[0]
+
+    def _switched(self, root: Node) -> Node:
+        old, new = self._sides(root)
+        return apply("where", self._holds(TIME), new, old)
+
+    def _marked(self, keys: Keys, entries: Mapping[str, Node]) -> dict[str, Node]:
+        return {name: self.marker.mark((*keys, name), [x])[0] for name, x in entries.items()}
+
+    def _entries(self, keys: Keys, entries: Mapping[str, Node]) -> dict[str, Node]:
+        return {name: self._switched(x) for name, x in self._marked(keys, entries).items()}
+
+    def _follow_conditions(self) -> dict[str, dict[str, Node]]:
+        """A constant that a condition computes from something changed must change with it."""
+        found = {}
+        for label, condition in self.model.conditions.items():
+            known, found[label] = dict(self.after), dict[Node, Node]()
+            for name, root in self._marked(("conditions", label), condition.overrides).items():
+                leaf = self.marker.names[name]
+                if name in self.model.constants and leaf not in known and _reads(root, known):
+                    usual = {leaf: number(self.model.constants[name])}  # in its own override
+                    known[leaf] = found[label][leaf] = substitute([root], known | usual)[0]
+        return dict(zip(found, self._choose("constant", list(found.values())), strict=True))
+
+    def _follow_variants(self) -> list[dict[str, Node]]:
+        """The same for a constant that differs from one observation to the next."""
+        found = [
+            {
+                self.marker.names[name]: substitute([root], dict(self.after))[0]
+                for name, root in self._marked(("variants", i), variant).items()
+                if name not in self.change.values and _reads(root, self.after)
+            }
+            for i, variant in enumerate(self.model.variants)
+        ]
+        return self._choose("parameter", found)
+
+    def _choose(self, kind: str, cases: Sequence[Mapping[Node, Node]]) -> list[dict[str, Node]]:
+        """Add to `after` each case's formulas, behind flags. Returns the flags by case."""
+        flags: dict[tuple[Node, Node], str] = {}
+        for leaf, formula in dict.fromkeys(pair for case in cases for pair in case.items()):
+            name = flags[leaf, formula] = f"scenario {kind} {len(flags)}"
+            self.constants[name] = 0.0
+            otherwise = self.after.get(leaf, leaf)
+            self.after[leaf] = apply("where", node(kind, label=name), formula, otherwise)
+        return [{flags[pair]: ONE for pair in case.items()} for case in cases]
+
+    def _initial(self, label: str, condition: Condition) -> dict[str, Node]:
+        if self.change.start:
+            return {}
+        usual = self.model.initial if condition.equilibrium is None else {}
+        own = {name: x for name, x in condition.overrides.items() if name in self.model.initial}
+        found = {}
+        roots = self._marked(("states",), usual) | self._marked(("conditions", label), own)
+        for name, root in roots.items():
+            old, new = self._sides(root)
+            if new is not old:
+                (found[name],) = substitute([new], {TIME: ZERO})
+                if not found[name].static:
+                    raise InputError(
+                        f"the initial value of {name} would depend on a state or an input. Begin "
+                        "the change after the start, or leave those out."
+                    )
+        return found
+
+    def _event(self, index: int, event: Event) -> Event:
+        times = []
+        for old, new in map(self._sides, self.marker.mark(("events", index, "at"), event.times)):
+            if not new.uses <= {"constant"}:
+                raise InputError(
+                    "this moves an event, whose time must be known. Use numbers and constants."
+                )
+            times.append(old if new is old else apply("where", self._holds(old), NEVER, old))
+            times += [] if new is old else [apply("where", self._holds(new), new, NEVER)]
+        assignments = self._entries(("events", index, "set"), event.assignments)
+        return event._replace(times=tuple(times), assignments=assignments)
+
+    def _observable(self, name: str, observable: Observable) -> Observable:
+        args = self.marker.mark(("observables", name), rewrite(observable.args, _bare_logarithm))
+        for each in ordered(args):
+            if each.op != "increment":
+                continue
+            if any(new is not old for old, new in map(self._sides, each.args[1:])):
+                raise InputError(
+                    f"this changes the window of an increment in {name}, which the data fix. "
+                    "Set something else."
+                )
+            windows = (self._sides(x)[0] for x in each.args[1:])
+            whole = node(each.op, (self._continuous(each.args[0]), *windows), each.label)
+            self.before[each] = self.after[each] = whole
+        roots = rewrite(map(self._switched, args), _floor_logarithm)
+        return observable._replace(args=tuple(roots))
+
+    def _continuous(self, root: Node) -> Node:
+        """Else a new `rho` in `increment(rho * C)` would count all earlier cases again."""
+        old, new = self._sides(root)
+        if new is old or self.always:
+            return new
+        state = node("state", label=f"scenario offset {len(self.offsets)}")
+        (jump,) = rewrite([new - old], _floor_logarithm)
+        # By a state and not by t, since an event moves to a time that is within rounding of it.
+        return apply("where", HOLDS, new, old) + self.offsets.setdefault(root, (state, jump))[0]
+
+    def _own_events(self) -> Iterator[Event]:
+        begin = {k: x for k, x in self.change.values.items() if k in self.model.initial}
+        if self.offsets:
+            begin |= {x.label: x - jump for x, jump in self.offsets.values()} | {HOLDS.label: ONE}
+            end = {x.label: x + jump for x, jump in self.offsets.values()} | {HOLDS.label: ZERO}
+            yield Event((STOP,), end, False)
+        if begin:
+            yield Event((START,), begin, False)
+
+
+def _reads(root: Node, changed: Mapping[Node, Node]) -> bool:
+    return any(x in changed for x in ordered([root]))
+
+
+def _bare_logarithm(_: Node, new: Node) -> Node:
+    """Undo `_floor_logarithm`, which hides an expression's own node from an observable."""
+    if new.op in ("log", "log10") and new.args[0].args[1:] == (number(LOG_FLOOR),):
+        return apply(new.op, new.args[0].args[0]) if new.args[0].op == "max" else new
+    return new

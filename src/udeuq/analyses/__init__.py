@@ -4,6 +4,7 @@ from udeuq.analyses.base import Analysis
 from udeuq.analyses.calibration import CalibrationAnalysis
 from udeuq.analyses.compare import CompareAnalysis
 from udeuq.analyses.embed import EmbedAnalysis
+from udeuq.analyses.forecast import ForecastAnalysis
 from udeuq.analyses.new_states import NewStatesAnalysis
 from udeuq.analyses.profile import ProfileAnalysis
 from udeuq.analyses.scenarios import ScenariosAnalysis
@@ -11,6 +12,7 @@ from udeuq.analyses.withdrawal import WithdrawalAnalysis
 
 # In the order of the report.
 ANALYSES: list[Analysis] = [
+    ForecastAnalysis(),
     ScenariosAnalysis(),
     WithdrawalAnalysis(),
     EmbedAnalysis(),

@@ -71,6 +71,8 @@ def define(
     """
     if "file" in keys:
         raise InputError("define: `file` is not a keyword. Give the table as `data`.")
+    if "split" in keys:
+        raise InputError("define: it builds one problem. Select one series of the table first.")
     cache_folder("scratch").mkdir(parents=True, exist_ok=True)
     # Values go through files, so that they are read and checked exactly as files are.
     with TemporaryDirectory(dir=cache_folder("scratch")) as scratch:

@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,8 +40,12 @@ class Document:
     text: str
     data: dict[str, Any]
     lines: dict[Keys, int]
+    # Entries of a section that are copies of another, with the name under which that is written.
+    copies: dict[Keys, str] = field(default_factory=dict, kw_only=True)
 
     def place(self, keys: Keys) -> str:
+        if keys[:2] in self.copies:
+            keys = (keys[0], self.copies[keys[:2]], *keys[2:])
         known = next((keys[:n] for n in range(len(keys), 0, -1) if keys[:n] in self.lines), None)
         line = f", line {self.lines[known]}" if known else ""
         return f"{self.path}{line}" + (f", {'.'.join(map(str, keys))}" if keys else "")

@@ -19,11 +19,21 @@ class Config:
     problems: dict[str, ProblemBase]
     regressions: dict[str, Any] = field(default_factory=dict)
     comparisons: dict[str, Any] = field(default_factory=dict)
+    # A problem with `data.split` gives way to its parts. By its name: theirs, with their values.
+    parts: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def written(self) -> list[str]:
-        """The user's own problems, without those that `withdraw` derives."""
+        """The user's own problems or their parts, without those that `withdraw` derives."""
         return list(self.document.data.get("problems", {}))
+
+    def whole(self, name: str) -> tuple[str, str]:
+        """The problem of which this is a part, and its value of `split`; or itself and ""."""
+        for whole, parts in self.parts.items():
+            for part, value in parts.items():
+                if name == part or name in self.refits(part):
+                    return whole, value
+        return name, ""
 
     def refits(self, name: str) -> list[str]:
         """The problems that `withdraw` derives from this one: without the window, and a placebo."""
@@ -31,6 +41,11 @@ class Config:
         return [name + suffix for suffix in REFITS] if asked else []
 
     def problem(self, name: str) -> ProblemBase:
+        if name in self.parts:
+            raise InputError(
+                f"{self.document.path}: `data.split` divides '{name}'. Name one of its parts: "
+                f"{', '.join(list(self.parts[name])[:20])}."
+            )
         if name not in self.problems:
             raise InputError(
                 f"{self.document.path}: no problem is called '{name}'. "

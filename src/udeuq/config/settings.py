@@ -72,6 +72,19 @@ class Data(TableFormat):
     condition: str | None = None
     holdout: Holdout | None = None
     columns: dict[str, str] = Field(default_factory=dict)
+    impossible: Literal["refuse", "skip"] = "refuse"
+    split: str | None = None
+    constants: str | None = None
+    vintage: str | None = None
+    window: Positive | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.constants and not self.split:
+            raise ValueError("`constants` has a row for each value of `split`. Add that key.")
+        if self.window and self.origin:
+            raise ValueError("with `window`, t = 0 is where the window starts. Remove `origin`.")
+        return self
 
 
 class Times(Schema):

@@ -1,5 +1,7 @@
 """From a wide or a long table to the observations and the inputs of a model."""
 
+import functools
+import hashlib
 import math
 import re
 from collections.abc import Collection, Mapping
@@ -7,11 +9,11 @@ from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from udeuq.config.settings import Data
+from udeuq.config.settings import Data, TableFormat
 from udeuq.data.clock import Moment, Spelling, earlier, elapsed, to_moment, to_text
 from udeuq.data.numbers import to_number
 from udeuq.data.observations import ABOVE, BELOW, EXACT, Observations, check_support, collect
@@ -36,6 +38,12 @@ class OriginError(InputError):
     """One whose place is `data.origin` in the config."""
 
 
+class EarlyWindowError(InputError):
+    """One that `origin`, as `data.origin`, would mend."""
+
+    origin = ""
+
+
 class Cells(NamedTuple):
     """Where one quantity's values stand, blanks left out."""
 
@@ -45,14 +53,45 @@ class Cells(NamedTuple):
 
 
 def read_observations(path: Path, settings: Data, model: Model) -> Observations:
-    headings = {name: settings.columns.get(name, name) for name in model.observables}
-    used = [*headings.values(), *model.input_columns.values()]
-    expected = [*used, "measurement", *([settings.time] if settings.time else TIME_HEADINGS)]
-    table = read_table(path, settings, expected, ["observable", settings.condition or "condition"])
-    notes = list(table.notes)
-    clock = _time_column(table, settings, used)
-    stacked = _stacked(table, used, notes)
-    observed = {k: _cells(table, stacked, k, x, "data.columns") for k, x in headings.items()}
+    return observations_in(open_table(path, settings, model), settings, model)
+
+
+def open_table(path: Path, settings: Data, model: Model) -> Table:
+    clocks = [settings.time] if settings.time else TIME_HEADINGS
+    expected = [*_used(settings, model), "measurement", *clocks, *filter(None, [settings.vintage])]
+    labels = ["observable", settings.condition or "condition", *filter(None, [settings.split])]
+    form = TableFormat(**{key: getattr(settings, key) for key in TableFormat.model_fields})
+    if not settings.split:
+        return read_table(path, form, expected, labels)
+    with path.open("rb") as file:
+        content = hashlib.file_digest(file, "sha256").digest()
+    return _table(content, path, form, tuple(expected), tuple(labels))
+
+
+@functools.lru_cache(1)
+def _table(_: bytes, *arguments: Any) -> Table:
+    """Each series of a table asks for it."""
+    return read_table(*arguments)
+
+
+def _used(settings: Data, model: Model) -> list[str]:
+    return [*(settings.columns.get(x, x) for x in model.observables), *model.input_columns.values()]
+
+
+def observations_in(
+    table: Table, settings: Data, model: Model, unseen: Collection[int] = ()
+) -> Observations:
+    """Of the rows `unseen`, only the inputs are read."""
+    path, notes, clock = table.path, list(table.notes), time_column(table, settings, model)
+    stacked, observed = _stacked(table, _used(settings, model), notes), {}
+    for name in model.observables:
+        cells = _cells(table, stacked, name, settings.columns.get(name, name), "data.columns")
+        rows = [row for row in cells.rows if row not in unseen]
+        if settings.impossible == "skip":
+            rows = _possible(table, cells.column, rows, model.observables[name].family, notes)
+        if not rows:
+            raise InputError(f"{path}: no value of {name} is left to fit. Give it more rows.")
+        observed[name] = cells._replace(rows=rows)
     inputs = {k: _cells(table, stacked, k, x, "inputs") for k, x in model.input_columns.items()}
     for name, cells in observed.items():
         if cells.column == clock:
@@ -62,7 +101,7 @@ def read_observations(path: Path, settings: Data, model: Model) -> Observations:
             )
     measured = {row for cells in observed.values() for row in cells.rows}
     needed = measured.union(*(cells.rows for cells in inputs.values()))
-    texts, spelling = _time_cells(table, clock, settings)
+    texts, spelling = time_texts(table, clock, settings)
     times, origin = _times(table, clock, texts, spelling, settings, needed, measured)
     conditions = _conditions(table, settings, model, sorted(needed))
 
@@ -99,6 +138,19 @@ def read_observations(path: Path, settings: Data, model: Model) -> Observations:
     return replace(found, spelling=spelling, tally=_tally(table, needed))
 
 
+def _possible(
+    table: Table, column: int, rows: list[int], family: str, notes: list[str]
+) -> list[int]:
+    values = {row: to_number(table.rows[row][column]) for row in rows}
+    odd = [row for row, x in values.items() if x is not None and not FAMILIES[family].admits(x)]
+    if odd:
+        notes.append(
+            f"{table.path.name}: {len(odd)} values of '{table.headings[column]}', from line "
+            f"{table.lines[odd[0]]}, are impossible under {family} and were left out."
+        )
+    return sorted(values.keys() - odd)
+
+
 def _tally(table: Table, used: set[int]) -> str:
     idle = [line for row, line in enumerate(table.lines) if row not in used]
     parts = [f"{len(table.rows) + table.comments} in the file, {len(used)} used"]
@@ -107,9 +159,10 @@ def _tally(table: Table, used: set[int]) -> str:
     return "; ".join(parts)
 
 
-def _time_column(table: Table, settings: Data, observed: Collection[str]) -> int:
+def time_column(table: Table, settings: Data, model: Model) -> int:
     if settings.time:
         return table.labels(settings.time, "data.time")
+    observed = [*_used(settings, model), settings.split, settings.vintage]
     # An observable's column is not time, though T for cells or temperature would pass for t.
     matches = (table.find(heading) for heading in TIME_HEADINGS)
     present = [i for i in matches if i is not None and table.headings[i] not in observed]
@@ -128,7 +181,7 @@ def _stacked(table: Table, used: list[str], notes: list[str]) -> dict[str, list[
         return None
     by_label: dict[str, list[int]] = {}
     for row, cells in enumerate(table.written):
-        if not cells[label] and not _blank(cells[value]):
+        if not cells[label] and not blank(cells[value]):
             raise table.error(row, label, "this measurement has no observable. Name it.")
         by_label.setdefault(cells[label], []).append(row)
     used = list(dict.fromkeys(used))
@@ -161,7 +214,7 @@ def _cells(
         )
     else:
         column, rows = table.column(heading, setting), list(range(len(table.rows)))
-    filled = [row for row in rows if not _blank(table.rows[row][column])]
+    filled = [row for row in rows if not blank(table.rows[row][column])]
     if not filled:
         raise InputError(
             f"{table.path}: '{heading}' is empty. Fill it, or remove {name} from the model."
@@ -169,12 +222,12 @@ def _cells(
     return Cells(column, filled, len(rows) - len(filled))
 
 
-def _blank(text: str) -> bool:
+def blank(text: str) -> bool:
     value = to_number(text)
     return value is not None and math.isnan(value)
 
 
-def _time_cells(table: Table, column: int, settings: Data) -> tuple[list[str], Spelling]:
+def time_texts(table: Table, column: int, settings: Data) -> tuple[list[str], Spelling]:
     cells, spelling = time_cells(table, column, settings)
     if spelling.form or settings.time_format:
         return cells, spelling
@@ -207,7 +260,7 @@ def _times(
         raise OriginError(str(failure)) from None
     try:
         for row, text in enumerate(texts):
-            if row in needed or not _blank(text):
+            if row in needed or not blank(text):
                 # The cells have been respelled already.
                 moments[row] = to_moment(text, Spelling(spelling.form))
         dates = [moment for moment in moments.values() if isinstance(moment, datetime)]
@@ -311,10 +364,12 @@ def _check_windows(
             needs.append((shortfall(model, name, times), name))
     missing, name = max(needs)
     if missing:
-        raise InputError(
+        failure = EarlyWindowError(
             f"{path}: the first `increment` of {name} has a window that is empty or starts "
-            f"before t = 0. Set `data.origin` to {to_text(earlier(origin, missing))}."
+            f"before t = 0. Set `data.origin` to {(needed := to_text(earlier(origin, missing)))}."
         )
+        failure.origin = needed
+        raise failure
 
 
 def _covariate(

@@ -1,7 +1,7 @@
 """A table as rows of text cells, in which numbers and dates have one spelling."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from udeuq.config.settings import TableFormat
@@ -50,8 +50,13 @@ class Table:
 
     def require_clear(self, column: int) -> None:
         if doubt := self.respellings[column].doubt:
-            row = [cells[column] for cells in self.written].index(doubt.cell)
+            cells = [x[column] for x in self.written]
+            row = cells.index(doubt.cell) if doubt.cell in cells else 0  # after `select`
             raise self.error(row, column, doubt.message)
+
+    def select(self, rows: Sequence[int]) -> "Table":
+        each = {key: [getattr(self, key)[i] for i in rows] for key in ("rows", "lines", "written")}
+        return replace(self, **each)  # type: ignore[arg-type]
 
     def error(self, row: int, column: int, message: str) -> InputError:
         return InputError(

@@ -40,6 +40,10 @@ class Target:
     spread_quantiles: Callable[[np.ndarray], np.ndarray] | None = None
     noise: Noise | None = None
     shortcuts: "Shortcuts | None" = None
+    # Where some parameters only scale standard normal weights: which they are, and which weights.
+    # An optimum inflates such a scale, since the weights can then shrink.
+    is_scale: np.ndarray | None = None
+    is_scaled: np.ndarray | None = None
 
 
 class Shortcuts(Protocol):

@@ -9,7 +9,8 @@ from jax import Array
 
 from udeuq.errors import NoDrawsError
 from udeuq.inference.compiling import shared
-from udeuq.inference.outcomes import BLOCK, explain_failures
+from udeuq.inference.descending import descend
+from udeuq.inference.outcomes import BLOCK, STATUS, explain_failures
 from udeuq.inference.target import Target
 from udeuq.methods.base import INITIAL_STARTS, Task
 from udeuq.methods.ensemble import multistart as ensemble
@@ -21,6 +22,7 @@ from udeuq.problem.prepared import Prepared
 from udeuq.runtime.streams import stream
 from udeuq.runtime.units import Arrays
 
+MODE_STARTS, MODE_STEPS = 32, 300
 WITHOUT_NETWORKS = Ensemble(
     scheme="multistart", adam=Adam(steps=300, rate=0.05), bfgs=Bfgs(steps=200)
 )
@@ -64,12 +66,15 @@ def short_multistart(
 ) -> dict[str, np.ndarray]:
     """Fits for a problem that has no ensemble.
 
-    They heed the parameters' priors. The weights' prior would hold a network at its flat start.
+    They heed all priors but a network's, which would hold it at its flat start.
     """
+    loose = target.is_weight if target.is_scaled is None else target.is_weight & ~target.is_scaled
+    if target.is_weight.any() and not loose.any():
+        return _modes(target, stream(0))
 
     def with_prior(u: Array) -> tuple[Array, Array]:
         terms, status = target.pointwise(u)
-        return terms + target.log_prior(u * ~target.is_weight) / len(terms), status
+        return terms + target.log_prior(u * ~loose) / len(terms), status
 
     recipe = WITH_NETWORKS if target.is_weight.any() else WITHOUT_NETWORKS
     block_run = ensemble.multistart(
@@ -80,6 +85,22 @@ def short_multistart(
         starts = range(first, first + BLOCK)
         blocks.append(ensemble.results(block_run(starts).finish(), starts))
     return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def _modes(target: Target, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    """Of the posterior, with each function's amplitude and length scale held at a usual value."""
+
+    def energy(u: Array) -> tuple[Array, Array]:
+        terms, status = target.pointwise(u)
+        return -terms.sum() - target.log_prior(u), status
+
+    assert target.is_scale is not None
+    q = rng.random((MODE_STARTS, target.dim))
+    points = target.start_quantiles(np.where(target.is_scale, 0.4 + q / 2, q))
+    free, value, status = descend(energy, points, target.is_scale, MODE_STEPS)
+    impossible = list(STATUS).index("likelihood_not_finite")
+    status = np.where(np.isinf(value) & (status == 0), impossible, status)
+    return {"free": free, "nll": value, "status": status}
 
 
 def starting_points(target: Target, task: Task, chain: int) -> np.ndarray:

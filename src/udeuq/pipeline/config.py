@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +15,14 @@ from udeuq.config.document import Document, Keys, read_document
 from udeuq.config.fields import Natural, OneOrMore, override
 from udeuq.config.resolved import Config, beside
 from udeuq.config.settings import REFITS, ProblemBase, Sections
+from udeuq.data.read import open_table
+from udeuq.data.series import split_rows
 from udeuq.methods import METHODS, MethodName
+from udeuq.model.load import read_model
 from udeuq.regression.settings import RegressionSettings
+from udeuq.runtime.work import digest
+
+Parts = dict[str, dict[str, str]]
 
 # A name becomes a folder, a workflow wildcard and a command-line argument.
 NAME = re.compile(r"\w[\w.+-]{0,99}")
@@ -48,10 +55,35 @@ ConfigFile: Any = create_model(
 
 def load_config(path: Path, results: Path | None = None) -> Config:
     """Read and validate a config file. `results` takes the place of its results folder."""
-    return resolve(read_document(path), results)
+    config = resolve(read_document(path), results)
+    split = [x for x in config.written if (data := config.problems[x].data) and data.split]
+    return (
+        resolve(config.document, results, {x: _parts(config, x) for x in split})
+        if split
+        else config
+    )
 
 
-def resolve(document: Document, results: Path | None = None) -> Config:
+def _parts(config: Config, name: str) -> dict[str, str]:
+    """A problem's name for each value of `data.split`."""
+    settings, keys = config.problems[name], ("problems", name)
+    assert settings.data
+    assert settings.data.split
+    model = read_model(config.file(settings.model, (*keys, "model")))
+    table = open_table(
+        config.file(settings.data.file, (*keys, "data", "file")), settings.data, model
+    )
+    parts = {}
+    for value in split_rows(table, settings.data.split):
+        safe = re.sub(r"[^\w.-]", "_", value)[:30]
+        parts[f"{name}+{safe}" + f"-{digest(value)[:6]}" * (safe != value)] = value
+    return parts
+
+
+def resolve(document: Document, results: Path | None = None, parts: Parts | None = None) -> Config:
+    """`parts` are `Config.parts`, which only the tables can tell."""
+    if parts:
+        document = _with_parts(document, parts)
     top = document.validate(ConfigFile, document.data)
     if not (top.problems or top.regressions):
         raise document.error((), "nothing to do. Add an entry under `problems` or `regressions`.")
@@ -76,7 +108,20 @@ def resolve(document: Document, results: Path | None = None) -> Config:
         taken = [*problems, *regressions, *list(top.comparisons)[:i]]
         _check_name(document, ("comparisons", name), taken)
     results = results or beside(document.path, top.results)
-    return Config(document, top.seed, results, problems, regressions, top.comparisons)
+    return Config(document, top.seed, results, problems, regressions, top.comparisons, parts or {})
+
+
+def _with_parts(document: Document, parts: Parts) -> Document:
+    problems, copies = {}, dict[Keys, str]()
+    taken = [*document.data["problems"], *document.data.get("regressions", ())]
+    for name in document.data.get("comparisons", ()):
+        _check_name(document, ("comparisons", name), taken)
+    for name, own in document.data["problems"].items():
+        for part in parts.get(name, ()):
+            _check_name(document, ("problems", name, "data", "split"), taken, part)
+            copies["problems", part] = name
+        problems |= dict.fromkeys(parts.get(name, [name]), own)
+    return replace(document, data=document.data | {"problems": problems}, copies=copies)
 
 
 def _check_name(document: Document, keys: Keys, taken: Iterable[str], name: str = "") -> None:

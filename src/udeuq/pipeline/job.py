@@ -50,7 +50,8 @@ def main() -> None:
     args, world, signals = parser.parse_args(), World(), Signals()
     schedule = read_schedule(args.schedule)
     works = {work.output: work for work in schedule.works}
-    config = resolve(parse_document(schedule.config, schedule.text), schedule.results)
+    document = parse_document(schedule.config, schedule.text)
+    config = resolve(document, schedule.results, schedule.parts)
     status, unmade = 0, set[Path]()
     for work in map(works.__getitem__, schedule.batches.get(args.output, [args.output])):
         if unmade.intersection(work.inputs):

@@ -42,7 +42,9 @@ def make_schedule(workflow: Any, config: dict[str, Any]) -> tuple[Schedule, bool
     if unfinished:
         works = make_plan(loaded, layouts, placement, partial=True)
     document, batches = loaded.document, make_batches(works, placement)
-    schedule = Schedule(document.path, document.text, loaded.results, placement, works, batches)
+    schedule = Schedule(
+        document.path, document.text, loaded.results, placement, works, batches, loaded.parts
+    )
     return schedule, any(x.solver.engine == "auto" for x in loaded.problems.values()), damaged
 
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -27,6 +27,7 @@ class Schedule:
     works: list[Work]
     # Work that shares a process: under the output of the last, the outputs of all, in order.
     batches: dict[Path, list[Path]]
+    parts: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Config`
 
     def write(self, path: Path) -> None:
         with atomic(path) as scratch:

@@ -79,6 +79,10 @@ def central_point(model: Model, given: Mapping[str, float] | None = None) -> np.
 
 def build_target(system: System, observations: Observations) -> Target:
     model = system.model
+    is_scale, is_scaled = np.zeros((2, model.dim), bool)
+    for name, term in model.terms.items():
+        is_scaled[model.weight_slices[name]] = term.follows_data
+        is_scale[[list(model.parameters).index(x) for x in term.scales]] = True
     return Target(
         dim=model.dim,
         log_likelihood=partial(log_likelihood, system, observations),
@@ -91,6 +95,8 @@ def build_target(system: System, observations: Observations) -> Target:
         spread_quantiles=partial(spread_quantiles, model, float(observations.time.max())),
         noise=build_noise(system, observations),
         shortcuts=ProblemShortcuts(system, observations),
+        is_scale=is_scale,
+        is_scaled=is_scaled,
     )
 
 

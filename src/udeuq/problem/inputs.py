@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from udeuq.config.document import read_document
+from udeuq.config.document import Document, read_document
 from udeuq.config.resolved import Config
 from udeuq.config.settings import REFITS, ProblemBase, Simulate, Solver
 from udeuq.data.clock import PLAIN, elapsed, to_moment
 from udeuq.data.holdout import fitted_inputs, hold_out
 from udeuq.data.observations import Observations, collect
 from udeuq.data.queries import shortfall
-from udeuq.data.read import OriginError, read_observations
+from udeuq.data.read import OriginError
+from udeuq.data.series import Series, read_constants
 from udeuq.errors import InputError, suggest
 from udeuq.model.load import build_model
 from udeuq.model.scenarios import build_scenarios
@@ -95,6 +97,32 @@ def simulated_times(settings: Simulate) -> np.ndarray:
     return np.linspace(times.start, times.stop, times.count, endpoint=times.endpoint)
 
 
+class Source(NamedTuple):
+    """A problem's files, before any rows are chosen."""
+
+    document: Document  # of the model
+    series: Series
+    constants: dict[str, float]  # from `data.constants`
+
+
+def read_source(config: Config, name: str) -> Source:
+    settings, keys = config.problem(name), ("problems", name)
+    document = read_document(config.file(settings.model, (*keys, "model")))
+    model, data, (_, label) = build_model(document), settings.data, config.whole(name)
+    assert data
+    for observable in data.columns:
+        if observable not in model.observables:
+            raise config.document.error(
+                (*keys, "data", "columns", observable),
+                f"the model has no such observable. {suggest(observable, model.observables)}",
+            )
+    series = Series(config.file(data.file, (*keys, "data", "file")), data, model, label)
+    if not data.constants:
+        return Source(document, series, {})
+    path = config.file(data.constants, (*keys, "data", "constants"))
+    return Source(document, series, read_constants(path, data, model, label))
+
+
 def read_inputs(config: Config, name: str) -> Inputs:
     settings, keys = config.problem(name), ("problems", name)
     observations, held_out, truth, spelling = None, None, None, PLAIN
@@ -104,17 +132,9 @@ def read_inputs(config: Config, name: str) -> Inputs:
         # Steady-state measurements alone are all at t = 0, and a figure needs some width.
         last, origin = float(observations.time.max()) or 1.0, observations.origin
     elif settings.data:
-        document = read_document(config.file(settings.model, (*keys, "model")))
-        model, data = build_model(document), settings.data
-        for observable in data.columns:
-            if observable not in model.observables:
-                raise config.document.error(
-                    (*keys, "data", "columns", observable),
-                    f"the model has no such observable. {suggest(observable, model.observables)}",
-                )
-        path = config.file(data.file, (*keys, "data", "file"))
+        (document, series, constants), data = read_source(config, name), settings.data
         try:
-            observations = read_observations(path, data, model)
+            model, observations = series.model, series.known()
         except OriginError as failure:
             raise config.document.error((*keys, "data", "origin"), str(failure)) from None
         spelling = observations.spelling
@@ -123,7 +143,7 @@ def read_inputs(config: Config, name: str) -> Inputs:
             with config.document.at((*keys, "data", "holdout", "after")):
                 after = elapsed(to_moment(origin), to_moment(data.holdout.after, spelling))
                 observations, held_out = hold_out(observations, after, model)
-        model = settle(document, model, observations, {})
+        model = settle(document, model, observations, constants)
     else:
         assert settings.simulate
         times = simulated_times(settings.simulate)

@@ -63,6 +63,9 @@ class Term:
     # Runs of consecutive weights: how many, and the prior of each. It covers the real line.
     priors: Priors
     unseen: int = field(default=0, kw_only=True)  # the last weights, which act only past the data
+    scales: tuple[str, ...] = field(
+        default=(), kw_only=True
+    )  # hyperparameters of the weights' size
     ranges: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True)  # where it has detail
 
     @classmethod

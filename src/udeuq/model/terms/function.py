@@ -138,7 +138,12 @@ class Function(Term):
         spread = amplitude * (0.5 if transform.two_sided else 1)
         output = transform.constrain(_level(scope, name, entry, transform) + spread * shape)
         return cls(
-            inputs, (output,), ((size, STANDARD),), unseen=unseen, ranges=tuple(map(tuple, ranges))
+            inputs,
+            (output,),
+            ((size, STANDARD),),
+            unseen=unseen,
+            scales=tuple(x for x in entry.hyperparameters(name) if x != f"{name}_level"),
+            ranges=tuple(map(tuple, ranges)),
         )
 
     def start_quantiles(self, q: np.ndarray) -> np.ndarray:

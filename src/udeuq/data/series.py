@@ -1,0 +1,177 @@
+"""A table that holds several series, or several vintages of one, and what was known when."""
+
+import functools
+import math
+from collections import defaultdict
+from pathlib import Path
+
+from udeuq.config.settings import Data
+from udeuq.data.clock import Moment, Spelling, earlier, elapsed, to_moment, to_text
+from udeuq.data.grid import fold
+from udeuq.data.numbers import to_number
+from udeuq.data.observations import EXACT, Observations
+from udeuq.data.read import (
+    EarlyWindowError,
+    blank,
+    observations_in,
+    open_table,
+    time_column,
+    time_texts,
+)
+from udeuq.data.table import Table, matching, read_table
+from udeuq.errors import InputError, suggest
+from udeuq.model.symbolic import Model
+
+MAX_PARTS = 1000
+
+
+def split_rows(table: Table, heading: str) -> dict[str, list[int]]:
+    """The rows of each value of a column, whatever its case, under its commonest spelling."""
+    column, groups = table.labels(heading, "data.split"), defaultdict(list)
+    for row, cells in enumerate(table.written):
+        if not cells[column].strip():
+            raise table.error(row, column, "this is blank, so the row is in no series. Fill it.")
+        groups[fold(cells[column])].append(row)
+    if len(groups) > MAX_PARTS:
+        raise InputError(
+            f"{table.path}: '{heading}' has {len(groups):,} values, and the limit is {MAX_PARTS:,}. "
+            "Name another column in `data.split`, or divide the table."
+        )
+    spelt = ((sorted(table.written[i][column].strip() for i in x), x) for x in groups.values())
+    return dict(sorted((max(dict.fromkeys(names), key=names.count), x) for names, x in spelt))
+
+
+class Series:
+    """The rows whose `data.split` is `label`; without that key, all of them."""
+
+    def __init__(self, path: Path, settings: Data, model: Model, label: str = "") -> None:
+        self.settings, self.model, self.label = settings, model, label
+        self.table = open_table(path, settings, model)
+        if settings.split:
+            self.table = self.table.select(split_rows(self.table, settings.split)[label])
+
+    @functools.cached_property
+    def times(self) -> list[Moment | None]:
+        return self._moments(time_column(self.table, self.settings, self.model))
+
+    @functools.cached_property
+    def vintages(self) -> dict[Moment, list[int]]:
+        """The rows of each, from the oldest. Empty without `data.vintage`."""
+        if not self.settings.vintage:
+            return {}
+        column, found = self.table.labels(self.settings.vintage, "data.vintage"), defaultdict(list)
+        first = next((x for x in self.times if x is not None), None)
+        for row, moment in enumerate(self._moments(column)):
+            if moment is None:
+                raise self.table.error(row, column, "this is blank. Say when the row was known.")
+            try:
+                elapsed(moment if first is None else first, moment)
+            except InputError as failure:
+                raise self.table.error(row, column, str(failure)) from None
+            found[moment].append(row)
+        return dict(sorted(found.items()))
+
+    def known(self, when: Moment | None = None, whole: bool = False) -> Observations:
+        """What a fit at `when` may see; by default, today. `whole` ignores `data.window`."""
+        settings = self.settings
+        if when is None and not (settings.split or settings.vintage or settings.window):
+            return observations_in(self.table, settings, self.model)
+        rows = list(range(len(self.table.rows)))
+        if self.vintages:
+            past = [x for x in self.vintages if when is None or elapsed(x, when) >= 0]
+            rows, when = (self.vintages[past[-1]], past[-1]) if past else ([], when)
+        timed = {i: t for i in rows if (t := self.times[i]) is not None}
+        later = {i for i, t in timed.items() if when is not None and elapsed(when, t) > 0}
+        if len(later) == len(timed):
+            raise InputError(f"{self.table.path} has no row{self._where(when)}. Give a later time.")
+        # A vintage may hold an input's later values, such as a weather forecast.
+        rows = rows if self.vintages else [i for i in rows if i not in later]
+        try:
+            found = self._read(rows, later)
+            if settings.window and not whole:
+                start = found.time[found.time > found.time.max() - settings.window].min()
+                early = {i for i, t in timed.items() if elapsed(to_moment(found.origin), t) < start}
+                first = min(t for i, t in timed.items() if i not in early)
+                found = self._read(rows, later | early, to_text(first))
+            return found
+        except InputError as failure:
+            if ", line " not in str(failure) and self._where(when):
+                failure.args = (f"{failure} This is{self._where(when)}.",)
+            raise
+
+    def observed_times(self) -> list[Moment]:
+        """Those of the latest data, in order."""
+        return sorted({moment for *_, moment in self.final()})
+
+    def final(self) -> dict[tuple[str, str, Moment], float]:
+        """By observable, condition and time: the mean of the exact values of the latest vintage."""
+        found: dict[tuple[str, str, Moment], float] = {}
+        observables, conditions = list(self.model.observables), list(self.model.conditions)
+        whens: list[Moment | None] = [*self.vintages] or [None]
+        for rows in (self.known(when, whole=True) for when in whens):
+            rows, zero = rows.subset(rows.censoring == EXACT), to_moment(rows.origin)
+            values = defaultdict(list)
+            for i, k, t, x in zip(
+                rows.observable, rows.condition, rows.time, rows.value, strict=True
+            ):
+                values[observables[i], conditions[k], earlier(zero, -float(t))].append(float(x))
+            found |= {key: sum(x) / len(x) for key, x in values.items()}
+        return found
+
+    def _read(self, rows: list[int], unseen: set[int], origin: str | None = None) -> Observations:
+        """No one `data.origin` suits every series, so t = 0 moves to make room for an increment."""
+        table, hidden = self.table.select(rows), {k for k, i in enumerate(rows) if i in unseen}
+
+        def read(zero: str | None) -> Observations:
+            own = self.settings.model_copy(update={"origin": zero})
+            return observations_in(table, own, self.model, hidden)
+
+        try:
+            return read(origin or self.settings.origin)
+        except EarlyWindowError as failure:
+            if self.settings.origin:
+                raise
+            return read(failure.origin)
+
+    def _moments(self, column: int) -> list[Moment | None]:
+        texts, spelling = time_texts(self.table, column, self.settings)
+        found: dict[str, Moment | None] = {}
+        for row, text in enumerate(texts):
+            try:
+                if text not in found:
+                    found[text] = None if blank(text) else to_moment(text, Spelling(spelling.form))
+            except InputError as failure:
+                raise self.table.error(row, column, str(failure)) from None
+        return [found[text] for text in texts]
+
+    def _where(self, when: Moment | None) -> str:
+        dated = "" if when is None else f" as of {to_text(when)}"
+        return f" for {self.label}" * bool(self.label) + dated
+
+
+def read_constants(path: Path, settings: Data, model: Model, label: str) -> dict[str, float]:
+    """From a table with a row for each value of `data.split`, and columns named for constants."""
+    assert settings.split
+    names = [x for x in model.constants if x.isidentifier()]
+    table = read_table(path, None, names, [settings.split])
+    groups = split_rows(table, settings.split)
+    rows = [row for i in matching(label, list(groups)) for row in list(groups.values())[i]]
+    if len(rows) != 1:
+        remedy = "Keep one." if rows else f"Add one. {suggest(label, groups)}"
+        raise InputError(f"{path}: {len(rows) or 'no'} rows for '{label}'. {remedy}")
+    found = {}
+    for name in names:
+        if (column := table.find(name)) is not None and table.headings[column] not in {*names} - {
+            name
+        }:
+            table.require_clear(column)
+            value = to_number(table.rows[rows[0]][column])
+            if value is None or not math.isfinite(value):
+                raise table.error(rows[0], column, "this is not a number. Give one.")
+            found[name] = value
+    if not found:
+        raise InputError(
+            f"{path}: no column is named for a constant of the model. Name one of "
+            f"{', '.join(names[:20]) or 'them, after adding it under `constants`'}."
+        )
+    return found

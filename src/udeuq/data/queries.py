@@ -1,5 +1,6 @@
 """Where expressions are to be evaluated: at which times and conditions, over which windows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -56,6 +57,33 @@ def observable_grid_query(
     windows = {each: np.concatenate([part[each] for part in parts]) for each in parts[0]}
     query = grid_query(model.observables[name].args, times, conditions)
     return query._replace(variants=np.concatenate(variants), windows=windows)
+
+
+def lagged_queries(query: Query) -> dict[Node, tuple[Query, np.ndarray]]:
+    """For each `delayed`, a query for its first argument, and that query's rows by `[row, lag]`."""
+    return {x: _lagged(query, x) for x in ordered(query.roots) if x.op == "delayed"}
+
+
+def _lagged(query: Query, delayed: Node) -> tuple[Query, np.ndarray]:
+    """Windows keep their lengths. No lag goes back further than until one of them starts at 0."""
+    step, inside = delayed.label.step, ordered(delayed.args[:1])
+    windows = [x for x in query.windows if x in inside]
+    ends = np.stack([query.times, *(query.windows[x] for x in windows)])
+    lags = np.minimum(step * np.arange(delayed.label.lags), ends.min(axis=0)[:, None])
+    # Times that differ only by rounding must be one stop of the solver.
+    digits = 9 - math.floor(math.log10(step))
+    moved, exact = (ends[..., None] - lags).round(digits), np.unique(np.nan_to_num(ends))
+    match = exact[np.minimum(np.searchsorted(exact.round(digits), moved), len(exact) - 1)]
+    moved = np.nan_to_num(np.where(match.round(digits) == moved, match, moved), nan=-1)
+    labels = [np.broadcast_to(x[:, None], lags.shape) for x in (query.conditions, query.variants)]
+    table = np.stack([*labels, *moved]).reshape(len(moved) + 2, -1)
+    order = np.lexsort(table[::-1])
+    is_new = np.append(True, np.diff(table[:, order]).any(axis=0))[: len(order)]
+    rows = (np.cumsum(is_new) - 1)[np.argsort(order)].reshape(lags.shape)
+    conditions, variants, times, *starts = table[:, order[is_new]]
+    own = {x: np.where(start < 0, np.nan, start) for x, start in zip(windows, starts, strict=True)}
+    places = (np.maximum(times, 0), conditions.astype(int), variants.astype(int))
+    return Query(delayed.args[:1], *places, own), rows
 
 
 def window_starts(

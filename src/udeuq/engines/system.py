@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from udeuq.data.queries import Query
+from udeuq.data.queries import Query, lagged_queries
 from udeuq.engines.schedule import levels_at, make_schedule, stack_schedules
 from udeuq.engines.timeline import OK, Engine
 from udeuq.model.evaluate import Values, bind_states, evaluate
 from udeuq.model.graph import Node, evaluate_numpy, node
+from udeuq.model.reporting.weighing import convolve
 from udeuq.model.symbolic import Condition, Model
 
 
@@ -51,8 +52,9 @@ class System:
 
     def answer(self, values: Values, queries: Sequence[Query]) -> tuple[list[list[Array]], Array]:
         """Each query's expressions at its rows, from one solve per condition; and the status."""
-        model = self.model
-        asked = [(x.conditions, t) for x in queries for t in (x.times, *x.windows.values())]
+        model, lagged = self.model, [lagged_queries(x) for x in queries]
+        every = [*queries, *(x for each in lagged for x, _ in each.values())]
+        asked = [(x.conditions, t) for x in every for t in (x.times, *x.windows.values())]
         all_conditions, all_times = (
             np.nan_to_num(np.concatenate(x)) for x in zip(*asked, strict=True)
         )
@@ -72,8 +74,7 @@ class System:
                     inputs[leaf][mine] = condition.covariates[name].at(when[mine])
             return bind_states(model, when, _take(states, found)) | inputs
 
-        answers = []
-        for query in queries:
+        def reply(query: Query, delays: Mapping[Node, tuple[Query, np.ndarray]]) -> list[Array]:
             rows = np.searchsorted(used, query.conditions)
             varying = jax.tree.map(lambda x, rows=rows: x[rows], _differences(local))
             current = self._with_variants(_overlay(local[0], varying), query.variants)
@@ -82,9 +83,13 @@ class System:
                 (now,) = evaluate(model, increment.args[:1], current, known)
                 (then,) = evaluate(model, increment.args[:1], current, at(rows, starts))
                 known[increment] = jnp.where(np.isnan(starts), jnp.nan, now - then)
+            for each, (earlier, lags) in delays.items():
+                args = evaluate(model, each.args[1:], current, known)
+                known[each] = convolve(each, reply(earlier, {})[0][lags], *args)
             found = evaluate(model, query.roots, current, known)
-            answers.append([jnp.broadcast_to(x, query.times.shape) for x in found])
-        return answers, status
+            return [jnp.broadcast_to(x, query.times.shape) for x in found]
+
+        return list(map(reply, queries, lagged)), status
 
     def _solve(
         self,

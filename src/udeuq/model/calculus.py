@@ -87,7 +87,7 @@ def pull_back(
             items.setdefault(each.args[0], {})[each.label] = cotangent
         elif each.op == "pick":
             pullbacks.append(node("put", (*each.args, cotangent), each.label))
-        elif each.op == "network":
+        elif each.op in ("network", "quadrature"):
             read = items[each]
             pullback = node("pullback", (each, *read.values()), tuple(read))
             pullbacks.append(pullback)

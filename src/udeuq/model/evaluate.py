@@ -11,6 +11,7 @@ from jax import Array
 from udeuq.model.calculus import fragile
 from udeuq.model.graph import Node, node, ordered
 from udeuq.model.operations import operations
+from udeuq.model.reporting.weighing import known_share
 from udeuq.model.symbolic import Model
 from udeuq.model.terms.network import Network
 
@@ -27,7 +28,7 @@ def _recur(_: Node, factors: Any, inputs: Array) -> Array:
     if isinstance(factors, float) and factors == 1:
         return jnp.cumsum(inputs)
 
-    def step(last: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+    def step(last: Array, pair: list[Array]) -> tuple[Array, Array]:
         return (value := pair[0] * last + pair[1]), value
 
     return jax.lax.scan(step, jnp.zeros(()), jnp.broadcast_arrays(factors, inputs))[1]
@@ -44,6 +45,7 @@ VECTORS: dict[str, Callable[..., Any]] = {
     "total": lambda _, vector: jnp.sum(vector),
     "recur": _recur,
     "pick": _pick,
+    "reported": known_share,
 }
 
 

@@ -25,6 +25,8 @@ class Node:
       `mode` and `weight`.
     - `network`: the vector of raw outputs of the network `label`; `item` picks one entry.
     - `increment`: of the first argument, over the window given by the second, if any.
+    - `delayed`: the first argument, convolved with the delay `label`, whose arguments follow.
+    - `reported`: the distribution function of such a delay, at the first argument.
     - Those of `vectors.py`.
     """
 
@@ -59,6 +61,8 @@ _NODES: "weakref.WeakValueDictionary[tuple[Any, ...], Node]" = weakref.WeakValue
 _KINDS = {kind: kind for kind in ("constant", "parameter", "state", "time", "mode", "increment")}
 _KINDS |= {"input": "input", "network": "parameter", "weight": "parameter"}
 _KINDS |= {"weights": "parameter"}
+# Like an increment, these have a meaning only at an observable's rows.
+_KINDS |= dict.fromkeys(("delayed", "reported", "weekday"), "increment")
 
 
 def node(op: str, args: tuple[Node, ...] = (), label: Any = None) -> Node:

@@ -11,6 +11,7 @@ from udeuq.model.experiments import Variants, build_conditions, estimated_consta
 from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.parser import IDENTIFIER, names_in
+from udeuq.model.reporting.resolve import Reporting
 from udeuq.model.schema import ModelFile, file_schema
 from udeuq.model.scope import Scope
 from udeuq.model.switches import find_switches
@@ -72,8 +73,10 @@ def build_model(
         for name, x in unknowns.items()
     }
     fitted = [*equations.values(), *initial.values()]
-    fitted += [arg for observable in observables.values() for arg in observable.args]
     conditions, events = build_conditions(scope, file)
+    reporting = Reporting(scope, observables, parameters, conditions, facts.constants)
+    observables, parameters = reporting.observables, parameters | reporting.parameters
+    fitted += [arg for observable in observables.values() for arg in observable.args]
     by_row = [{k: scope.expression(x, ("observables",)) for k, x in v.items()} for v in variants]
     settings = [*by_row, *(event.assignments for event in events)]
     settings += [x for each in conditions.values() for x in (each.overrides, each.equilibrium) if x]
@@ -98,7 +101,7 @@ def build_model(
         parameters=parameters,
         terms=terms,
         outputs=outputs,
-        expressions={name: scope.names[name] for name in file.expressions},
+        expressions={name: scope.names[name] for name in file.expressions} | reporting.expressions,
         observables=observables,
         text=document.text,
         canonical=json.dumps([canonical, variants, *(facts if any(facts) else ())]),
@@ -111,6 +114,7 @@ def build_model(
         variants=tuple(by_row),
         facts=frozenset(scope.facts - idle),
         hyperparameters=tuple(name for name in parameters if name not in file.parameters),
+        reporting=reporting.words,
     )
     if model.dim > MAX_FREE:
         largest = max(terms.values(), key=lambda term: term.size).section if terms else "parameters"

@@ -7,14 +7,22 @@ from collections.abc import Mapping
 from functools import reduce
 
 from udeuq.errors import InputError, suggest
-from udeuq.model.graph import TIME, Node, apply, node, number
+from udeuq.model.families import FAMILIES
+from udeuq.model.graph import TIME, Node, apply, node, number, ordered
 from udeuq.model.operations import FUNCTIONS
+from udeuq.model.reporting.delay import FORMS
 
 MAX_DEPTH = 100
 MAX_LENGTH = 100_000
 
 IDENTIFIER = re.compile(r"[^\W\d]\w*")
 BUILT_IN = {"t": TIME, "pi": number(math.pi), "inf": number(math.inf)}
+# What `reporting/` resolves, each with an example.
+REPORTING = {
+    "delayed": "delayed(increment(C, 1), gamma(shape, rate))",
+    "reported": "reported(gamma(shape, rate))",
+    "weekday": "weekday(name)",
+}
 _NUMBER = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TOKEN = re.compile(rf"{_NUMBER}|{IDENTIFIER.pattern}|\*\*|[<>=!]=|\S")
 
@@ -45,15 +53,21 @@ def tokens(text: str) -> list[str]:
 
 
 def names_in(text: str) -> list[str]:
-    """The identifiers in `text` that are not being called."""
-    found = [*tokens(text), ""]
-    return [x for i, x in enumerate(found) if IDENTIFIER.fullmatch(x) and found[i + 1] != "("]
+    """The identifiers in `text`, less those being called and those that `weekday` declares."""
+    found = ["", "", *tokens(text), ""]
+    return [
+        x
+        for i, x in enumerate(found)
+        if IDENTIFIER.fullmatch(x) and found[i + 1] != "(" and found[i - 2 : i] != ["weekday", "("]
+    ]
 
 
 def parse(text: str, names: Mapping[str, Node]) -> Node:
     parser = _Parser(text, names)
     result = parser.expression(0)
     parser.expect("")
+    if word := _reporting_in(result):
+        raise InputError(f"`{word}` belongs in `observables`. Move it there.")
     return result
 
 
@@ -66,6 +80,11 @@ def parse_call(text: str, names: Mapping[str, Node]) -> tuple[str, list[Node]]:
     args = parser.arguments()
     parser.expect("")
     return name, args
+
+
+def _reporting_in(root: Node) -> str:
+    inside = ordered([root]) if "increment" in root.uses else ()
+    return next((x.op for x in inside if x.op in REPORTING), "")
 
 
 def _root_base(base: Node, power: Node | None = None) -> Node:
@@ -164,15 +183,18 @@ class _Parser:
         return args
 
     def call(self, name: str) -> Node:
+        if name in REPORTING:
+            return self.reporting(name)
         if name not in FUNCTIONS and name != "increment":
             remedy = (
                 f"Use '{name}' by its name alone, and write * to multiply."
                 if name in self.names
-                else suggest(name, FUNCTIONS)
+                else suggest(name, [*FUNCTIONS, *REPORTING])
             )
             raise InputError(f"'{name}' is not a function, in `{self.text}`. {remedy}")
         args = self.arguments()
         if name == "increment" and len(args) <= 2:
+            self.refuse_nesting(name, args[0])
             return node("increment", tuple(args))
         if name in ("min", "max") and len(args) >= 2:
             return reduce(lambda a, b: apply(name, a, b), args)
@@ -182,6 +204,47 @@ class _Parser:
                 f"in `{self.text}`. Check the commas."
             )
         return self.fold(name, *args)
+
+    def reporting(self, word: str) -> Node:
+        """Its last argument is optional, and inf if left out."""
+
+        def require(holds: object) -> None:
+            if not holds:
+                raise InputError(
+                    f"`{word}` has the wrong arguments in `{self.text}`. Write it like "
+                    f"{REPORTING[word]}."
+                )
+
+        self.expect("(")
+        args = []
+        if word == "delayed":
+            args.append(self.expression(0))
+            self.refuse_nesting(word, args[0])
+            require(self.take() == ",")
+        label = self.take()
+        require(IDENTIFIER.fullmatch(label))
+        if word != "weekday":
+            require(self.peek() == "(")
+            if label not in FORMS:
+                raise InputError(f"a delay cannot be '{label}'. Use one of {', '.join(FORMS)}.")
+            own, wanted = self.arguments(), FAMILIES[label].arguments
+            if len(own) != len(wanted):
+                raise InputError(
+                    f"the delay has {len(own)} argument(s). Write {label}({', '.join(wanted)})."
+                )
+            args += own
+        args.append(self.expression(0) if (mark := self.take()) == "," else BUILT_IN["inf"])
+        require((self.take() if mark == "," else mark) == ")")
+        return node(word, tuple(args), label)
+
+    def refuse_nesting(self, outer: str, argument: Node) -> None:
+        if not (inner := _reporting_in(argument)):
+            return
+        remedy = "Multiply by it outside."
+        if inner == "delayed":
+            twice = "Use one delay, or make the first a compartment."
+            remedy = twice if outer == inner else f"Swap them, as in {REPORTING[inner]}."
+        raise InputError(f"`{inner}` cannot be inside `{outer}`. {remedy}")
 
     def fold(self, op: str, *args: Node) -> Node:
         if op in ("pow", "sqrt") and "state" in args[0].uses:

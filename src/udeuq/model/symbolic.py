@@ -154,7 +154,9 @@ class Model:
     nominal: Mapping[str, float] = field(default_factory=dict)
     # Constants that come from the data. Code that is compiled once takes them as arguments.
     facts: frozenset[str] = frozenset()
-    hyperparameters: tuple[str, ...] = ()  # the parameters that terms brought
+    hyperparameters: tuple[str, ...] = ()  # the parameters that terms and `weekday` brought
+    # By observable, which of `delayed`, `reported` and `weekday` it uses, if any.
+    reporting: Mapping[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def dim(self) -> int:

@@ -72,7 +72,9 @@ def _centring(model: Model, observable: Observable) -> list[Node]:
     family, args = FAMILIES[observable.family], observable.args
     placing = [x for k, x in zip(family.arguments, args, strict=True) if k not in family.noise]
     rng = stream("noise")
+    opaque: tuple[str, ...]
     opaque = ("item", "weight", "pick", "increment", "state", "input", "parameter")
+    opaque += ("delayed", "reported")
     leaves = [x for x in ordered(args, stop=lambda x: x.op in opaque) if x.op in opaque]
     known = {leaf: rng.uniform(0.05, 0.95, TRIALS) for leaf in leaves}
     hidden = ordered(arg for leaf in leaves for arg in leaf.args)

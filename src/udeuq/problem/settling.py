@@ -15,6 +15,7 @@ from udeuq.model.families import FAMILIES
 from udeuq.model.families.base import OfLog
 from udeuq.model.graph import TIME, Node, apply, evaluate_numpy, node, number, ordered, rewrite
 from udeuq.model.load import LOG_FLOOR, build_model
+from udeuq.model.reporting.resolve import calendar_facts
 from udeuq.model.symbolic import Condition, Model
 from udeuq.problem.scales import CONDITIONS, stand_ins
 
@@ -36,6 +37,11 @@ def settle(
                     (), "this model uses the calendar, and its data have no dates. Give dates."
                 )
             known[label] = count(origin)
+    if model.reporting:
+        times = {
+            k: (rows.subset(rows.rows(i)) or rows).time for i, k in enumerate(model.observables)
+        }
+        known |= calendar_facts(model, to_moment(rows.origin), times)
     if known:
         model = build_model(document, facts=Facts(known))
     terms = {

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from udeuq.data.observations import ABOVE, Observations
+from udeuq.engines.coarse.delays import DelayPrinter, print_rules, shares_from_table, weight_row
 from udeuq.engines.coarse.tracing import UnsupportedError, slopes
 from udeuq.engines.native.codegen import cheapen, frontier, stateless
 from udeuq.engines.native.printer import Memo, Printer
@@ -45,9 +46,10 @@ struct {name} {{
 {vjp}
   }}
 }};"""
-_SOURCE = """#include "leapfrog.h"
+_SOURCE = """#define DELAYED {delayed:d}
+#include "leapfrog.h"
 using namespace udeuq;
-
+{rules}
 struct Model {{
 static constexpr int DIM = {dim}, STATES = {states}, COEFFICIENTS = {coefficients};
 static constexpr int POINTS = {points}, ARGUMENTS = {arguments}, ANCHORS = {anchors};
@@ -57,6 +59,8 @@ template <class Use>
 static INLINE void event(int which, Use use) {{{events}}}
 template <class Use>
 static INLINE void observable(int which, Use use) {{{observables}}}
+template <class Use>
+static INLINE void source(int which, Use use) {{{sources}}}
 
 template <int K>
 static INLINE V fastest(const V* p, const V* c, const V (*x)[K], const V (*memo)[K]) {{
@@ -97,6 +101,8 @@ class Program:
     points: int  # the most times at which a row reads the states
     arguments: int  # the most that a distribution has
     forced: bool  # whether a learned term of time alone makes the forcings costly
+    # Each `delayed`, in the order of their sources, with the coefficient where its weights begin.
+    delays: dict[Node, int]
 
 
 def row_kinds(rows: Observations) -> list[Kind]:
@@ -104,8 +110,9 @@ def row_kinds(rows: Observations) -> list[Kind]:
     return list(map(Kind, rows.observable.tolist(), rows.censoring.tolist(), limits.tolist()))
 
 
-def increments(model: Model, name: str) -> list[Node]:
-    return [x for x in ordered(model.observables[name].args) if x.op == "increment"]
+def outermost(op: str, roots: Sequence[Node]) -> list[Node]:
+    """The nodes `increment` or `delayed` that are not within a `delayed`."""
+    return [x for x in ordered(roots, stop=lambda x: x.op == "delayed") if x.op == op]
 
 
 def in_context(
@@ -141,12 +148,16 @@ def generate(system: System, rows: Observations) -> Program:
     rates = rewrite(rewrite(unroll(dynamics.rates), _signs_outside), cheapen)
     events = [unroll([each.assignments.get(x.label, x) for x in states]) for each in model.events]
     observed = [_observable(model, kind, states, moment) for kind in kinds]
-    roots = [*rates, *(x for each in events for x in each), *(x for y, *_ in observed for x in y)]
-    vectors = tables(roots)
+    delays = outermost("delayed", [x for each in model.observables.values() for x in each.args])
+    sources = [_at_points(x.args[:1], states, moment) for x in delays]
+    roots = [*rates, *(x for each in events for x in each)]
+    readers = [*(x[:3] for x in observed), *sources]
+    roots += [x for y, *_ in readers for x in y]
+    vectors = dict.fromkeys([*tables(roots), *map(weight_row, delays)], 0)
     coefficients = [x for x in frontier(roots, lambda x: x.static) if x not in vectors]
     fixed = {x: f"c[{i}]" for i, x in enumerate(coefficients)}
     for vector in vectors:
-        fixed[vector] = f"(c + {len(coefficients)})"
+        fixed[vector], vectors[vector] = f"(c + {len(coefficients)})", len(coefficients)
         coefficients += vector.args
     forcings = [x for x in frontier(rates, stateless) if not x.static] or [ZERO]
 
@@ -178,12 +189,15 @@ def generate(system: System, rows: Observations) -> Program:
         rate,
         *(write(f"Event{i}", fixed, x, states, moment)[0] for i, x in enumerate(events)),
         *(write(f"Row{i}", fixed, *x)[0] for i, x in enumerate(observed)),
+        *(write(f"Source{i}", fixed, *x)[0] for i, x in enumerate(sources)),
     ]
     fastest = _printer(model, memo, fixed | _inputs([*states, *forcings]))
     fastest.do(f"y[k] = {fastest.value(_fastest(rates, states))}")
-    points = max(len(x[1]) for x in observed) // len(states)
+    points = max(len(x[1]) for x in readers) // len(states)
     arguments = max(len(x[0]) for x in observed)
     source = _SOURCE.format(
+        delayed=bool(delays),
+        rules=print_rules(prelude),
         dim=model.dim,
         states=len(states),
         coefficients=len(coefficients),
@@ -193,6 +207,7 @@ def generate(system: System, rows: Observations) -> Program:
         functions="".join(functions),
         events="".join(f" if (which == {i}) use(Event{i}());" for i in range(len(events))),
         observables="".join(f" if (which == {i}) use(Row{i}());" for i in range(len(kinds))),
+        sources="".join(f" if (which == {i}) use(Source{i}());" for i in range(len(delays))),
         fastest=fastest.body(),
         prior=prior,
     )
@@ -200,7 +215,10 @@ def generate(system: System, rows: Observations) -> Program:
         raise UnsupportedError("the model is too large to compile twice")
     slots = np.reshape([place[x] for x in table], (len(contexts), -1))
     forced = any(x.op in ("network", "weight") for x in ordered(forcings))
-    return Program(source, kinds, contexts, slots, np.array(numbers), points, arguments, forced)
+    weights = {x: vectors[weight_row(x)] for x in delays}
+    return Program(
+        source, kinds, contexts, slots, np.array(numbers), points, arguments, forced, weights
+    )
 
 
 def _with_data(roots: Sequence[Node], numbers: list[float]) -> list[Node]:
@@ -222,23 +240,41 @@ def _observable(
     model: Model, kind: Kind, states: list[Node], moment: list[Node]
 ) -> tuple[list[Node], list[Node], list[Node], Callable[[Sequence[Node]], list[Node]]]:
     """A row's arguments, the states and the facts that they read, and the density's slopes."""
-    name, (family, args) = list(model.observables.items())[kind.observable]
-    starts = {
-        window: {x: node("mode", label=(i, j)) for j, x in enumerate([*states, *moment])}
-        for i, window in enumerate(increments(model, name))
+    family, args = list(model.observables.values())[kind.observable]
+    # The value of a `delayed` comes as the first state at a further point.
+    sums = {
+        each: [node("mode", label=("sum", i, j)) for j in range(len(states))]
+        for i, each in enumerate(outermost("delayed", args))
     }
-
-    def difference(old: Node, new: Node) -> Node:
-        if old.op != "increment":
-            return new
-        return new.args[0] - rewrite(new.args[:1], lambda x, y: starts[old].get(x, y))[0]
+    plain = rewrite(args, lambda x, new: sums[x][0] if x in sums else shares_from_table(x, new))
+    roots, read, facts = _at_points(plain, states, moment)
 
     def score(leaves: Sequence[Node]) -> list[Node]:
         return density_slopes(FAMILIES[family], DATUM, leaves, kind.censoring, kind.limit)
 
-    read = [*states, *(each[x] for each in starts.values() for x in states)]
-    facts = [DATUM, *moment, *(each[x] for each in starts.values() for x in moment)]
-    return rewrite(unroll(args), difference), read, facts, score
+    return roots, [*read, *(x for each in sums.values() for x in each)], facts, score
+
+
+def _at_points(
+    roots: Sequence[Node], states: list[Node], moment: list[Node]
+) -> tuple[list[Node], list[Node], list[Node]]:
+    """The roots with each increment as a difference, and the states and facts that they read."""
+    windows = outermost("increment", roots)
+    roots, windows = (written := unroll([*roots, *windows]))[: len(roots)], written[len(roots) :]
+    starts = [
+        {x: node("mode", label=(i, j)) for j, x in enumerate([*states, *moment])}
+        for i in range(len(windows))
+    ]
+
+    def difference(old: Node, new: Node) -> Node:
+        if old.op != "increment":
+            return new
+        start = starts[windows.index(old)]
+        return new.args[0] - rewrite(new.args[:1], lambda x, y: start.get(x, y))[0]
+
+    read = [*states, *(each[x] for each in starts for x in states)]
+    facts = [DATUM, *moment, *(each[x] for each in starts for x in moment)]
+    return rewrite(roots, difference), read, facts
 
 
 def density_slopes(
@@ -275,7 +311,7 @@ def _inputs(leaves: Sequence[Node]) -> dict[Node, str]:
 
 def _printer(model: Model, memo: Memo, names: Mapping[Node, str], fills: bool = False) -> Printer:
     networks = {name: (x, model.weight_slices[name].start) for name, x in model.networks.items()}
-    return Printer(networks, memo, dict(names), wide=True, fills_memo=fills)
+    return DelayPrinter(networks, memo, dict(names), wide=True, fills_memo=fills)
 
 
 def _function(

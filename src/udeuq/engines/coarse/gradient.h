@@ -4,9 +4,14 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "delays.h"
 #include "floats.h"
 #include "network.h"
 #include "table.h"
+
+#ifndef DELAYED  // whether an observable uses `delayed`
+#define DELAYED 0
+#endif
 
 namespace udeuq {
 
@@ -24,6 +29,7 @@ struct Plan {
   const int *slots, *rows;
   const float *numbers, *points, *facts;
   int64_t condition_count, number_count, cuts;
+  const int* delays;
 };
 
 // Aligned memory that grows when asked. The standard containers would double the compile time.
@@ -79,7 +85,7 @@ class Gradient {
   struct Block {
     V x[Forcing::IN][K], memo[Forcing::MEMO][K], value[F][K], bar[F][K];
   };
-  Room<V> statics, statics_bar, prelude_memo;
+  Room<V> statics, statics_bar, prelude_memo, sources, sources_bar;
   Room<Stage> stages;
   Room<Mark> marks;
   Room<Block> blocks;
@@ -213,7 +219,45 @@ class Gradient {
     }
   }
 
+  // Runs the sources of one condition's delays, or if `BACK` their adjoints.
+  template <bool BACK>
+  void run_sources(const int* table) {
+    V c[C + N], c_bar[C + N];
+    const int *row = table + 2, *end = row + table[0] * ROW;
+    while (row < end) {
+      const int context = row[0];
+      gather(context, c);
+      if (BACK) std::memset(c_bar, 0, sizeof c_bar);
+      for (; row < end && row[0] == context; row += ROW)
+        M::source(row[1], [&](auto fn) {
+          at_marks<decltype(fn)>(row + 4, plan->facts + row[2], c, c_bar, [&](Column* y) {
+            if (!BACK) sources.data[row[3]] = y[0][0];
+            return BACK ? (Column*)(sources_bar.data + row[3]) : nullptr;
+          });
+        });
+      if (BACK) scatter(context, c_bar);
+    }
+  }
+
+  // Each sum of sources becomes the first state of one of the marks `out`, where a row reads it.
+  template <bool BACK>
+  void run_sums(const int* table, Mark* out) {
+    const int* sum = table + 2 + table[0] * ROW;
+    for (int i = 0; i < table[1]; ++i, sum += 3 + sum[2]) {
+      const int *slot = plan->slots + sum[0] * (C + N) + sum[1], *lag = sum + 3, count = sum[2];
+      const V bar = out[i].bar[0];
+      V total{};
+      for (int j = 0; j < count; ++j) {
+        const V weight = statics.data[slot[j]], value = sources.data[lag[j]];
+        if (BACK) statics_bar.data[slot[j]] += bar * value, sources_bar.data[lag[j]] += bar * weight;
+        else total += weight * value;
+      }
+      if (!BACK) out[i].y[0] = total;
+    }
+  }
+
   void solve(const Condition& own, V* arguments) {
+    const int* delays = DELAYED ? plan->delays + plan->delays[&own - plan->conditions] : nullptr;
     V c[C + N], c_bar[C + N] = {};
     gather(own.context, c);
     Block* block = blocks.reserve(own.points / K + 1);
@@ -223,7 +267,7 @@ class Gradient {
       Forcing::template run<K>(p, c, block[b].x, block[b].memo, block[b].value);
       std::memset(block[b].bar, 0, sizeof block[b].bar);
     }
-    Mark* mark = marks.zeros(own.moves + 1);
+    Mark* mark = marks.zeros(own.moves + 1 + (DELAYED ? delays[1] : 0));
     std::memcpy(mark->y, c + C, sizeof mark->y);
     const Move* moves = plan->moves + own.first_move;
     auto fire = [&](int m, auto then) {
@@ -235,7 +279,12 @@ class Gradient {
     for (int m = 0; m < own.moves; ++m)
       if (moves[m].event < 0) step(moves[m], c, mark[m], mark[m + 1]);
       else fire(m, [&](Column* y) { return std::memcpy(mark[m + 1].y, y, N * sizeof(V)), nullptr; });
+    if constexpr (DELAYED) {
+      sources.reserve(delays[0]), sources_bar.zeros(delays[0]);
+      run_sources<false>(delays), run_sums<false>(delays, mark + own.moves + 1);
+    }
     observe(own, arguments);
+    if constexpr (DELAYED) run_sums<true>(delays, mark + own.moves + 1), run_sources<true>(delays);
     for (int m = own.moves - 1; m >= 0; --m)
       if (moves[m].event < 0) step_vjp(moves[m], c, c_bar, mark[m], mark[m + 1]);
       else fire(m, [&](Column*) { return (Column*)mark[m + 1].bar; });

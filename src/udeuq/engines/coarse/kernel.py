@@ -60,7 +60,8 @@ class Coarse:
         limit = np.array([runaway(self.system.model.dim)])
         shared = [np.ascontiguousarray(x) for x in (geometry.anchors, *geometry.layout)]
         sizes = [chains, start.steps, arguments[0].size, len(geometry.layout.block)]
-        plan = _struct([*tables.values(), len(tables["conditions"]), len(tables["numbers"]), cuts])
+        *usual, delays = tables.values()
+        plan = _struct([*usual, len(tables["conditions"]), len(tables["numbers"]), cuts, delays])
         if self.call(plan, _struct([*end, arguments, *sizes, limit, *rows, *shared])):
             raise MemoryError("no room for the tape of a trajectory. Ask for more memory.")
         return end

@@ -3,15 +3,21 @@
 A *move* is a step or an event, and a *mark* is the state after so many moves. A step reads the
 forcings at three consecutive *points*, each a time and its modes. A *row* is an observation: its
 context, its kind, where its *facts* are, its index, and the marks that it reads.
+
+A *source* is laid out as a row, and is the first argument of a `delayed` at one time. A *sum* is
+its value for one row: a context, where the weights begin, their number, and the source at each lag.
+Sums are read as marks after the last. `delays` says where each condition's part of it begins, and a
+part has the numbers of sources and of sums, and then those.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from udeuq.data.observations import Observations
-from udeuq.data.queries import observed_query
-from udeuq.engines.coarse.codegen import Program, in_context, increments, row_kinds
+from udeuq.data.queries import Query, lagged_queries, observed_query
+from udeuq.engines.coarse.codegen import Program, in_context, outermost, row_kinds
 from udeuq.engines.coarse.tracing import UnsupportedError
 from udeuq.engines.schedule import NO_EVENT, make_schedule
 from udeuq.engines.system import System
@@ -30,19 +36,47 @@ def switch_times(system: System, condition: int) -> np.ndarray:
     return np.array([x.label for x in times])
 
 
+class _Entries(NamedTuple):
+    """The observed rows, and after them the sources."""
+
+    reads: np.ndarray  # [entry, point]: the times at which it reads the states
+    conditions: np.ndarray
+    variants: np.ndarray
+    kinds: list[int]
+    # By row, for each of its sums: the point that reads it, its weights, and the entry at each lag.
+    sums: list[list[tuple[int, int, np.ndarray]]]
+
+
+def _entries(system: System, rows: Observations, program: Program) -> _Entries:
+    model, kinds = system.model, [program.kinds.index(x) for x in row_kinds(rows)]
+    own = {name: rows.subset(rows.rows(i)) for i, name in enumerate(model.observables)}
+    observed = [observed_query(model, name, x) for name, x in own.items() if x]
+    sources, sums = list[Query](), list[list[tuple[int, int, np.ndarray]]]()
+    for query in observed:
+        found, first = [], 1 + len(outermost("increment", query.roots))
+        for point, (each, (source, lags)) in enumerate(lagged_queries(query).items(), first):
+            found.append((point, program.delays[each], lags + len(kinds)))
+            kinds += [list(program.delays).index(each)] * len(source.times)
+            sources.append(source)
+        sums += [[(*x[:2], x[2][row]) for x in found] for row in range(len(query.times))]
+
+    def reads(query: Query) -> np.ndarray:
+        times = [query.times, *(query.windows[x] for x in outermost("increment", query.roots))]
+        return np.column_stack(times + [query.times] * (program.points - len(times)))
+
+    columns = [(reads(x), x.conditions, x.variants) for x in [*observed, *sources]]
+    times, conditions, variants = map(np.concatenate, zip(*columns, strict=True))
+    return _Entries(times, conditions, variants, kinds, sums)
+
+
 def make_tables(
     system: System, rows: Observations, program: Program, steps: tuple[float, ...]
 ) -> dict[str, np.ndarray]:
     """A condition's span has equal zones, each with the steps that the whole would have at its
     density. No step crosses a stop.
     """
-    model, kinds = system.model, row_kinds(rows)
-    # By row: the times at which it reads the states.
-    reads = np.tile(rows.time[:, None], program.points)
-    for i, name in enumerate(model.observables):
-        windows = observed_query(model, name, rows.subset(rows.rows(i))).windows
-        for j, window in enumerate(increments(model, name) if windows else (), 1):
-            reads[rows.rows(i), j] = windows[window]
+    model, entries = system.model, _entries(system, rows, program)
+    reads, delays = entries.reads, [0] * len(np.unique(rows.condition))
     conditions: list[list[int]] = []
     moves: list[tuple[int, int, float]] = []
     points: list[list[float]] = []
@@ -50,7 +84,7 @@ def make_tables(
     facts: list[float] = []
     for index in np.unique(rows.condition).tolist():
         condition, switches = list(system.conditions.values())[index], switch_times(system, index)
-        own = np.flatnonzero(rows.condition == index)
+        own = np.flatnonzero(entries.conditions == index)
         end = reads[own].max()
         times = np.union1d(reads[own], switches[(switches > 0) & (switches < end)])
         local = in_context(system, [node("constant", label=x) for x in model.constants], index)
@@ -76,13 +110,23 @@ def make_tables(
                 moves += [(NO_EVENT, place + 2 * i, (time - start) / count) for i in range(count)]
             marks[segment, stop] = len(moves) - first_move
         points += points[-1:] * (-len(points) % POINTS_AT_ONCE)
-        for row in own[np.argsort(rows.variant[own], kind="stable")]:
-            context = program.contexts.index((index, rows.variant[row]))
+        own_sources, sources, sums = own[own >= len(rows)], [], list[list[int]]()
+        for row in own[np.argsort(entries.variants[own], kind="stable")]:
+            context = program.contexts.index((index, entries.variants[row]))
             at = np.searchsorted(times, reads[row])
-            table.append([context, program.kinds.index(kinds[row]), len(facts), row])
-            table[-1] += marks[segments[at], stops[at]].tolist()
+            entry, read = [context, entries.kinds[row], len(facts)], marks[segments[at], stops[at]]
+            if row < len(rows):
+                for point, weights, lags in entries.sums[row]:
+                    read[point] = len(moves) - first_move + 1 + len(sums)
+                    sums.append([context, weights, len(lags), *np.searchsorted(own_sources, lags)])
+                table.append([*entry, row, *read])
+            else:
+                sources += [*entry, np.searchsorted(own_sources, row), *read]
             inputs = [condition.covariates[name].at(reads[row]) for name in model.inputs]
-            facts += [rows.value[row], *np.column_stack([reads[row], *inputs]).ravel()]
+            facts.append(rows.value[row] if row < len(rows) else 0)
+            facts += [*np.column_stack([reads[row], *inputs]).ravel()]
+        delays[len(conditions)] = len(delays)
+        delays += [len(own_sources), len(sums), *sources, *(x for each in sums for x in each)]
         conditions.append([program.contexts.index((index, None))])
         conditions[-1] += [first_move, len(moves) - first_move, first_point]
         conditions[-1] += [len(points) - first_point, first_row, len(table) - first_row]
@@ -94,4 +138,5 @@ def make_tables(
         "numbers": program.numbers.astype("f4"),
         "points": np.array(points, "f4"),
         "facts": np.array(facts, "f4"),
+        "delays": np.array(delays, "i4"),
     }

@@ -1,0 +1,1 @@
+"""How counts are reported: `delayed`, `reported` and `weekday`, which only observables may use."""

@@ -1,0 +1,97 @@
+"""A delay's distribution, as weights on lags that are whole multiples of a step.
+
+The weights are integrals of the density, by a fixed quadrature that is then normalised. So they are
+smooth in the delay's arguments, and need no special function.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Form(NamedTuple):
+    """The log density of log d is `factors` times `features`, and a constant. d is in steps."""
+
+    features: Callable[[np.ndarray], list[np.ndarray]]  # of log d
+    factors: Callable[..., list[Any]]  # of 1, the step and the arguments, as nodes or as arrays
+
+
+def _gamma_features(log: np.ndarray) -> list[np.ndarray]:
+    return [log, -np.exp(log)]
+
+
+FORMS = {
+    "gamma": Form(_gamma_features, lambda one, step, shape, rate: [shape, rate * step]),
+    "lognormal": Form(
+        lambda log: [log, -(log**2) / 2],
+        lambda one, step, mean, sd: [(mean - math.log(step)) / (sd * sd), one / (sd * sd)],
+    ),
+    "exponential": Form(_gamma_features, lambda one, step, rate: [one, rate * step]),
+}
+# The first step is cut at these values of -log d, since a gamma's density may be infinite at 0.
+NEAR_ZERO = (0, 0.7, 2, 5, 13, 34, 90, 240)
+FEWEST_POINTS = 4
+STENCIL = 4  # lags that share each point's mass
+
+
+class Delay(NamedTuple):
+    """The label of a node `delayed` or `reported`. The family's arguments are its last ones."""
+
+    family: str
+    step: float
+    reach: float  # the longest delay, in steps
+    points: int  # of the quadrature, in each step
+    # Whether weight j is the probability of a delay from j - 1 to j steps. Otherwise the weights
+    # integrate the cubics through a curve's values at the lags.
+    binned: bool
+
+    @property
+    def lags(self) -> int:
+        return int(quadrature(self).first.max()) + STENCIL
+
+    def factors(self, one: Any, args: Sequence[Any]) -> list[Any]:
+        return FORMS[self.family].factors(one, self.step, *args)
+
+
+class Quadrature(NamedTuple):
+    """A point's mass is the softmax of `factors @ features + log_width`."""
+
+    features: np.ndarray  # [2, point]
+    log_width: np.ndarray  # [point]
+    first: np.ndarray  # [point]: the first of the lags that share its mass
+    shares: np.ndarray  # [point, STENCIL]
+
+    def matrix(self) -> np.ndarray:
+        """`[point, lag]`, from masses to weights."""
+        dense = np.zeros((len(self.first), self.first.max() + STENCIL))
+        np.put_along_axis(dense, self.first[:, None] + np.arange(STENCIL), self.shares, axis=1)
+        return dense
+
+
+@functools.lru_cache(32)
+def quadrature(delay: Delay) -> Quadrature:
+    edges = np.minimum(np.arange(1, math.ceil(delay.reach) + 1), delay.reach)
+    near = math.log(edges[0]) - np.array(NEAR_ZERO[::-1])
+    far, far_width = _gauss(edges, delay.points)
+    parts = [_gauss(near[:-3], FEWEST_POINTS), _gauss(near[-4:], delay.points)]
+    log, width = np.concatenate([*parts, (np.log(far), far_width / far)], axis=1)
+    d = np.exp(log)
+    if delay.binned:
+        first, shares = np.floor(d), np.tile(np.eye(STENCIL)[1], (len(d), 1))
+    else:
+        # Straight lines between days would be 0.75% high on a curve that grows by 0.3 a day.
+        first, lags = np.maximum(np.floor(d) - 1, 0), range(STENCIL)
+        cubics = [math.prod((d - first - k) / (j - k) for k in lags if k != j) for j in lags]
+        shares = np.stack(cubics, axis=1)
+    features = np.stack(FORMS[delay.family].features(log))
+    return Quadrature(features, np.log(width), first.astype(int), shares)
+
+
+def _gauss(edges: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Legendre points and their widths, `count` between each two edges."""
+    points, widths = np.polynomial.legendre.leggauss(count)
+    half = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + half * (points + 1)).ravel(), (half * widths).ravel()

@@ -1,0 +1,132 @@
+"""From the three words as they are parsed to what the engines evaluate.
+
+That takes the priors, the conditions and the rows' times, so it comes last in building a model.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+
+import numpy as np
+
+from udeuq.errors import InputError
+from udeuq.model.facts import NAMES
+from udeuq.model.graph import TIME, Node, apply, evaluate_numpy, node, ordered, rewrite
+from udeuq.model.parser import REPORTING
+from udeuq.model.reporting.sizing import is_learned, prior_draws, size_delay
+from udeuq.model.reporting.weekday import USUAL_SD, Week
+from udeuq.model.scope import Scope
+from udeuq.model.symbolic import Condition, Model, Observable, Parameter
+
+# Facts. The last three are of one observable's rows.
+WEEK_START, SPACING = "days from Monday to t = 0", "spacing of {}"
+WEEKDAYS, WHOLE_DAYS = "weekdays of {}", "whole days of {}"
+
+
+def calendar_facts(
+    model: Model, origin: object, times: Mapping[str, np.ndarray]
+) -> dict[str, float]:
+    """What the three words need to know of each observable's `times`. Empty if none is used."""
+    found = {}
+    for name, words in model.reporting.items():
+        distinct = np.unique(times[name])
+        if words & {"delayed", "reported"}:
+            gaps = np.sort(np.diff(distinct))
+            usual = gaps[(len(gaps) - 1) // 2] if gaps.size else 1.0
+            found[SPACING.format(name)] = float(f"{usual:.12g}")
+        if "weekday" in words:
+            if isinstance(origin, datetime):
+                midnight = datetime(origin.year, origin.month, origin.day)
+                found[WEEK_START] = origin.weekday() + (origin - midnight) / timedelta(days=1)
+            days = np.floor(distinct + found.get(WEEK_START, 0) + 1e-6)
+            found[WHOLE_DAYS.format(name)] = float(np.allclose(distinct, distinct.round(), 0, 1e-6))
+            if np.ptp(days) >= 7:
+                found[WEEKDAYS.format(name)] = float(len(np.unique(days % 7)))
+    return found
+
+
+class Reporting:
+    """The observables, and the parameters and reported expressions that they add."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        observables: Mapping[str, Observable],
+        parameters: Mapping[str, Parameter],
+        conditions: Mapping[str, Condition],
+        facts: Mapping[str, float],
+    ) -> None:
+        self.scope, self.priors, self.conditions, self.facts = scope, parameters, conditions, facts
+        self.weeks: dict[str, Week] = {}
+        self.observables, self.words = dict(observables), dict[str, frozenset[str]]()
+        for name, x in observables.items():
+            if words := frozenset(each.op for each in ordered(x.args)).intersection(REPORTING):
+                args = rewrite(x.args, partial(self._resolve, name))
+                self.observables[name], self.words[name] = x._replace(args=tuple(args)), words
+        weeks = self.weeks.values()
+        self.parameters = {k: x for week in weeks for k, x in week.parameters.items()}
+        self.expressions = {k: x for week in weeks for k, x in week.expressions.items()}
+
+    def _resolve(self, name: str, _: Node, new: Node) -> Node:
+        if new.op not in REPORTING:
+            return new
+        keys = ("observables", name)
+        # The parser puts the optional argument last, and inf for none.
+        option = self.scope.value(new.args[-1], keys)
+        with self.scope.document.at(keys):
+            if option <= 0:
+                what = "sd of the weekdays' prior" if new.op == "weekday" else "longest delay"
+                raise InputError(f"the {what} is {option:g}. Make it positive.")
+            if new.op == "weekday":
+                return self._weekday(name, new.label, option if option < math.inf else USUAL_SD)
+            return self._delay(name, new, option)
+
+    def _weekday(self, observable: str, name: str, sd: float) -> Node:
+        scope, dated = self.scope, WEEK_START in self.facts
+        if name not in self.weeks:
+            self.weeks[name] = Week(name, sd, dated, scope.names, set(scope.constants))
+        week = self.weeks[name]
+        if week.sd != sd:
+            raise InputError(f"weekday({name}) has two priors. Give it the same sd everywhere.")
+        seen = self.facts.get(WEEKDAYS.format(observable), 7) if week.parameters else 7
+        if seen == 1:
+            raise InputError(
+                "all its rows fall on one day of the week, so they cannot tell the factors apart. "
+                f"Remove weekday({name}), or give daily rows."
+            )
+        if seen < 7:
+            scope.notes.append(
+                f"{observable} has rows on only {seen:g} days of the week. The other factors of "
+                f"weekday({name}) follow their prior, and widen the level of what it multiplies."
+            )
+        start = scope.fact(WEEK_START, self.facts.get(WEEK_START, 0.0))
+        return week.at(start, bool(self.facts.get(WHOLE_DAYS.format(observable), True)))
+
+    def _delay(self, observable: str, parsed: Node, longest: float) -> Node:
+        scope, binned = self.scope, parsed.op == "reported"
+        args = parsed.args[not binned : -1]
+        if not all(x.static for x in args) or is_learned(args):
+            raise InputError(
+                f"the delay in `{parsed.op}` cannot use t, a state, an input or a learned term. "
+                "Use constants and parameters."
+            )
+        spacing = self.facts.get(SPACING.format(observable), 1.0)
+        unit = spacing if binned else min([spacing, *self._windows(parsed.args[:1])])
+        draws = prior_draws(args, self.priors, scope.constants, self.conditions.values())
+        delay, cut = size_delay(parsed.label, draws, unit, longest, binned)
+        if longest == math.inf and cut > 0.05:
+            scope.notes.append(
+                f"The delay of {observable} is cut off at {delay.reach * delay.step:g}, which "
+                f"loses over 1% of it in {cut:.0%} of its prior. Narrow the prior, or give "
+                f"`{parsed.op}` the longest delay as its last argument."
+            )
+        if not binned:
+            return node("delayed", (parsed.args[0], *args), delay)
+        last = NAMES["t_last"]
+        share = node("reported", ((last - TIME + spacing) / delay.step, *args), delay)
+        return apply("where", apply("lt", last, TIME), 1, share)
+
+    def _windows(self, roots: Sequence[Node]) -> list[float]:
+        windows = [w for x in ordered(roots) if x.op == "increment" for w in x.args[1:]]
+        return [float(evaluate_numpy(x, self.scope.constants)) for x in windows]

@@ -1,0 +1,80 @@
+"""How fine a delay's lags are and how far they reach, from the priors of its arguments."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from udeuq.errors import InputError
+from udeuq.model.families import FAMILIES
+from udeuq.model.graph import Node, evaluate_numpy, node, ordered
+from udeuq.model.reporting.delay import FEWEST_POINTS, Delay
+from udeuq.model.symbolic import Condition, Parameter
+
+DRAWS = 1000
+LONGEST_STEP = 2  # days, over which a cubic still follows a fast epidemic
+MOST_PARTS = 7  # of the time between rows
+USUAL_LAGS, MOST_LAGS = 200, 2000  # without and with a longest delay from the user
+MOST_POINTS, POINTS_IN_ALL = 64, 2000
+
+
+def prior_draws(
+    args: Sequence[Node],
+    parameters: Mapping[str, Parameter],
+    constants: Mapping[str, float],
+    conditions: Iterable[Condition],
+) -> np.ndarray:
+    """`[argument, condition, draw]`. They are the same on every call."""
+    known = {}
+    for i, (name, x) in enumerate(parameters.items()):
+        q = (np.random.default_rng(i).permutation(DRAWS) + 0.5) / DRAWS
+        known[name] = x.transform.natural(x.free_quantile(q))
+    found = []
+    for condition in conditions:
+        # A constant is a `parameter` leaf if some condition estimates it.
+        values = {
+            node(kind, label=name): x
+            for name, x in {**constants, **known}.items()
+            for kind in ("constant", "parameter")
+        }
+        for name, root in condition.overrides.items():
+            if name in constants and not is_learned([root]):
+                value = evaluate_numpy(root, {}, known=values)
+                values |= {node(kind, label=name): value for kind in ("constant", "parameter")}
+        found.append([evaluate_numpy(x, {}, known=values) + np.zeros(DRAWS) for x in args])
+    return np.swapaxes(found, 0, 1)
+
+
+def is_learned(roots: Iterable[Node]) -> bool:
+    return any(x.op in ("network", "weight", "weights") for x in ordered(roots))
+
+
+def size_delay(
+    name: str, draws: np.ndarray, unit: float, longest: float, binned: bool
+) -> tuple[Delay, float]:
+    """Its step divides `unit`. Also the share of the prior in which the cut loses over 1%."""
+    family = FAMILIES[name]
+    for (argument, constraint), x in zip(family.arguments.items(), draws, strict=True):
+        if not (valid := np.isfinite(x) & constraint.holds(x)).all():
+            raise InputError(
+                f"the {argument} of the delay can be {x[~valid][0]:.3g}. Make it "
+                f"{constraint.wording} and finite, by its prior or its `bounds`."
+            )
+    with np.errstate(all="ignore"):
+        mean, variance = family.moments(*draws)
+        fine = max(3 / np.median(mean, axis=1).min(), 1 / LONGEST_STEP)
+        step = unit / math.ceil(min(unit * fine, MOST_PARTS) * (1 - 1e-9))
+        if longest == math.inf:
+            # A falling curve is far higher in the tail's past, so little of the tail may be lost.
+            usual = np.median(family.isf(1e-6, *draws), axis=1).max()
+            rare = np.quantile(family.isf(1e-3, *draws), 0.975, axis=1).max()
+            reach = float(max(math.ceil(np.fmin(np.max([usual, rare]) / step, USUAL_LAGS)), 1))
+        elif (reach := round(longest / step, 9) or longest / step) > MOST_LAGS:
+            raise InputError(
+                f"the longest delay is over {MOST_LAGS:,} steps of {step:g}. Make it at most "
+                f"{MOST_LAGS * step:g}, or model the delay with compartments."
+            )
+        wanted = 3 * step / np.sqrt(np.quantile(variance, 0.025))
+        points = math.ceil(np.fmin(wanted, min(MOST_POINTS, POINTS_IN_ALL // math.ceil(reach))))
+        cut = float((family.sf(reach * step, *draws) > 0.01).mean(axis=1).max())
+    return Delay(name, step, reach, max(points, FEWEST_POINTS), binned), cut

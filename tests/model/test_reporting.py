@@ -1,0 +1,229 @@
+"""`delayed`, `reported` and `weekday`, against SciPy and against the exact gradient."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from gradients import TIGHT, cheap_arguments, cheap_gradient, errors, hamiltonian_of
+from problems import load, model_of
+from scipy import integrate, special, stats
+
+import udeuq
+from udeuq.data.queries import observable_grid_query
+from udeuq.errors import InputError
+from udeuq.inference.compiling import BRIEF
+from udeuq.model.evaluate import evaluate
+from udeuq.model.reporting.weekday import DAYS
+from udeuq.problem.noise import noise_parameters
+
+# A wave that grows and then falls by 0.3 a day. Its total is a logistic curve.
+WAVE = {
+    "states": {"C": "1e5 * sigmoid(-9)"},
+    "parameters": {"r": {"prior": "normal(0.3, 0.01)"}},
+    "equations": {"C": "r * C * (1 - C / 1e5)"},
+}
+DELAYS = {
+    "gamma(4, 0.8)": stats.gamma(4, scale=1.25),
+    "gamma(0.3, 0.1)": stats.gamma(0.3, scale=10),
+    "gamma(2000, 380)": stats.gamma(2000, scale=1 / 380),
+    "lognormal(1.2, 0.6)": stats.lognorm(0.6, scale=np.exp(1.2)),
+    "exponential(4)": stats.expon(scale=0.25),
+}
+
+
+def total(t):
+    return 1e5 * special.expit(0.3 * t - 9)
+
+
+def convolved(t, window, delay, longest=np.inf):
+    """Over the delay's quantiles, on which the integrand is smooth whatever the density."""
+
+    def held(q):
+        end = np.maximum(t - delay.ppf(q), window)
+        return total(end) - total(end - window)
+
+    kept = delay.cdf(longest)
+    q = kept * special.expit(z := np.linspace(-25, 25, 2001))[:, None]
+    return integrate.trapezoid(held(q) * stats.logistic.pdf(z)[:, None], z, axis=0)
+
+
+def wave(means, times, model=WAVE, **settings):
+    """A problem with an observable for each mean."""
+    names = [f"y{i}" for i in range(len(means))]
+    observables = {name: f"normal({x}, 1)" for name, x in zip(names, means, strict=True)}
+    table = pd.DataFrame({"time": times} | dict.fromkeys(names, 1.0))
+    return udeuq.define(model | {"observables": observables}, table, **settings)
+
+
+def expected(problem, u, times):
+    """`[observable, time]`"""
+    system, rows = problem._system, problem._observations
+    queries = [
+        observable_grid_query(system.model, name, rows.subset(rows.rows(i)), times, 1)
+        for i, name in enumerate(system.model.observables)
+    ]
+    answer = jax.jit(lambda u: system.answer(system.values(u), queries)[0], compiler_options=BRIEF)
+    return np.array([args[0] for args in answer(np.asarray(u, float))])
+
+
+@pytest.mark.parametrize(("window", "engine"), [(1, "native"), (7, "diffrax")])
+def test_a_delay_is_the_continuous_convolution_on_any_grid(window, engine):
+    means = [f"delayed(increment(C, {window}), {x})" for x in DELAYS]
+    means += ["delayed(increment(C), gamma(4, 0.8), 6.3)"]
+    rows = np.arange(window, 71.0, window)
+    problem = wave(means, rows, solver=TIGHT | {"engine": engine, "method": "explicit"})
+    times = np.union1d(rows, [0.5, 12.34, 33.3, 80.7])
+    *found, cut = expected(problem, [0.3], times)
+    wanted = np.array([convolved(times[1:], window, x) for x in DELAYS.values()])
+    found = np.array(found)
+    assert np.isnan(found[:, 0]).all()
+    # The curve is held before its first window, and that corner is rounded off.
+    late = times[1:] > 3 * window + 4
+    np.testing.assert_allclose(found[:, 1:], wanted, rtol=0.02)
+    np.testing.assert_allclose(found[:, 1:][:, late], wanted[:, late], rtol=0.002)
+    # Without a window of its own, an increment exists only at the rows.
+    assert np.array_equal(times[np.isfinite(cut)], rows)
+    wanted = convolved(rows, window, DELAYS["gamma(4, 0.8)"], 6.3)
+    np.testing.assert_allclose(cut[np.isfinite(cut)], wanted, rtol=0.01)
+
+
+@pytest.mark.parametrize("spacing", [1, 7])
+def test_the_reported_share_is_the_distribution_function_and_one_past_the_data(spacing):
+    rows = np.arange(spacing, 50.0, spacing)
+    later = {"holdout": {"after": 42}}
+    found = expected(wave([f"reported({x})" for x in DELAYS], rows, **later), [0.3], rows)
+    wanted = [np.where(rows > 42, 1, x.cdf(42 - rows + spacing)) for x in DELAYS.values()]
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+def test_weekday_factors_have_mean_one_and_follow_the_dates():
+    dates = pd.date_range("2024-02-22", periods=16)
+    u, times = [0.3, 0.5, -0.2, 0.1, 0.4, -0.6, 0.3], np.append(np.arange(16.0), 2.25)
+
+    def factors(problem, days):
+        roots = [problem._system.model.expressions[f"w_{day}"] for day in days]
+        values = problem._system.values(np.array(u))
+        return np.array(evaluate(problem._system.model, roots, values))
+
+    dated = wave(["weekday(w)"], dates)
+    week, (found,) = factors(dated, DAYS), expected(dated, u, times)
+    assert week.mean() == pytest.approx(1, abs=1e-15) and len(set(week.round(3))) == 7
+    np.testing.assert_allclose(found[:-1], week[dates.day_of_week])
+    assert found[-1] == pytest.approx(0.75 * found[2] + 0.25 * found[3])
+
+    moments = pd.date_range("2024-02-22 08:00", periods=16, freq="16h")
+    (found,) = expected(wave(["weekday(w)"], moments), u, np.arange(16) * 2 / 3)
+    np.testing.assert_allclose(found, week[moments.day_of_week])
+
+    constants = {f"v_{i}": i + 1 for i in range(7)}
+    plain = wave(["weekday(w)", "weekday(v)"], np.arange(3, 16), WAVE | {"constants": constants})
+    days, found = np.arange(16) % 7, expected(plain, u, times[:-1])
+    np.testing.assert_allclose(found, [factors(plain, range(7))[days], (days + 1) / 4])
+
+
+def test_rows_that_cannot_tell_the_weekdays_apart():
+    with pytest.raises(InputError, match=r"observables.y0.*all its rows fall on one day"):
+        wave(["weekday(w)"], pd.date_range("2024-01-06", periods=5, freq="7D"))
+    working = wave(["weekday(w)"], pd.bdate_range("2024-01-01", periods=15))
+    assert "rows on only 5 days of the week" in " ".join(working._system.model.notes)
+
+
+ALL = """\
+constants: {lag: 1, scale: 1}
+states: {I: 20, C: 0}
+parameters:
+  r: {prior: "normal(0, 1)"}
+  a: {prior: "lognormal(0, 0.5)"}
+  b: {prior: "lognormal(0, 0.3)"}
+  s: {prior: "lognormal(0, 0.2)"}
+  size: {prior: "lognormal(2, 0.5)"}
+inputs: {tested: {interpolation: linear}}
+equations:
+  I: 0.1 * r * I + 3 * sin(t / 3)
+  C: I * scale
+observables:
+  cases: >
+    negbin(weekday(w) * reported(gamma(a, b)) * delayed(increment(C), gamma(3 * a, lag)), size)
+  beds: >
+    normal(delayed(I * tested, lognormal(lag, s / 2), 9) + increment(C, 2) / 9
+    - delayed(increment(C * tested, 1), exponential(b)) / 3, 5)
+conditions:
+  town: {}
+  city: {lag: 2 * b, scale: 1.5}
+"""
+
+
+def test_gradients_with_conditions_against_differences_and_the_cheap_one(tmp_path):
+    rng, times = np.random.default_rng(0), [0, *range(2, 10), 10.5, 12]
+    rows = [
+        f"{place},{t},{rng.uniform(0.5, 1):.2f},"
+        + (f"{rng.poisson(25)},{rng.normal(20, 3):.1f}" if t else ",")
+        for place in ("town", "city")
+        for t in times[: len(times) - (place == "city")]
+    ]
+    table = "\n".join(["condition,time,tested,cases,beds", *rows, "city,12,1,,"])
+    problem = load(tmp_path, ALL, table, solver=TIGHT)
+    assert noise_parameters(problem._system.model) == {"size"}
+    system, u = hamiltonian_of(problem), rng.normal(0, 0.3, (4, problem.dim))
+    both = jax.value_and_grad(lambda x: problem.log_likelihood(x) + problem.log_prior(x))
+    moves = 1e-5 * np.eye(problem.dim)
+    points = np.concatenate([u, u[0] + moves, u[0] - moves])
+    values, exact = jax.jit(jax.vmap(both), compiler_options=BRIEF)(points)
+    ahead, behind = np.split(values[4:], 2)
+    np.testing.assert_allclose(exact[0], (ahead - behind) / 2e-5, rtol=1e-5)
+    assert not system.refusal
+    np.testing.assert_array_less(errors(cheap_gradient(system, u), exact[:4]), 3e-4)
+    cheap = system._score(cheap_arguments(system, u)) + jax.vmap(problem.log_prior)(u)
+    np.testing.assert_allclose(cheap, values[:4], rtol=1e-5)
+
+
+MODEL = """\
+constants: {delayed: 2, weekday: 1, v_mon: 1}
+states: {C: 0}
+parameters:
+  reported: {prior: "lognormal(0, 0.3)"}
+  gamma: {prior: "lognormal(0, 0.3)"}
+  free: {prior: "normal(1, 1)"}
+  wide: {prior: "lognormal(-3, 2)"}
+equations: {C: delayed * reported * weekday}
+observables:
+  y: poisson(MEAN)
+"""
+
+
+@pytest.mark.parametrize(
+    ("mean", "message"),
+    [
+        ("delayed(C, gamma(t, 1))", "cannot use t, a state"),
+        ("reported(exponential(C))", "cannot use t, a state"),
+        ("delayed(C, weibull(1, 2))", "cannot be 'weibull'. Use one of gamma, lognormal, exp"),
+        ("delayed(C, gamma(2))", r"Write gamma\(shape, rate\)"),
+        ("delayed(C, 3)", r"Write it like delayed\(increment"),
+        ("delayed(C)", r"Write it like delayed\(increment"),
+        ("weekday(2 * w)", r"Write it like weekday\(name\)"),
+        ("delayed(C, gamma(free, 1))", "shape of the delay can be -.*`bounds`"),
+        ("delayed(C, gamma(2, 1), 0)", "longest delay is 0"),
+        ("delayed(C, gamma(2, 1), 1e9)", "over 2,000 steps"),
+        ("delayed(C, gamma(2, 1), wide)", "must be a constant"),
+        ("delayed(delayed(C, gamma(2, 1)), gamma(2, 1))", "Use one delay"),
+        ("increment(delayed(C, gamma(2, 1)))", "Swap them"),
+        ("delayed(C * weekday(w), gamma(2, 1))", "Multiply by it outside"),
+        ("weekday(w) + weekday(w, 2)", "two priors"),
+        ("weekday(v)", "needs the name 'v_mon'"),
+    ],
+)
+def test_misuse_is_refused_at_its_line(tmp_path, mean, message):
+    with pytest.raises(InputError, match=rf"model.yaml\D+10\b.*{message}"):
+        model_of(tmp_path, MODEL.replace("MEAN", mean))
+
+
+@pytest.mark.parametrize("call", ["weekday(w)", "delayed(C, gamma(2, 1))"])
+def test_only_observables_may_use_them(tmp_path, call):
+    with pytest.raises(InputError, match=r"model.yaml\D+11\b.*belongs in `observables`"):
+        model_of(tmp_path, MODEL.replace("MEAN", "C") + f"expressions: {{x: '{call}'}}")
+
+
+def test_the_words_stay_free_as_names_and_a_delay_that_is_cut_off_is_noted(tmp_path):
+    mean = "weekday * delayed(delayed * reported * C, gamma(gamma, wide))"
+    notes = model_of(tmp_path, MODEL.replace("MEAN", mean)).notes
+    assert "The delay of y is cut off at 200" in notes[0]

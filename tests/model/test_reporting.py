@@ -18,12 +18,13 @@ from udeuq.problem.noise import noise_parameters
 
 # A wave that grows and then falls by 0.3 a day. Its total is a logistic curve.
 WAVE = {
+    "constants": {"shape": 4},
     "states": {"C": "1e5 * sigmoid(-9)"},
     "parameters": {"r": {"prior": "normal(0.3, 0.01)"}},
     "equations": {"C": "r * C * (1 - C / 1e5)"},
 }
 DELAYS = {
-    "gamma(4, 0.8)": stats.gamma(4, scale=1.25),
+    "gamma(shape, 0.8)": stats.gamma(4, scale=1.25),
     "gamma(0.3, 0.1)": stats.gamma(0.3, scale=10),
     "gamma(2000, 380)": stats.gamma(2000, scale=1 / 380),
     "lognormal(1.2, 0.6)": stats.lognorm(0.6, scale=np.exp(1.2)),
@@ -77,13 +78,15 @@ def test_a_delay_is_the_continuous_convolution_on_any_grid(window, engine):
     wanted = np.array([convolved(times[1:], window, x) for x in DELAYS.values()])
     found = np.array(found)
     assert np.isnan(found[:, 0]).all()
-    # The curve is held before its first window, and that corner is rounded off.
-    late = times[1:] > 3 * window + 4
+    # The curve is held before its first window, and that corner is rounded off. By t = 80 it has
+    # fallen 100,000-fold, and the lognormal's lost tail shows.
+    late = (times[1:] > 3 * window + 4) & (times[1:] < 80)
     np.testing.assert_allclose(found[:, 1:], wanted, rtol=0.02)
+    np.testing.assert_allclose(found[:, -1], wanted[:, -1], rtol=0.006)
     np.testing.assert_allclose(found[:, 1:][:, late], wanted[:, late], rtol=0.002)
     # Without a window of its own, an increment exists only at the rows.
     assert np.array_equal(times[np.isfinite(cut)], rows)
-    wanted = convolved(rows, window, DELAYS["gamma(4, 0.8)"], 6.3)
+    wanted = convolved(rows, window, DELAYS["gamma(shape, 0.8)"], 6.3)
     np.testing.assert_allclose(cut[np.isfinite(cut)], wanted, rtol=0.01)
 
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from udeuq.errors import InputError
 from udeuq.model.families import FAMILIES
-from udeuq.model.graph import Node, evaluate_numpy, node, ordered
+from udeuq.model.graph import Node, evaluate_numpy, ordered
 from udeuq.model.reporting.delay import FEWEST_POINTS, Delay
 from udeuq.model.symbolic import Condition, Parameter
 
@@ -31,18 +32,17 @@ def prior_draws(
         known[name] = x.transform.natural(x.free_quantile(q))
     found = []
     for condition in conditions:
-        # A constant is a `parameter` leaf if some condition estimates it.
-        values = {
-            node(kind, label=name): x
-            for name, x in {**constants, **known}.items()
-            for kind in ("constant", "parameter")
-        }
+        values: dict[str, Any] = {**constants, **known}
         for name, root in condition.overrides.items():
             if name in constants and not is_learned([root]):
-                value = evaluate_numpy(root, {}, known=values)
-                values |= {node(kind, label=name): value for kind in ("constant", "parameter")}
-        found.append([evaluate_numpy(x, {}, known=values) + np.zeros(DRAWS) for x in args])
+                values[name] = _value(root, values)
+        found.append([_value(x, values) + np.zeros(DRAWS) for x in args])
     return np.swapaxes(found, 0, 1)
+
+
+def _value(root: Node, values: Mapping[str, Any]) -> Any:
+    leaves = {x: values[x.label] for x in ordered([root]) if x.op == "parameter"}
+    return evaluate_numpy(root, values, known=leaves)
 
 
 def is_learned(roots: Iterable[Node]) -> bool:

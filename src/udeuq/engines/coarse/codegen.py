@@ -171,10 +171,13 @@ def generate(system: System, rows: Observations) -> Program:
     prelude = [x for x in dict.fromkeys(table) if x.op != "number"]
     plain = [x for x in dict.fromkeys(table) if x.op == "number"]
     # Numbers are data and not code, so that other constants and priors need no other kernel.
-    numbers = [x.label for x in plain]
+    numbers: list[float] = []
     outputs = _with_data(prelude, numbers) or [ZERO]
-    place = {x: i for i, x in enumerate([*(prelude or outputs), *plain])}
     prior = _prior(model, numbers)
+    # The plain ones come last, since they are fewer when two happen to be equal.
+    place = {x: i for i, x in enumerate(prelude)}
+    place |= {x: i for i, x in enumerate(plain, len(outputs) + len(numbers))}
+    numbers += [x.label for x in plain]
 
     free = {node("parameter", label=i): i for i in range(len(model.parameters))}
     for x in ordered(prelude):

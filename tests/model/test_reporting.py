@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from gradients import TIGHT, cheap_arguments, cheap_gradient, errors, hamiltonian_of
 from problems import load, model_of
-from scipy import integrate, special, stats
+from scipy import integrate, optimize, special, stats
 
 import udeuq
 from udeuq.data.queries import observable_grid_query
@@ -67,6 +67,12 @@ def expected(problem, u, times):
     return np.array([args[0] for args in answer(np.asarray(u, float))])
 
 
+def factors(problem, u, days):
+    system = problem._system
+    roots = [system.model.expressions[f"w_{day}"] for day in days]
+    return np.array(evaluate(system.model, roots, system.values(np.array(u))))
+
+
 @pytest.mark.parametrize(("window", "engine"), [(1, "native"), (7, "diffrax")])
 def test_a_delay_is_the_continuous_convolution_on_any_grid(window, engine):
     means = [f"delayed(increment(C, {window}), {x})" for x in DELAYS]
@@ -102,14 +108,8 @@ def test_the_reported_share_is_the_distribution_function_and_one_past_the_data(s
 def test_weekday_factors_have_mean_one_and_follow_the_dates():
     dates = pd.date_range("2024-02-22", periods=16)
     u, times = [0.3, 0.5, -0.2, 0.1, 0.4, -0.6, 0.3], np.append(np.arange(16.0), 2.25)
-
-    def factors(problem, days):
-        roots = [problem._system.model.expressions[f"w_{day}"] for day in days]
-        values = problem._system.values(np.array(u))
-        return np.array(evaluate(problem._system.model, roots, values))
-
     dated = wave(["weekday(w)"], dates)
-    week, (found,) = factors(dated, DAYS), expected(dated, u, times)
+    week, (found,) = factors(dated, u, DAYS), expected(dated, u, times)
     assert week.mean() == pytest.approx(1, abs=1e-15) and len(set(week.round(3))) == 7
     np.testing.assert_allclose(found[:-1], week[dates.day_of_week])
     assert found[-1] == pytest.approx(0.75 * found[2] + 0.25 * found[3])
@@ -121,7 +121,7 @@ def test_weekday_factors_have_mean_one_and_follow_the_dates():
     constants = {f"v_{i}": i + 1 for i in range(7)}
     plain = wave(["weekday(w)", "weekday(v)"], np.arange(3, 16), WAVE | {"constants": constants})
     days, found = np.arange(16) % 7, expected(plain, u, times[:-1])
-    np.testing.assert_allclose(found, [factors(plain, range(7))[days], (days + 1) / 4])
+    np.testing.assert_allclose(found, [factors(plain, u, range(7))[days], (days + 1) / 4])
 
 
 def test_rows_that_cannot_tell_the_weekdays_apart():
@@ -129,6 +129,23 @@ def test_rows_that_cannot_tell_the_weekdays_apart():
         wave(["weekday(w)"], pd.date_range("2024-01-06", periods=5, freq="7D"))
     working = wave(["weekday(w)"], pd.bdate_range("2024-01-01", periods=15))
     assert "rows on only 5 days of the week" in " ".join(working._system.model.notes)
+
+
+def test_a_delay_and_weekday_factors_are_recovered_from_counts():
+    times, dates = np.arange(1.0, 51), pd.date_range("2024-01-04", periods=50)
+    week, rng = np.array([1.3, 1.25, 1.15, 1.1, 1, 0.7, 0.5]), np.random.default_rng(0)
+    mean = convolved(times, 1, stats.gamma(3, scale=2)) * week[dates.day_of_week]
+    model = WAVE | {
+        "parameters": WAVE["parameters"] | {"wait": {"prior": "lognormal(1.4, 0.5)"}},
+        "observables": {"y": "poisson(delayed(increment(C), gamma(3, 3 / wait)) * weekday(w))"},
+    }
+    table = pd.DataFrame({"time": dates, "y": rng.poisson(mean)})
+    problem = udeuq.define(model, table, origin="2024-01-03")
+    loss = jax.value_and_grad(lambda u: -(problem.log_likelihood(u) + problem.log_prior(u)) / 1e6)
+    start, loss = np.array([0.3, 1.4, *[0] * 6]), jax.jit(loss, compiler_options=BRIEF)
+    best = optimize.minimize(loss, start, jac=True, tol=1e-8).x
+    assert np.exp(best[1]) == pytest.approx(6, rel=0.03)
+    np.testing.assert_allclose(factors(problem, best, DAYS), week, rtol=0.03)
 
 
 ALL = """\

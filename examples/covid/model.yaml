@@ -1,9 +1,8 @@
-# SEIR for Germany in spring 2020. A network learns how the transmission rate changed.
+# SEIR for Germany in spring 2020. A random walk learns how the reproduction number changed.
 constants:
   N: 83.2e6
-  latent_days: 3                # assumed: daily cases alone cannot tell these two from beta
+  latent_days: 3                # assumed: daily cases alone cannot tell these two from R
   infectious_days: 5
-  steady_from: 100              # beta is constant over the last fitted week and the forecast
 states:
   S: N - exposed - infectious
   E: exposed
@@ -16,24 +15,20 @@ parameters:
     prior: lognormal(log(500), 0.5)
   size:                         # of the negative binomial; smaller is noisier
     prior: lognormal(log(20), 1)
-networks:
-  beta:
-    inputs: ["min(t, steady_from)"]
-    hidden: [20]
-    activation: rbf
-    bounds: [0, 2]
-    prior:
-      range: [0, steady_from]
-      level: 1 / infectious_days          # a reproduction number of 1
-      amplitude: 1 / infectious_days      # which is between 0.4 and 2.4, two times in three
-      length_scale: 14                    # measures and habits change over a fortnight
+functions:
+  R:                            # if everyone were susceptible
+    kind: random_walk
+    inputs: [t]
+    bounds: [0, inf]
+    reverts: true               # an epidemic does not grow or shrink for long
+    level: 1
 expressions:
-  infections: beta * S * I / N
-  Rt: beta * infectious_days * S / N
+  Rt: R * S / N
+  infections: Rt * I / infectious_days
 equations:
   S: -infections
   E: infections - E / latent_days
   I: E / latent_days - I / infectious_days
   C: E / latent_days
 observables:
-  cases: negbin(increment(C, 1), size)
+  cases: negbin(increment(C, 1) * weekday(day), size)

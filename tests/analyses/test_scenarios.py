@@ -169,6 +169,25 @@ def test_a_mistake_is_refused_with_its_line_and_a_remedy(tmp_path, entry, words)
         read_layouts(load_config(path))
 
 
+@pytest.mark.parametrize("name", ["f_amplitude", "f_level", "effect_mon", "effect_contrast_1"])
+def test_what_only_shapes_a_term_cannot_be_set(tmp_path, name):
+    model = DECAY.replace("-k * y", "-k * f").replace("normal(y", "normal(y * weekday(effect)")
+    table = "date,y\n" + "".join(f"2020-03-0{i},1\n" for i in range(1, 9))
+    model += "functions: {f: {kind: gp, inputs: t}}"
+    path = write_problem(tmp_path, model, table, scenarios={"s": {"set": {name: 1}, "from": 2}})
+    with pytest.raises(InputError, match=f"{name} only shapes"):
+        read_layouts(load_config(path))
+
+
+def test_a_delay_still_reads_the_unchanged_past(tmp_path):
+    model = DECAY.replace("normal(y,", "normal(delayed(k + 0 * y + t / 1e9, exponential(0.25)),")
+    problem = load(tmp_path, model, "time,y\n" + "".join(f"{i},1\n" for i in range(1, 30)))
+    fit = {"unconstrained_posterior": {"free": np.zeros((1, 1, 1))}}
+    found = udeuq.predict(problem, fit, [9, 15, 25], {"k": "k / 2"}, start=10.5)
+    exact = 0.5 + 0.5 * np.exp(-0.25 * np.array([0, 4.5, 14.5]))
+    assert_allclose(found["y_expected"].squeeze(), exact, atol=0.01)
+
+
 def test_predict_pairs_a_change_with_the_baseline(tmp_path):
     lull = {"from": "2020-03-02", "until": 2, "set": {"k": "k / 2"}}
     problem = load(tmp_path, DECAY, DATED, scenarios={"lull": lull})

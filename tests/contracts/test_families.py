@@ -55,6 +55,7 @@ def scipy_of(family, *args):
 
 def plain_arguments(family):
     special = {"uniform": (0.1, 6.0), "loguniform": (0.1, 6.0), "student_t": (4.0, 1.0, 2.0)}
+    special["negbin_outliers"] = (1.5, 2.5, 0.2)
     return special.get(family, (1.5, 2.5, 3.5, 4.5)[: len(ALL[family].arguments)])
 
 
@@ -68,6 +69,15 @@ def toy():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(FAMILIES, "logistic", TOY)
         yield
+
+
+def test_outliers_are_a_mixture_of_two_negative_binomials():
+    y, args = np.arange(3000), (6.0, 20.0, 0.1)
+    exact = 0.9 * stats.nbinom.pmf(y, 20, 20 / 26) + 0.1 * stats.nbinom.pmf(y, 0.3, 0.3 / 6.3)
+    np.testing.assert_allclose(np.exp(log_density("negbin_outliers", y, *args)), exact, rtol=1e-9)
+    own = FAMILIES["negbin_outliers"]
+    assert own.ppf(SHARES, *args).tolist() == np.searchsorted(exact.cumsum(), SHARES).tolist()
+    assert own.moments(*args) == pytest.approx((6, exact @ (y - 6) ** 2))
 
 
 def log_density(family, y, *args):

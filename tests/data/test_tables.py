@@ -10,7 +10,7 @@ from problems import model_of
 
 from udeuq import InputError
 from udeuq.config.settings import Data
-from udeuq.data.read import read_observations
+from udeuq.data.series import Series
 
 
 def read(folder, table, observables=None, **settings):
@@ -19,7 +19,7 @@ def read(folder, table, observables=None, **settings):
     path = folder / "data.csv"
     path.write_bytes(table if isinstance(table, bytes) else table.encode())
     symbolic = model_of(folder, json.dumps(model))
-    return read_observations(path, Data(file=path.name, **settings), symbolic)
+    return Series(path, Data(file=path.name, **settings), symbolic).known()
 
 
 def entries(found):

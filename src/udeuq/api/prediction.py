@@ -20,6 +20,7 @@ from udeuq.evaluation.bands import evenly
 from udeuq.model.changes import Change, read_change
 from udeuq.model.distributions import sample
 from udeuq.model.families import FAMILIES
+from udeuq.model.terms.limits import beyond_the_data
 from udeuq.results.trajectories import draw_solver
 from udeuq.runtime.stores import open_store
 from udeuq.runtime.streams import stream
@@ -80,6 +81,8 @@ def predict(
             raise InputError(f"predict: draws is {draws!r}. Give a whole number, 1 or more.")
         free = free[evenly(len(free), draws)]
     when = coords["t"][1]
+    for note in beyond_the_data(model, float(problem._observations.time.max()), float(when.max())):
+        warnings.warn(note, stacklevel=2)
     change = _change(problem, set or {}, start, stop, scenario)
     system = problem._with_values({} if change else set or {}, when)
     solved = draw_solver(system, rows, when, model.quantities, onwards=True)(free)

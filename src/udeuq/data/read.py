@@ -52,10 +52,6 @@ class Cells(NamedTuple):
     blanks: int
 
 
-def read_observations(path: Path, settings: Data, model: Model) -> Observations:
-    return observations_in(open_table(path, settings, model), settings, model)
-
-
 def open_table(path: Path, settings: Data, model: Model) -> Table:
     clocks = [settings.time] if settings.time else TIME_HEADINGS
     expected = [*_used(settings, model), "measurement", *clocks, *filter(None, [settings.vintage])]

@@ -34,7 +34,7 @@ def split_rows(table: Table, heading: str) -> dict[str, list[int]]:
         groups[fold(cells[column])].append(row)
     if len(groups) > MAX_PARTS:
         raise InputError(
-            f"{table.path}: '{heading}' has {len(groups):,} values, and the limit is {MAX_PARTS:,}. "
+            f"{table.path}: '{heading}' has {len(groups):,} values; the limit is {MAX_PARTS:,}. "
             "Name another column in `data.split`, or divide the table."
         )
     spelt = ((sorted(table.written[i][column].strip() for i in x), x) for x in groups.values())

@@ -3,13 +3,15 @@
 import numpy as np
 
 LEVELS = np.array([0.01, 0.025, *(k / 20 for k in range(1, 20)), 0.975, 0.99])
+# A forecast's quantiles need less of a chain than a parameter's interval does.
+MOST_RHAT, FEWEST_EFFECTIVE = 1.05, 100
 PATHS = 20_000
 
 
 def interval_score(quantiles: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The weighted interval score (WIS) of Bracher et al. (2021), PLoS Comput. Biol. 17, e1008618.
 
-    From `quantiles[target, level]` and `truth[target]`. For a point forecast it is the absolute error.
+    From `quantiles[target, level]` and `truth[target]`. A point forecast scores its error.
     """
     above = quantiles - truth[:, None]
     return np.asarray(2 * np.maximum((1 - LEVELS) * above, -LEVELS * above).mean(axis=1))

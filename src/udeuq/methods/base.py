@@ -84,6 +84,10 @@ class Method(ABC):
     def members(self, inputs: Inputs, kept: Arrays) -> np.ndarray:
         """From `condense`'s arrays and the `data`, the draws for bands: (chain, draw, dim)."""
 
+    def attempts(self, settings: Any) -> list[Any]:
+        """For one fit of many: settings to try in turn, until what is asked of it has converged."""
+        return [settings]
+
     def more_groups(
         self, inputs: Inputs, prepared: "Prepared", store: Path, solve: Any, axes: Any
     ) -> dict[str, "xr.Dataset"]:

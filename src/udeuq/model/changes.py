@@ -59,6 +59,9 @@ def _require_settable(model: Model, name: str, names: Mapping[str, Node], felt: 
             f"'{name}' is no constant, state, parameter, learned term, input or expression. "
             + suggest(name, names)
         )
+    # Levels, scales and weekday factors enter through vectors, which hold for a whole solve.
+    if name in model.hyperparameters or names[name].op == "pick":
+        raise InputError(f"{name} only shapes a learned term or `weekday`. Set what it shapes.")
     if names[name].op == "number":
         raise InputError(
             f"{name} is a plain number, which is merged with those around it. Move it from "

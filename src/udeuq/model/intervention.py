@@ -192,6 +192,10 @@ class _Intervention:
     def _observable(self, name: str, observable: Observable) -> Observable:
         args = self.marker.mark(("observables", name), rewrite(observable.args, _bare_logarithm))
         for each in ordered(args):
+            if each.op == "delayed":  # it reads the past, in which the change may not yet hold
+                past = self._switched(each.args[0])
+                for side in (self.before, self.after):
+                    side[each] = node(each.op, (past, *substitute(each.args[1:], side)), each.label)
             if each.op != "increment":
                 continue
             if any(new is not old for old, new in map(self._sides, each.args[1:])):

@@ -112,7 +112,7 @@ def resolve(document: Document, results: Path | None = None, parts: Parts | None
 
 
 def _with_parts(document: Document, parts: Parts) -> Document:
-    problems, copies = {}, dict[Keys, str]()
+    problems, copies = dict[str, Any](), dict[Keys, str]()
     taken = [*document.data["problems"], *document.data.get("regressions", ())]
     for name in document.data.get("comparisons", ()):
         _check_name(document, ("comparisons", name), taken)

@@ -83,7 +83,7 @@ def _ranges(document: Document, model: Model, name: str, rows: Observations) -> 
             )
         if not x.uses <= {"time", "constant", "input"}:
             # Rounded outwards, which also keeps a machine's last bits out of the model.
-            unit = 10.0 ** math.floor(math.log10(high - low) - 0.5)
+            unit = 10.0 ** math.floor(math.log10(high - low) - 1)
             low, high = math.floor(low / unit) * unit, math.ceil(high / unit) * unit
         ranges.append([float(f"{low:.12g}"), float(f"{high:.12g}")])
     return ranges

@@ -16,6 +16,7 @@ from udeuq.data.observations import Observations
 from udeuq.engines.system import System
 from udeuq.evaluation.bands import evenly
 from udeuq.model.symbolic import Model
+from udeuq.model.terms.limits import beyond_the_data
 from udeuq.problem.accuracy import OF_FITS, solver_doubt
 from udeuq.problem.build import truth_system
 from udeuq.problem.inputs import Inputs
@@ -24,6 +25,7 @@ from udeuq.problem.prepared import Prepared
 from udeuq.results.convergence import diagnoser
 from udeuq.results.learned import learned_groups, prior_groups
 from udeuq.results.pointwise import add_pointwise
+from udeuq.results.resolution import resolution_notes
 from udeuq.results.trajectories import (
     draw_solver,
     in_blocks,
@@ -73,6 +75,9 @@ def complete_store(
     axes: dict[str, Any] = {**coords, "condition": list(system.conditions), "time": times}
     groups = trajectory_groups(model, quantities, arguments, axes, inputs.seed)
     groups |= more_groups(inputs, prepared, path, solve, axes)
+    seen = times <= observations.time.max()
+    notes += beyond_the_data(model, float(observations.time.max()), float(times[-1]))
+    notes += resolution_notes(fitted, free, times[seen])
     attrs = attrs | _provenance(inputs, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
     # An ensemble's best fits come first.
@@ -87,7 +92,6 @@ def complete_store(
         attrs |= about
     if markov is not None:
         groups["convergence"] = diagnoser(fitted, observations)(markov)
-    seen = times <= observations.time.max()
     paths = {name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial}
     groups |= learned_groups(system, truth, free, paths, times[seen], coords)
     groups |= prior_groups(system, groups, times, seen, inputs.seed)

@@ -33,6 +33,7 @@ def truth_group(
     # A scalar of the fit has no true value if the truth's varies in time.
     matched = [k for k, x in true.items() if k in fitted and (x.static or k in over_time)]
     unmatched = sorted({*fitted, *true} - {*matched} - ({*model.constants} & {*true}))
+    unmatched = [name for name in unmatched if name not in model.hyperparameters]
 
     unnamed = [name for name in model.observables if name not in fitted]
     count = len(truth.conditions)

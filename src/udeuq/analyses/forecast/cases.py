@@ -87,19 +87,22 @@ def _targets(rows: Observations, end: float) -> Observations:
 
 
 def continued(times: np.ndarray, origin: str, end: float) -> np.ndarray:
-    """The times after these, up to `end`, at their own spacing: calendar months, if it is that."""
+    """The times after these, up to `end`, at their own spacing, be it months or working days."""
     recent, zero = times[-13:], to_moment(origin)
     gaps = Counter(float(f"{x:.9g}") for x in np.diff(recent))
     gap = min(gaps, key=lambda x: (-gaps[x], x))
     if (end - times[-1]) / gap > MAX_TARGETS:
         raise InputError(f"this reaches over more than {MAX_TARGETS:,} times. Make it shorter.")
-    if isinstance(zero, datetime) and len(gaps) > 1 and len(recent) > 2:
+    if isinstance(zero, datetime) and (gap >= 28 or gaps.keys() == {1, 3}):
         import pandas as pd
 
-        dates = pd.DatetimeIndex([zero + timedelta(days=x) for x in recent.tolist()])
-        rule = pd.infer_freq(dates)
-        if len(set(dates.day)) == 1 and gap >= 28:
-            rule = rule or pd.DateOffset(months=round(gap / 30.44))
+        dates, rule = pd.DatetimeIndex([zero + timedelta(days=x) for x in recent.tolist()]), None
+        if gap < 28:
+            rule = pd.offsets.BusinessDay() if dates.dayofweek.max() < 5 else None
+        elif dates.is_month_end.all():
+            rule = pd.offsets.MonthEnd(round(gap / 30.44))
+        elif len(set(dates.day)) == 1:
+            rule = pd.DateOffset(months=round(gap / 30.44))
         if rule:
             later = pd.date_range(dates[-1], zero + timedelta(days=end), freq=rule)[1:]
             return np.array([elapsed(zero, x.to_pydatetime()) for x in later])

@@ -1,11 +1,11 @@
 """One shard of a backtest. Each origin is a problem of its own, made of its own rows alone."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from udeuq.analyses.forecast.cases import Case, read_cases
@@ -14,13 +14,14 @@ from udeuq.data.queries import observed_query
 from udeuq.engines.system import System
 from udeuq.errors import InputError, NoDrawsError, StoppedError
 from udeuq.evaluation.convergence import convergence
-from udeuq.evaluation.forecasts import LEVELS
+from udeuq.evaluation.forecasts import FEWEST_EFFECTIVE, LEVELS, MOST_RHAT
 from udeuq.inference.hamiltonian import in_blocks
 from udeuq.methods import METHODS
 from udeuq.methods.base import Method, Task
 from udeuq.model.distributions import sample
 from udeuq.model.families import FAMILIES
-from udeuq.problem.build import build_system
+from udeuq.model.terms.limits import beyond_the_data
+from udeuq.problem.build import assemble
 from udeuq.problem.inputs import Inputs, read_source
 from udeuq.problem.layout import Layout
 from udeuq.problem.prepared import Prepared, load_prepared, open_layout
@@ -36,7 +37,7 @@ NOISE_SAMPLES = 40_000
 
 def run(job: Job) -> None:
     layout, runner, options = open_layout(job), Runner.of(job), job.work.options
-    name, engine = layout.inputs.name, load_prepared(layout).system.engine
+    name, engine = layout.inputs.name, load_prepared(layout).system.engine.name
     cases = {x.identity: x for x in read_cases(job.config, name)}
     if not cases.keys() >= set(options["cases"]):
         raise InputError(f"The data of {name} changed while it ran. Run it again.")
@@ -49,11 +50,11 @@ def run(job: Job) -> None:
         model = settle(document, series.model, case.rows, constants)
         until = float(case.targets.time.max())
         inputs = Inputs(name, layout.inputs.seed, settings, model, case.rows, None, until)
-        system = build_system(inputs, engine=engine.name, method=engine.solver.method)
+        system, _ = assemble(inputs, engine)
         own = replace(runner, report=lambda _: None, rename=lambda x: f"{case.identity}-{x}")
         return forecast(Layout(inputs, layout.folder), system, method, case, own)
 
-    done = []
+    done: list[Shard] = []
     for identity in options["cases"]:
         runner.report(len(done) / len(options["cases"]))
         # Each fit is kept, so that a job that stopped, or one with more origins, repeats none.
@@ -78,51 +79,68 @@ def forecast(layout: Layout, system: System, method: Method, case: Case, runner:
     """`quantiles[target, level]`, which are NaN if the fit failed; and how the fit went."""
     inputs, began = layout.inputs, time.process_time()
     labels = inputs.seed, inputs.name, "forecast", to_text(case.origin)
+    families = [x.family for x in system.model.observables.values()]
+    predict, task = _predictor(system, case), Task(labels, None, None, runner)
     quantiles = np.full((len(case.targets), len(LEVELS)), np.nan)
     facts: dict[str, Any] = {"draws": 0, "failed_solves": 0, "rhat": None, "ess": None, "error": ""}
     try:
-        fitter = method.fitter(
-            inputs.settings.section(method.name), Prepared(system, case.rows, "")
-        )
-        shards = [fitter(Task(labels, None, None, runner), x) for x in method.units(layout, None)]
-        free = method.members(inputs, method.condense(inputs, shards) | {"data": case.rows.value})
-        if not free.size:
-            raise NoDrawsError("no start gave a finite likelihood.")
-    except NoDrawsError as failure:
-        facts["error"] = str(failure)
-    else:
-        arguments, status = _predicted(system, case, free.reshape(-1, free.shape[-1]))
-        families = [x.family for x in system.model.observables.values()]
-        centres = [FAMILIES[families[i]].centre(*args) for i, args in arguments.items()]
+        for settings in method.attempts(inputs.settings.section(method.name)):
+            own = replace(
+                inputs, settings=inputs.settings.model_copy(update={method.name: settings})
+            )
+            free = _draws(replace(layout, inputs=own), system, method, task)
+            arguments, status = predict(free.reshape(-1, free.shape[-1]))
+            facts |= {"draws": len(status), "failed_solves": int(np.count_nonzero(status))}
+            if method.markov:
+                centres = np.hstack(
+                    [FAMILIES[families[i]].centre(*x) for i, x in arguments.items()]
+                )
+                rhat, *sizes = convergence(np.nan_to_num(centres).reshape(*free.shape[:2], -1))
+                facts |= {"rhat": float(rhat), "ess": float(min(sizes))}
+                if not (rhat > MOST_RHAT or min(sizes) < FEWEST_EFFECTIVE):
+                    break
         for i, args in arguments.items():
             quantiles[case.targets.rows(i)] = _quantiles(families[i], args, stream(*labels, i))
-        facts |= {"draws": len(status), "failed_solves": int(np.count_nonzero(status))}
-        if method.markov:
-            found = convergence(np.nan_to_num(np.hstack(centres)).reshape(*free.shape[:2], -1))
-            facts |= {"rhat": float(found.rhat), "ess": float(min(found[1:]))}
+    except NoDrawsError as failure:
+        facts["error"] = str(failure)
+    ends = (float(x.time.max()) for x in (case.rows, case.targets))
+    facts["notes"] = list(beyond_the_data(system.model, *ends))
     return {"quantiles": quantiles}, facts | {"cpu_seconds": time.process_time() - began}
 
 
-def _predicted(system: System, case: Case, free: np.ndarray) -> tuple[dict[int, Any], np.ndarray]:
-    """By observable, its arguments `[draw, target]`; and each draw's status."""
+def _draws(layout: Layout, system: System, method: Method, task: Task) -> np.ndarray:
+    """`[chain, draw, dim]`."""
+    inputs, rows = layout.inputs, layout.inputs.observations
+    assert rows
+    fitter = method.fitter(inputs.settings.section(method.name), Prepared(system, rows, ""))
+    shards = [fitter(task, unit) for unit in method.units(layout, None)]
+    free = method.members(inputs, method.condense(inputs, shards) | {"data": rows.value})
+    if not free.size:
+        raise NoDrawsError("no start gave a finite likelihood.")
+    return free
+
+
+def _predictor(system: System, case: Case) -> Callable[[np.ndarray], tuple[Any, np.ndarray]]:
+    """From free vectors to each observable's arguments `[draw, target]`, and each one's status."""
     # With the fitted rows, since an increment may run from the last of them.
-    model, rows = system.model, case.rows.joined(case.targets)
-    counts = {
-        i: len(own)
-        for i in range(len(model.observables))
-        if (own := case.targets.subset(case.targets.rows(i)))
-    }
-    names, queries, picked = list(model.observables), [], []
-    for i in counts:
-        own, ahead = rows.subset(rows.rows(i)), case.targets.subset(case.targets.rows(i))
-        queries.append(observed_query(model, names[i], own))
-        wanted = set(zip(ahead.condition, ahead.time, strict=True))
-        picked.append(np.array([x in wanted for x in zip(own.condition, own.time, strict=True)]))
-    found, status = in_blocks(lambda u: system.answer(system.values(u), queries))(free)
-    found = [
-        jax.tree.map(lambda x, own=own: x[:, own], y) for y, own in zip(found, picked, strict=True)
-    ]
-    return dict(zip(counts, found, strict=True)), status
+    rows, queries, ahead = (
+        case.rows.joined(replace(case.targets, value=np.nan * case.targets.value)),
+        [],
+        {},
+    )
+    for i, name in enumerate(system.model.observables):
+        own = rows.subset(rows.rows(i))
+        if np.isnan(own.value).any():
+            queries.append(observed_query(system.model, name, own))
+            ahead[i] = np.flatnonzero(np.isnan(own.value))
+
+    def one(u: Any) -> Any:
+        found, status = system.answer(system.values(u), queries)
+        return {
+            i: [x[ahead[i]] for x in args] for i, args in zip(ahead, found, strict=True)
+        }, status
+
+    return in_blocks(one)
 
 
 def _quantiles(family: str, args: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:

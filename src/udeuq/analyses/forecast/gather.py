@@ -35,7 +35,7 @@ def run(job: Job) -> None:
         for case in read_cases(config, name):
             cases[name, case.identity] = case
             targets[name, case.identity] = pd.DataFrame(_targets(case, series.model, final))
-    blocks, fits = [], []
+    blocks, fits, notes = [], [], list[str]()
     for arrays, facts in map(read_shard, job.work.inputs):
         for identity, outcome in facts["fits"].items():
             key = facts["problem"], identity
@@ -43,6 +43,7 @@ def run(job: Job) -> None:
             labels["origin"] = to_text(cases[key].origin)
             quantiles = pd.DataFrame(arrays[identity], columns=QUANTILES)
             blocks.append(pd.concat([targets[key], quantiles], axis=1).assign(**labels))
+            notes = outcome["notes"] or notes  # they differ only in their times
             fits.append(labels | {x: outcome[x] for x in FIT_COLUMNS})
     table = _scored(pd.concat(blocks, ignore_index=True).dropna(subset=QUANTILES))
     truth = pd.DataFrame(truths, columns=["location", "date", "observable", "condition", "value"])
@@ -55,7 +56,7 @@ def run(job: Job) -> None:
     shown = [*keys, "horizon", "ahead", "truth", *SCORES, *extra]
     write_tables(folder, scores=table.dropna(subset="truth")[shown], fits=pd.DataFrame(fits))
     inputs = list(read_source(config, next(iter(parts))).series.model.inputs)
-    write_section(folder, forecast_section(table, truth, pd.DataFrame(fits), inputs))
+    write_section(folder, forecast_section(table, truth, pd.DataFrame(fits), inputs, notes))
 
 
 FIT_COLUMNS = ("draws", "rhat", "ess", "failed_solves", "cpu_seconds", "error")

@@ -1,8 +1,10 @@
 """The section on forecasts: scores against the flat baseline, fan charts, and coverage."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 
 from udeuq.data.clock import elapsed, to_moment
-from udeuq.evaluation.forecasts import LEVELS
+from udeuq.evaluation.forecasts import FEWEST_EFFECTIVE, LEVELS, MOST_RHAT
 from udeuq.methods import presenters
 from udeuq.methods.ensemble.settings import FEWEST_MEMBERS
 from udeuq.report.canvas import Panel, paginate, time_axis
@@ -18,20 +20,22 @@ from udeuq.report.section import Concern, Figure, Section, Table
 from udeuq.report.style import GREY, INK, count, listing
 
 QUANTILES = LEVELS.tolist()
-# A forecast's quantiles need less of a chain than a parameter's interval does.
-MOST_RHAT, FEWEST_EFFECTIVE = 1.05, 100
 LEAST_COVERAGE = 0.85  # of the 95% interval
 FEWEST_ORIGINS = 10
 
 
 def forecast_section(
-    table: pd.DataFrame, truth: pd.DataFrame, fits: pd.DataFrame, inputs: Sequence[str]
+    table: pd.DataFrame,
+    truth: pd.DataFrame,
+    fits: pd.DataFrame,
+    inputs: Sequence[str],
+    notes: Sequence[str],
 ) -> Section:
     """`table` has a row per method and target, and `fits` one per method, location and origin."""
     scored, origins = table.dropna(subset="truth"), fits["origin"].nunique()
-    places = fits["location"].nunique()
+    places = f" in {n} locations" if (n := fits["location"].nunique()) > 1 else ""
     text = [
-        f"Forecasts from {count(origins, 'origin')}{f' in {places} locations' * (places > 1)}, each "
+        f"Forecasts from {count(origins, 'origin')}{places}, each "
         f"fitted only to what was known then. The latest data give the outcome of {len(scored):,} "
         f"of the {count(len(table), 'target')}."
     ]
@@ -48,9 +52,10 @@ def forecast_section(
     for key in ("horizon", "location"):
         if scored[key].nunique() > 1:
             found = Table.of(f"Scores by {key}", _means(scored, [*keys, key]), digits=3)
-            tables.append(Table(**vars(found) | {"after_figures": True}))
+            tables.append(replace(found, after_figures=True))
     figures = [*_fans(table, truth, shades), *_by_horizon(scored, shades)]
     concerns = [x for method in shades for x in _concerns(method, fits, scored)]
+    concerns += [Concern(", ".join(shades), "Note", note, "") for note in notes]
     return Section("Forecasts", text, tables, figures, concerns)
 
 
@@ -137,7 +142,7 @@ def _fans(table: pd.DataFrame, truth: pd.DataFrame, shades: dict[str, str]) -> I
         ]
         caption = (
             "Forecasts over the latest data. Where they would overlap, only some are drawn. "
-            "The scale is logarithmic if the data span more than a factor of 20."
+            "Data that span over a factor of 10 have a log scale, which hides zeros."
         )
         yield from paginate(f"fans-{method}", f"Forecasts: {method}", caption, panels, columns=2)
 
@@ -161,14 +166,15 @@ def _fan(ax: Axes, table: pd.DataFrame, truth: pd.DataFrame, shade: str) -> None
         reach, x = own["t"].min(), own["t"].to_numpy() + offset
         medians += [*own[0.25], *own[0.75]]
         for low, high, alpha, name in ((0.025, 0.975, 0.18, "95%"), (0.25, 0.75, 0.4, "50%")):
-            style = {"color": shade, "alpha": alpha, "label": f"{name} interval"}
+            style: dict[str, Any] = {"color": shade, "alpha": alpha, "label": f"{name} interval"}
             if len(x) > 1:
                 ax.fill_between(x, own[low], own[high], linewidth=0, **style)
             else:
                 ax.vlines(x, own[low], own[high], linewidth=4, **style)
         ax.plot(x, own[0.5], color=shade, marker="_" * (len(x) == 1), label="median")
     sizes = np.append(values, medians)
-    if values.size and values.min() >= 0 and values.max() > 20 * np.quantile(values, 0.1) > 0:
+    positive = values[values > 0]
+    if positive.size and values.min() >= 0 and values.max() > 10 * np.quantile(positive, 0.05):
         ax.set_yscale("log")
         ax.yaxis.set_major_formatter("{x:,g}")
         ax.yaxis.set_minor_formatter(NullFormatter())

@@ -10,8 +10,10 @@ from udeuq.inference.outcomes import BLOCK
 from udeuq.methods.base import Fitter, Task
 from udeuq.methods.ensemble.multistart import results
 from udeuq.methods.ensemble.randomised import block_runner
+from udeuq.methods.ensemble.scales import draw_scales
 from udeuq.methods.ensemble.settings import Ensemble
 from udeuq.methods.ensemble.shards import cut, parse_shard, shard_name
+from udeuq.methods.initial import targets
 from udeuq.problem.build import build_target
 from udeuq.problem.prepared import Prepared
 from udeuq.runtime.streams import stream
@@ -20,7 +22,7 @@ from udeuq.runtime.units import Shard
 
 def fitter(settings: Ensemble, prepared: Prepared) -> Fitter:
     system, observations, _ = prepared
-    target = build_target(system, observations)
+    target, target_of = build_target(system, observations), targets(prepared)
     compiled = shared(lambda width: block_runner(target, settings, stream, width))
 
     def fit(task: Task, unit: str) -> Shard:
@@ -36,8 +38,12 @@ def fitter(settings: Ensemble, prepared: Prepared) -> Fitter:
             share = next((n for n in (BLOCK, 8, 4) if len(cut(starts, n)) >= ranks), 1)
             width, blocks = BLOCK, cut(starts, share)
         run, own = compiled(width), partial(stream, *task.labels, "ensemble")
+        scaled = settings.scheme != "multistart" and any(
+            x.scales for x in system.model.terms.values()
+        )
+        scales = draw_scales(target_of(task), task.labels) if scaled else None
         rows = task.runner.apart(
-            {shard_name(x): x for x in blocks}, lambda x: run(x, task.data, own), results
+            {shard_name(x): x for x in blocks}, lambda x: run(x, task.data, own, scales), results
         )
         return {k: np.concatenate([row[k] for row in rows]) for k in rows[0]} if rows else {}, {}
 

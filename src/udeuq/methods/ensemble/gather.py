@@ -1,5 +1,6 @@
 """An ensemble's shards into one store, a shard at a time; and its members, best first."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,6 +35,13 @@ def gather_starts(inputs: Inputs, shards: Sequence[Path], store: Path) -> None:
             for name, array in arrays.items():
                 columns[name].append(array)
         file.attrs.update(combine_facts(facts))
+        scheme = inputs.settings.section("ensemble").scheme
+        if scheme != "randomised" and any(x.scales for x in inputs.model.terms.values()):
+            note = (
+                f"The scheme `{scheme}` does not vary the prior, on which a function's bands rest, "
+                "above all past the data. Use the scheme `randomised`, or the method hmc."
+            )
+            file.attrs["notes"] = json.dumps([note])
     table = xr.Dataset({name: ("start", np.concatenate(x)) for name, x in columns.items()})
     for name, meanings in (("status", list(STATUS)), ("termination", TERMINATION)):
         table[name].attrs = {

@@ -23,11 +23,17 @@ Stream = Callable[[int], np.random.Generator]  # one for each start
 class BlockRun(Protocol):
     """From consecutive starts, at most `width` of them, to their run, whose state has `fits`.
 
-    Other data of the same design, with their own stream, reuse the compiled code.
+    Other data of the same design, with their own stream, reuse the compiled code. `scales` are
+    from `draw_scales`.
     """
 
     def __call__(
-        self, starts: range, data: np.ndarray | None = ..., stream: Stream = ..., /
+        self,
+        starts: range,
+        data: np.ndarray | None = ...,
+        stream: Stream = ...,
+        scales: np.ndarray | None = ...,
+        /,
     ) -> Run: ...
 
 
@@ -47,7 +53,9 @@ def multistart(target: Target, settings: Ensemble, stream: Stream, width: int = 
     count, noise = len(target.term_times), target.noise
     descent = Descent(partial(_loss, target, settings.weight_penalty), settings, count)
 
-    def run(starts: range, data: np.ndarray | None = None, stream: Stream = stream) -> Run:
+    def run(
+        starts: range, data: np.ndarray | None = None, stream: Stream = stream, _: Any = None
+    ) -> Run:
         quantiles = np.full((width, target.dim), 0.5)
         held_out = np.zeros((width, count), bool)
         rngs = {start % width: stream(start) for start in starts}

@@ -70,7 +70,12 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
     def density(free: np.ndarray, data: np.ndarray) -> Any:
         return to_numpy(compiled(free, data))
 
-    def run(starts: range, data: np.ndarray | None = None, stream: Stream = stream) -> Run:
+    def run(
+        starts: range,
+        data: np.ndarray | None = None,
+        stream: Stream = stream,
+        scales: np.ndarray | None = None,
+    ) -> Run:
         real = np.tile(noise.observed if data is None else data, (width, 1))
         quantiles = np.full((width, target.dim), 0.5)
         rngs = {start % width: stream(start) for start in starts}
@@ -86,7 +91,10 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
                 anchors[:, row] = rng.normal(size=anchors[:, row].shape) * ~noise.is_noise[None]
         # Weights keep their first anchor: following a new one would more than double the cost.
         anchors[..., target.is_weight] = anchors[:1, :, target.is_weight]
-        task = Task(real, anchors[0], np.full(quantiles.shape, np.nan))
+        held = np.full(quantiles.shape, np.nan)
+        if scales is not None:
+            held[list(rngs)] = scales[np.array(starts) % len(scales)]
+        task = Task(real, anchors[0], held)
         points = (target.spread_quantiles or target.start_quantiles)(quantiles)
         first = optimiser.init(target, points, task, rngs)
 
@@ -108,7 +116,7 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
                 return state._replace(fits=fits, round=rounds + 1)
             made = noise.draw(drawn, jolts[state.round], None if bootstrap else real)
             made = np.where(np.isfinite(made), made, real)
-            fixed = np.where(np.isin(np.arange(target.dim), moving), free, np.nan)
+            fixed = np.where(np.isin(np.arange(target.dim), moving), free, held)
             task = Task(made, anchors[state.round + 1], fixed)
             inner = optimiser.reopen(descent.State(fits, state.steps), task)
             return State(*inner, state.round + 1, nll - density(drawn, made)[0])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from udeuq.problem.prepared import Prepared
 
 AUTO = ".auto-"
+BRIEF = (250, 1000, 4000)  # draws
 
 
 class HmcMethod(Sampler):
@@ -60,6 +61,13 @@ class HmcMethod(Sampler):
         from udeuq.methods.hmc.fitting import fitter
 
         return fitter(settings, prepared)
+
+    def attempts(self, settings: Hmc) -> list[Hmc]:
+        """Each goes on from the checkpoint of the one before."""
+        lengths = (
+            [settings.draws] if settings.draws else [min(x, settings.max_draws) for x in BRIEF]
+        )
+        return [settings.model_copy(update={"draws": x}) for x in dict.fromkeys(lengths)]
 
     def join(self, inputs: Inputs, shards: Sequence[Shard]) -> dict[str, "xr.Dataset"]:
         groups = super().join(inputs, shards)

@@ -66,6 +66,8 @@ class Term:
     scales: tuple[str, ...] = field(
         default=(), kw_only=True
     )  # hyperparameters of the weights' size
+    # Length scales that are estimated, each with the shortest that the term can follow.
+    finest: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
     ranges: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True)  # where it has detail
 
     @classmethod

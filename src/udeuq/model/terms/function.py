@@ -87,15 +87,19 @@ class Axis(NamedTuple):
     is_time: bool  # whether it grows with t, so that only its upper end is ever passed
 
 
+class Shape(NamedTuple):
+    value: Node  # less its level, and at amplitude 1
+    size: int
+    unseen: int
+    finest: list[float]  # for each axis, the shortest length scale that it can follow
+
+
 @dataclass(frozen=True)
 class Function(Term):
     section, follows_data = "functions", True
 
     @classmethod
-    def shape(
-        cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]
-    ) -> tuple[Node, int, int]:
-        """The function less its level, at amplitude 1; its weights; and how many are `unseen`."""
+    def shape(cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]) -> Shape:
         raise NotImplementedError
 
     @classmethod
@@ -131,17 +135,24 @@ class Function(Term):
             length = _scale(scope, (*keys, "length_scale"), key, lengths[i]) or span
             place = x - scope.fact(f"{name} low {i}", low)
             axes.append(Axis(place / span, length / span, runs_with_time(x, scope.constants)))
-        shape, size, unseen = cls.shape(scope, name, entry, axes)
+        shape = cls.shape(scope, name, entry, axes)
         amplitude = _scale(scope, (*keys, "amplitude"), f"{name}_amplitude", entry.amplitude)
         assert amplitude
         # The two-bound map is a logistic of twice the free value.
         spread = amplitude * (0.5 if transform.two_sided else 1)
-        output = transform.constrain(_level(scope, name, entry, transform) + spread * shape)
+        output = transform.constrain(_level(scope, name, entry, transform) + spread * shape.value)
         return cls(
             inputs,
             (output,),
-            ((size, STANDARD),),
-            unseen=unseen,
+            ((shape.size, STANDARD),),
+            unseen=shape.unseen,
+            finest=tuple(
+                (key, x * (high - low))
+                for key, x, (low, high) in zip(
+                    entry.length_names(name), shape.finest, ranges, strict=True
+                )
+                if key in entry.hyperparameters(name)
+            ),
             scales=tuple(x for x in entry.hyperparameters(name) if x != f"{name}_level"),
             ranges=tuple(map(tuple, ranges)),
         )
@@ -154,7 +165,7 @@ class Function(Term):
 
 def _is_prior(text: str) -> bool:
     """A misspelt distribution counts, so that its error lists the distributions."""
-    return bool(call := _PRIOR.match(text)) and call[1] not in FUNCTIONS
+    return (call := _PRIOR.match(text)) is not None and call[1] not in FUNCTIONS
 
 
 def _scale(scope: Scope, keys: tuple[str, ...], name: str, text: str | None) -> Node | None:

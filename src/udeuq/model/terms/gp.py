@@ -13,7 +13,7 @@ import numpy as np
 
 from udeuq.model.graph import ONE, ZERO, Node, apply, number
 from udeuq.model.scope import Scope
-from udeuq.model.terms.function import Axis, Function, FunctionEntry
+from udeuq.model.terms.function import Axis, Function, FunctionEntry, Shape
 from udeuq.model.vectors import numbers, pick, total, weights
 
 SMOOTHNESS = {"matern32": 1.5, "matern52": 2.5}
@@ -31,9 +31,7 @@ class GaussianProcess(Function):
     kind, Entry = "gp", GpEntry
 
     @classmethod
-    def shape(
-        cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]
-    ) -> tuple[Node, int, int]:
+    def shape(cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]) -> Shape:
         usual = 48 * entry.detail if axes[0].is_time else 24
         each = entry.size or (usual, 10, 6)[len(axes) - 1]
         if (count := each ** len(axes)) > MAX_COSINES:
@@ -48,14 +46,16 @@ class GaussianProcess(Function):
             low, high, _ = BOXES[axis.is_time]
             frequency = numbers(orders * math.pi / (high - low)) * axis.length
             variances *= _spectrum(entry.kernel, frequency * frequency) * numbers(1 + (orders > 0))
-        # A cosine's mean square is a half. Dividing by the sum keeps what truncation would lose.
-        squares = numbers(0.5 ** np.count_nonzero(np.indices([each] * len(axes)), axis=0).ravel())
-        values = weights(name, 0, count) * apply("sqrt", variances / total(variances * squares))
+        # Away from the walls, each axis halves the sum. Dividing by it keeps what truncation loses.
+        shares = variances / total(variances) * 2 ** len(axes)
+        values = weights(name, 0, count) * apply("sqrt", shares)
         series = [pick(values, number(i), count) for i in range(count)]
         for axis in reversed(axes):
             x = _cosine(axis)
             series = [_chebyshev(series[i : i + each], x) for i in range(0, len(series), each)]
-        return series[0], count, 0
+        # At the last cosine, a spectrum has then fallen to under 1% of its peak.
+        boxes = (BOXES[axis.is_time] for axis in axes)
+        return Shape(series[0], count, 0, [1.5 * (high - low) / each for low, high, _ in boxes])
 
 
 def _spectrum(kernel: str, square: Node) -> Node:

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from udeuq.model.graph import Node, apply
+from udeuq.model.graph import apply
 from udeuq.model.scope import Scope
-from udeuq.model.terms.function import Axis, Function, FunctionEntry
+from udeuq.model.terms.function import Axis, Function, FunctionEntry, Shape
 from udeuq.model.terms.knots import Knots, centred_sum, damped_trend, memory, polygon
 from udeuq.model.vectors import numbers, weights
 
@@ -37,9 +37,7 @@ class RandomWalk(Function):
     kind, Entry = "random_walk", WalkEntry
 
     @classmethod
-    def shape(
-        cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]
-    ) -> tuple[Node, int, int]:
+    def shape(cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]) -> Shape:
         if len(axes) > 1 or not axes[0].is_time:
             raise scope.document.error(
                 (cls.section, name, "inputs"),
@@ -55,7 +53,8 @@ class RandomWalk(Function):
         else:
             gaps = numbers(np.diff(places, prepend=places[0]))
             values = centred_sum(places, shocks * apply("sqrt", gaps)) / apply("sqrt", length)
-        return polygon(values, count, knots.position(axes[0].place)), count, knots.after
+        walk = polygon(values, count, knots.position(axes[0].place))
+        return Shape(walk, count, knots.after, [1 / knots.inside])
 
 
 TERM = RandomWalk

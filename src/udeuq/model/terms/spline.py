@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from udeuq.model.graph import ZERO, Node
+from udeuq.model.graph import ZERO
 from udeuq.model.scope import Scope
-from udeuq.model.terms.function import Axis, Function, FunctionEntry
+from udeuq.model.terms.function import Axis, Function, FunctionEntry, Shape
 from udeuq.model.terms.knots import Knots, cubic, damped_trend
 from udeuq.model.vectors import weights
 
@@ -16,10 +16,8 @@ class Spline(Function):
     kind, Entry = "spline", FunctionEntry
 
     @classmethod
-    def shape(
-        cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]
-    ) -> tuple[Node, int, int]:
-        curve, size = ZERO, 0
+    def shape(cls, scope: Scope, name: str, entry: Any, axes: Sequence[Axis]) -> Shape:
+        curve, size, finest = ZERO, 0, []
         for axis in axes:
             knots = Knots.of(
                 entry.size or (20 * entry.detail if axis.is_time else 10), axis.is_time
@@ -28,7 +26,8 @@ class Spline(Function):
             values = damped_trend(places, axis.length, weights(name, size, count))
             curve += cubic(values, count, knots.position(axis.place))
             size += count
-        return curve, size, knots.after * axes[-1].is_time
+            finest.append(0.5 / knots.inside)
+        return Shape(curve, size, knots.after * axes[-1].is_time, finest)
 
 
 TERM = Spline

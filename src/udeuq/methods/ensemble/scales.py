@@ -1,0 +1,36 @@
+"""Each member's amplitudes and length scales, with the functions' weights integrated out.
+
+An optimiser would raise a scale so that the weights could shrink, and the bands past the data would
+be several times too wide. So short chains draw the scales first, and each member holds its own.
+"""
+
+import numpy as np
+
+from udeuq.errors import NoDrawsError
+from udeuq.inference.compiling import shared
+from udeuq.inference.target import Target
+from udeuq.methods.hmc import sampler
+from udeuq.methods.hmc.settings import GROUP, Hmc
+from udeuq.methods.initial import dispersed, first_fits
+from udeuq.runtime.streams import stream, stream_seed
+
+PILOT, DRAWS = Hmc(warmup=150, max_leapfrogs=512), 64
+EXACT_STEPS = 32
+
+
+@shared
+def draw_scales(target: Target, labels: tuple[str | int, ...]) -> np.ndarray | None:
+    """`[draw, dim]` in random order, and NaN but for the scales. None if there are none."""
+    if target.is_scale is None or not target.is_scale.any():
+        return None
+    try:
+        fits = first_fits(target, labels, None)
+    except NoDrawsError:  # the ensemble's own starts will say why
+        return None
+    points = np.resize(dispersed(fits["free"], fits["nll"], 0), (GROUP, target.dim))
+    run = sampler.start(
+        target, PILOT, stream_seed(*labels, "scales"), points.copy, DRAWS, EXACT_STEPS
+    )
+    free = sampler.result(run.finish(), PILOT, DRAWS)["unconstrained_posterior/free"][1]
+    draws = stream(*labels, "scales").permutation(free.reshape(-1, target.dim))
+    return np.where(target.is_scale, draws, np.nan)

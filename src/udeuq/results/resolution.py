@@ -1,0 +1,44 @@
+"""Whether a fit needed more of a function than its range and size allow."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from udeuq.data.queries import grid_query
+from udeuq.engines.system import System
+from udeuq.evaluation.bands import evenly
+from udeuq.results.trajectories import WIDTH, in_blocks
+
+# An input may leave its range by this share of it, and must cover this share.
+MOST_OUTSIDE, LEAST_COVERED = 0.5, 0.2
+
+
+def resolution_notes(system: System, free: np.ndarray, times: np.ndarray) -> Iterator[str]:
+    """From `free[draw, dim]`, and the `times` of the observed period."""
+    model = system.model
+    for name, term in model.terms.items():
+        for key, finest in term.finest:
+            column = free[:, list(model.parameters).index(key)]
+            if (length := np.median(model.parameters[key].transform.natural(column))) < finest:
+                yield (
+                    f"The length scale of {name} is about {length:.2g}, and it cannot follow one "
+                    f"below {finest:.2g}, so its bands are too narrow. Raise its `size`."
+                )
+        if not (term.ranges and any("state" in x.uses for x in term.inputs)):
+            continue
+        query = grid_query(term.inputs, times, len(system.conditions))
+        solve = in_blocks(lambda u, query=query: system.answer(system.values(u), [query])[0][0])  # type: ignore[misc]
+        courses = [np.nanmedian(x, axis=0) for x in solve(free[evenly(len(free), WIDTH)])]
+        found = np.array([[np.nanmin(x), np.nanmax(x)] for x in courses])
+        low, high = np.transpose(term.ranges)
+        first, last = (found.T - low) / (high - low)
+        outside = np.maximum(-first, last - 1) > MOST_OUTSIDE
+        if (outside | (last - first < LEAST_COVERED)).any():
+            used, wanted = (
+                ", ".join(f"[{a:.3g}, {b:.3g}]" for a, b in x) for x in (term.ranges, found)
+            )
+            wanted = f"[{wanted}]" if len(found) > 1 else wanted
+            yield (
+                f"{name} has its detail in {used}, and its input took other values in the fit. "
+                f"Give it `range: {wanted}`."
+            )

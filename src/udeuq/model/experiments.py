@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from udeuq.config.document import Document, Keys
 from udeuq.errors import suggest
+from udeuq.model.events import build_event
 from udeuq.model.graph import Node, evaluate_numpy, ordered
 from udeuq.model.parser import BUILT_IN, names_in
-from udeuq.model.schema import EventEntry, ModelFile
+from udeuq.model.schema import ModelFile
 from udeuq.model.scope import Scope
 from udeuq.model.symbolic import DEFAULT_CONDITION, Condition, Event
 
@@ -41,7 +42,9 @@ def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition
     for i, entry in enumerate(file.events):
         for label in entry.conditions or []:
             require_known(label, ("events", i, "conditions"))
-    events = [_event(scope, file, entry, ("events", i)) for i, entry in enumerate(file.events)]
+    events = [
+        build_event(scope, file.states, entry, ("events", i)) for i, entry in enumerate(file.events)
+    ]
     conditions = {}
     for label in labels:
         overrides = _overrides(scope, file, file.conditions.get(label), ("conditions", label))
@@ -82,24 +85,6 @@ def _overrides(
     except graphlib.CycleError as failure:
         path = " → ".join(failure.args[1])
         raise scope.document.error(at, f"set in a cycle: {path}. Give one a number.") from None
-
-
-def _event(scope: Scope, file: ModelFile, entry: EventEntry, keys: Keys) -> Event:
-    times = tuple(scope.expression(text, (*keys, "at")) for text in entry.at)
-    if not all(time.uses <= {"constant"} for time in times):
-        raise scope.document.error(
-            (*keys, "at"),
-            "an event's time must be known. Use numbers and constants; to estimate when a rate "
-            "changes, compare t with a parameter in `where`.",
-        )
-    assignments = {}
-    for name, text in entry.set.items():
-        if name not in file.states:
-            raise scope.document.error(
-                (*keys, "set", name), f"an event sets only states. {suggest(name, file.states)}"
-            )
-        assignments[name] = scope.expression(text, (*keys, "set", name))
-    return Event(times, assignments, entry.observe == "before")
 
 
 def _check_times(scope: Scope, overrides: Mapping[str, Node], events: Mapping[int, Event]) -> None:

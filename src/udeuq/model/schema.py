@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, create_model
 
 from udeuq.config.document import Schema
-from udeuq.config.fields import OneOrMore
+from udeuq.model.events import EventEntry
 
 
 class ParameterEntry(Schema):
@@ -21,13 +21,6 @@ class ParameterEntry(Schema):
 class InputEntry(Schema):
     column: str | None = None
     interpolation: Literal["step", "linear"] = "linear"
-
-
-class EventEntry(Schema):
-    at: Annotated[list[str], Field(min_length=1, max_length=10_000), OneOrMore]
-    set: Annotated[dict[str, str], Field(min_length=1)]
-    observe: Literal["after", "before"] = "after"
-    conditions: Annotated[list[str], Field(min_length=1), OneOrMore] | None = None
 
 
 TermSection = dict[str, dict[str, Any]]  # each kind of term checks its own entries

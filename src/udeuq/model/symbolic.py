@@ -95,6 +95,7 @@ class Event(NamedTuple):
     times: tuple[Node, ...]
     assignments: Mapping[str, Node]
     observe_before: bool
+    when: Node | None = None  # if given, it fires each time this turns true, and has no `times`
 
 
 class Covariate(NamedTuple):

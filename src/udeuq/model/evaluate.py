@@ -1,6 +1,7 @@
 """Evaluating expression graphs in JAX. Times and states may carry any leading axes."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from udeuq.model.batches import LARGE_TO_TRACE, Batch, make_batches
 from udeuq.model.calculus import fragile
 from udeuq.model.graph import Node, node, ordered
 from udeuq.model.operations import operations
+from udeuq.model.pool import Column, by_row, run_batch, side_by_side, whole
 from udeuq.model.reporting.weighing import known_share
 from udeuq.model.symbolic import Model
 from udeuq.model.terms.network import Network
@@ -71,7 +74,10 @@ def run_network(network: Network, weights: Array, inputs: list[Array]) -> Array:
 
 def bind_states(model: Model, time: Any, states: Array) -> dict[Node, Any]:
     """Leaves for `evaluate`, from states that lie along the last axis."""
-    leaves = {node("state", label=name): states[..., i] for i, name in enumerate(model.initial)}
+    leaves = {
+        node("state", label=name): Column(states, i) if model.indices else states[..., i]
+        for i, name in enumerate(model.initial)
+    }
     return {node("time"): time, **leaves}
 
 
@@ -79,36 +85,62 @@ def evaluate(
     model: Model, roots: Iterable[Node], values: Values, known: Mapping[Node, Any] | None = None
 ) -> list[Array]:
     """The value of each root. `known` gives time, states, and any node not to be computed."""
-    roots = list(roots)
+    return [jnp.asarray(whole(x), float) for x in _evaluate(model, list(roots), values, known)]
+
+
+def evaluate_vector(
+    model: Model, roots: Iterable[Node], values: Values, known: Mapping[Node, Any] | None = None
+) -> Array:
+    """The same as one array `[root]`, for roots that are single numbers."""
+    if not model.indices:
+        return jnp.stack(evaluate(model, roots, values, known))
+    return side_by_side(_evaluate(model, list(roots), values, known))
+
+
+def _evaluate(
+    model: Model, roots: list[Node], values: Values, known: Mapping[Node, Any] | None
+) -> list[Any]:
     found = dict(known or {})
     nodes = [each for each in ordered(roots, stop=found.__contains__) if each not in found]
     guarded = fragile(nodes)
-    for each in nodes:
-        args = [found[arg] for arg in each.args]
-        if each.op == "number":
-            value = each.label
-        elif each.op == "constant":
-            value = values.constants[each.label]
-            if each.label in model.facts and isinstance(value, float):
-                value = jnp.asarray(np.array([value]))[0]  # which `shared_jit` makes an argument
-        elif each.op == "parameter":
-            value = values.parameters[each.label]
-        elif each.op == "weight":
-            value = values.weights[each.label[0]][each.label[1]]
-        elif each.op == "weights":
-            value = values.weights[each.label[0]][slice(*each.label[1:])]
-        elif each.op in VECTORS:
-            value = VECTORS[each.op](each, *args)
-        elif each.op == "network":
-            value = run_network(model.networks[each.label], values.weights[each.label], args)
-        elif each.op == "item":
-            value = args[0][..., each.label]
-        elif each in guarded and each.op not in ("add", "sub", "neg", "where"):
-            value = _guarded(each.op, args)
-        else:
-            value = OPERATIONS[each.op](*args)
-        found[each] = value
-    return [jnp.asarray(found[root], float) for root in roots]
+    plan = make_batches(roots, found.__contains__, LARGE_TO_TRACE) if model.indices else None
+    leaves, batches = plan or (nodes, [])
+    for batch in [Batch("", [x for x in leaves if x not in found], []), *batches]:
+        if batch.op:
+            found |= run_batch(batch, found, partial(_operate, not guarded.isdisjoint(batch.nodes)))
+            continue
+        for each in batch.nodes:
+            found[each] = _one(model, values, each, [found[x] for x in each.args], each in guarded)
+    return [found[root] for root in roots]
+
+
+def _one(model: Model, values: Values, each: Node, args: list[Any], guarded: bool) -> Any:
+    if each.op == "by_row":
+        return by_row(args, each.label)
+    args = list(map(whole, args))
+    if each.op == "number":
+        return each.label
+    if each.op == "constant":
+        value = values.constants[each.label]
+        if each.label in model.facts and isinstance(value, float):
+            return jnp.asarray(np.array([value]))[0]  # which `shared_jit` makes an argument
+        return value
+    if each.op == "parameter":
+        return values.parameters[each.label]
+    if each.op == "weight":
+        return values.weights[each.label[0]][each.label[1]]
+    if each.op == "weights":
+        return values.weights[each.label[0]][slice(*each.label[1:])]
+    if each.op in VECTORS:
+        return VECTORS[each.op](each, *args)
+    if each.op == "network":
+        return run_network(model.networks[each.label], values.weights[each.label], args)
+    return args[0][..., each.label] if each.op == "item" else _operate(guarded, each.op, args)
+
+
+def _operate(guarded: bool, op: str, args: list[Any]) -> Any:
+    guarded &= op not in ("add", "sub", "neg", "where")
+    return _guarded(op, args) if guarded else OPERATIONS[op](*args)
 
 
 def _guarded(op: str, args: list[Any]) -> Array:

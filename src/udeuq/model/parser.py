@@ -15,7 +15,9 @@ from udeuq.model.reporting.delay import FORMS
 MAX_DEPTH = 100
 MAX_LENGTH = 100_000
 
-IDENTIFIER = re.compile(r"[^\W\d]\w*")
+WORD = re.compile(r"[^\W\d]\w*")
+# An entry of an indexed name is a name, as is a hyperparameter of one: `f[old]_level`.
+IDENTIFIER = re.compile(rf"{WORD.pattern}(?:\[[^\[\]]*\]\w*)?")
 BUILT_IN = {"t": TIME, "pi": number(math.pi), "inf": number(math.inf)}
 # What `reporting/` resolves, each with an example.
 REPORTING = {
@@ -47,9 +49,13 @@ _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">
 def tokens(text: str) -> list[str]:
     if len(text) > MAX_LENGTH:
         raise InputError(f"longer than {MAX_LENGTH:,} characters. Name its parts in `expressions`.")
-    for typeset, plain in _TYPESET.items():
-        text = text.replace(typeset, plain)
-    return _TOKEN.findall(unicodedata.normalize("NFC", text))
+    return _TOKEN.findall(plain(text))
+
+
+def plain(text: str) -> str:
+    for typeset, typed in _TYPESET.items():
+        text = text.replace(typeset, typed)
+    return unicodedata.normalize("NFC", text)
 
 
 def names_in(text: str) -> list[str]:
@@ -170,6 +176,8 @@ class _Parser:
         known = self.names.get(token) or BUILT_IN.get(token)
         if known is None:
             remedy = "Time is `t`." if token == "time" else suggest(token, [*self.names, "t"])
+            if "[" in token and not any("[" in name for name in self.names):
+                remedy = "To use subscripts, declare `indices`."
             raise InputError(f"unknown name '{token}' in `{self.text}`. {remedy}")
         return known
 

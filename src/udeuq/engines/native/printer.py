@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from udeuq.engines.native.loops import print_batch, roll_copies
+from udeuq.model.batches import make_batches
 from udeuq.model.graph import Node, ordered
 from udeuq.model.terms.network import Network
 
@@ -49,6 +51,7 @@ class Printer:
     wide: bool
     fills_memo: bool = False
     lines: list[str] = field(default_factory=list)
+    looped: bool = False
 
     @property
     def point(self) -> str:
@@ -68,8 +71,28 @@ class Printer:
                 self.names[each] = self._define(each)
         return self.names[root]
 
+    def prepare(self, roots: Iterable[Node]) -> None:
+        """Before any `value`: if all these make a large graph, print it as loops over `v`."""
+        plan = None if self.wide else make_batches(list(roots), self._available)
+        if not plan:
+            return
+        self.looped, slots, start = True, dict[Node, int](), len(self.lines)
+        for batch in plan[1]:
+            for each in [] if batch.op else batch.nodes:
+                self.value(each)
+            sums = [x for terms in batch.terms for term in terms for x in term.factors]
+            args = sums or [x for each in batch.nodes for x in each.args if batch.op]
+            fresh = {x: self.value(x) for x in args if x not in slots}
+            for each, name in fresh.items():
+                self.do(f"v[{slots.setdefault(each, len(slots))}] = {name}")
+            if batch.op:
+                self.names |= {x: f"v[{slots.setdefault(x, len(slots))}]" for x in batch.nodes}
+                self.lines += print_batch(batch, slots, _form)
+        self.lines.insert(start, f"V* const v = scratch({len(slots)});")
+
     def body(self) -> str:
-        return "\n".join(f"    {line}" for line in self.lines)
+        lines = roll_copies(self.lines) if self.looped else self.lines
+        return "\n".join(f"    {line}" for line in lines)
 
     def _layer(self, usual: str, lone: str) -> None:
         self.lines.append(
@@ -100,8 +123,8 @@ class Printer:
         if each.op == "put":  # a table is named as (p + 3), and its cotangent is (p_bar + 3)
             self.do(f"put<{each.label}>({args[0].replace(' +', '_bar +')}, {args[1]}, {args[2]})")
             return ""
-        function = f"pick<{each.label}>" if each.op == "pick" else f"op_{each.op}"
-        text = _FORMS.get(each.op, f"{function}({', '.join('{}' for _ in args)})").format(*args)
+        text = _form(each.op, args)
+        text = f"pick<{each.label}>({', '.join(args)})" if each.op == "pick" else text
         if self.fills_memo and each.op in _COSTLY:
             name = f"memo[{self.memo.reserve(each)}][{self.point}]"
         elif self.wide:
@@ -182,6 +205,10 @@ class Printer:
             for i in range(n_in):
                 self.do(f"{name}[{output * n_in + i}][{self.point}] = {row}[{i}][{self.point}]")
         return name
+
+
+def _form(op: str, args: list[str]) -> str:
+    return _FORMS.get(op, f"op_{op}({', '.join('{}' for _ in args)})").format(*args)
 
 
 def _literal(value: float) -> str:

@@ -1,0 +1,204 @@
+"""Each section of a model file, with every indexed key replaced by its entries."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from udeuq.config.document import Document, Keys
+from udeuq.config.resolved import beside
+from udeuq.errors import InputError
+from udeuq.indices.arrays import from_file, listed
+from udeuq.indices.formulas import Writer
+from udeuq.indices.names import Bound, Names, Pattern, read_indices, split
+from udeuq.model.parser import WORD, names_in
+from udeuq.model.unknowns import term_sections
+
+DECLARING = ("constants", "states", "parameters", "expressions", "inputs")
+# Keys of a parameter's, a term's or an event's entry whose values are not formulas.
+WORDS = {"prior_on", "scale", "per", "kind", "kernel", "trend", "reverts", "activation", "outputs"}
+WORDS |= {"interpolation", "column", "observe", "conditions", "hidden", "size"}
+
+
+def write_out(document: Document) -> Document:
+    return _Sections(document).result()
+
+
+class _Sections:
+    def __init__(self, document: Document) -> None:
+        self.document, self.lines = document, dict(document.lines)
+        # What is no mapping is left for the schema to refuse.
+        self.data = {k: x for k, x in document.data.items() if isinstance(x, dict)}
+        numbers = {k: x for k, x in self.data.get("constants", {}).items() if isinstance(x, str)}
+        self.names = names = Names(read_indices(document, numbers), numbers)
+        self.terms = [x for x in term_sections() if x in self.data]
+        for section in (*DECLARING, *self.terms):
+            for key, entry in self.data.get(section, {}).items():
+                with document.at((section, key)):
+                    self._declare(key, entry if section in self.terms else None)
+        self.writer = Writer(names)
+
+    def _declare(self, key: str, term: Any) -> None:
+        names, pattern = self.names, self._pattern(key, term)
+        outputs = term.get("outputs") if isinstance(term, dict) else None
+        outputs = [outputs] if isinstance(outputs, str) else outputs or []
+        for base in map(str, [pattern.base if pattern else key, *outputs]):
+            if base in names.indices:
+                raise InputError(f"'{base}' is already an index. Rename one.")
+            if base in names.declared and bool(pattern) != (base in names.families):
+                raise InputError(f"'{base}' is declared with an index and without. Rename one.")
+            names.declared.add(base)
+            if pattern:
+                names.declare(pattern._replace(base=base))
+            if pattern and term is not None:
+                names.implicit.add(base)
+
+    def _pattern(self, key: str, term: Any = None) -> Pattern | None:
+        """A term whose inputs have an index is indexed, whether or not its key says so."""
+        if (pattern := self.names.pattern(key)) or not isinstance(term, dict):
+            return pattern
+        inputs = term.get("inputs") or []
+        texts = [str(x) for x in ([inputs] if isinstance(inputs, str) else inputs)]
+        parts = [x for text in texts for x in names_in(text)]
+        looped = {x for x, after in zip(parts, [*parts[1:], ""], strict=False) if after == "in"}
+        parts = [x for x, before in zip(parts, ["", *parts], strict=False) if before != "in"]
+        words = [y for x in parts for each in split(x.partition("[")[2][:-1] or x) for y in WORD.findall(each)]
+        free = [x for x in dict.fromkeys(words) if x in self.names.indices.keys() - looped]
+        return Pattern(key, tuple((x, x) for x in free)) if free else None
+
+    def result(self) -> Document:
+        data = dict(self.document.data) | {"indices": self.names.indices}
+        for section, entries in self.data.items():
+            if section in ("constants", "states", "expressions", "equations"):
+                data[section] = self._table((section,), entries, self._values)
+            elif section in ("parameters", "inputs"):
+                data[section] = self._table((section,), entries, self._repeated)
+            elif section == "observables":
+                data[section] = self._observables(entries)
+            elif section in ("conditions", "equilibrate"):
+                data[section] = {k: self._table((section, k), x, self._values) for k, x in entries.items()}
+            elif section in self.terms:
+                data[section] = dict(x for each in entries.items() for x in self._term(section, *each))
+        if isinstance(events := data.get("events"), list):
+            data["events"] = list(self._events(events))
+        return replace(self.document, data=data, lines=self.lines)
+
+    def _table(
+        self, at: Keys, entries: Any, values: Callable[..., list[Any]], names: Names | None = None, outer: Bound | None = None
+    ) -> Any:
+        """An entry takes the key that has the most labels. The order is that of the general keys."""
+        if not isinstance(entries, dict):
+            return entries
+        names, found, rank, order = names or self.names, {}, dict[str, int](), list[Any]()
+        for key, value in entries.items():
+            with self.document.at((*at, key)):
+                pattern = names.pattern(key)
+                own = list(names.entries(pattern)) if pattern else [(key, dict[str, Any]())]
+                if not pattern and key in names.families:
+                    raise InputError(f"{key} is indexed. Write {names.usual(key)}.")
+                labels = sum(isinstance(x, str) for x in pattern.subscripts) if pattern else 0
+                for (name, bound), text in zip(own, values(value, pattern, len(own)), strict=True):
+                    if any(bound.get(k, x) != x for k, x in (outer or {}).items()):
+                        continue
+                    if rank.get(name) == labels:
+                        raise InputError(f"another key gives {name} too. Give it a key of its own.")
+                    if labels > rank.get(name, -1):
+                        found[name], rank[name] = (key, text, {**bound, **(outer or {})}), labels
+                order.append((pattern.base if pattern else key, labels, [x for x, _ in own]))
+        bases = list(dict.fromkeys(base for base, *_ in order))
+        order.sort(key=lambda x: (bases.index(x[0]), x[1]))
+        written = {}
+        for name in filter(found.__contains__, dict.fromkeys(x for *_, own in order for x in own)):
+            key, text, bound = found[name]
+            with self.document.at((*at, key)):
+                written[name] = self._written(text, bound)
+            self._same_line((*at, key), (*at, name))
+        return written
+
+    def _values(self, value: Any, pattern: Pattern | None, count: int) -> list[Any]:
+        if not pattern or value is None or isinstance(value, str):
+            return [value] * count
+        varying = [x[1] for x in pattern.subscripts if isinstance(x, tuple)]
+        axes = [(x, self.names.indices[x]) for x in varying]
+        if not (isinstance(value, dict) and list(value) == ["file"] and axes):
+            return listed(value, axes)
+        path = beside(self.document.path, str(value["file"]))
+        # A model that Python gave as a dict has no folder of its own.
+        path = path if self.document.path.suffix else Path(str(value["file"]))
+        return from_file(path, pattern.base, axes)
+
+    def _repeated(self, value: Any, _: Pattern | None, count: int) -> list[Any]:
+        return [value] * count
+
+    def _written(self, value: Any, bound: Bound) -> Any:
+        if isinstance(value, dict):
+            return {k: x if k in WORDS else self._written(x, bound) for k, x in value.items()}
+        if isinstance(value, list):
+            return [self._written(x, bound) for x in value]
+        return self.writer.write(value, bound) if isinstance(value, str) else value
+
+    def _observables(self, entries: dict[str, Any]) -> Any:
+        """They have names of their own. One like `cases[ward]` may also be just a heading."""
+        own = Names(self.names.indices, self.names.numbers)
+        for key in entries:
+            with self.document.at(("observables", key)):
+                if pattern := own.pattern(key):
+                    own.declare(pattern)
+        return self._table(("observables",), entries, self._repeated, own)
+
+    def _term(self, section: str, key: str, entry: Any) -> Iterator[tuple[str, Any]]:
+        """Its entries share their weights, and differ in their inputs; unless `shared` is false."""
+        with self.document.at((section, key)):
+            if not isinstance(entry, dict) or not (pattern := self._pattern(key, entry)):
+                yield key, self._written(entry, {})
+                return
+            entry, own = dict(entry), list(self.names.entries(pattern))
+            shared = str(entry.pop("shared", "true")).lower()
+            if shared not in ("true", "false"):
+                raise InputError("`shared` is true or false. Correct it.")
+            if shared == "false":
+                found = [(name, self._written(entry, bound)) for name, bound in own]
+                for name, each in found:
+                    if outputs := each.get("outputs"):
+                        outputs = [outputs] if isinstance(outputs, str) else outputs
+                        each["outputs"] = [f"{x}{name[len(pattern.base) :]}" for x in outputs]
+            else:
+                inputs = entry.pop("inputs", [])
+                inputs = [inputs] if isinstance(inputs, str) else inputs
+                each = {name[len(pattern.base) :]: self._written(inputs, x) for name, x in own}
+                first = next(iter(each.values()))
+                if len(each) > 1 and all(x == first for x in each.values()):
+                    raise InputError(
+                        "its entries have the same inputs and weights, so they are all one. Give "
+                        "an input an index, or add `shared: false` for weights of their own."
+                    )
+                found = [(pattern.base, self._written(entry, {}) | {"inputs": first, "entries": each})]
+        for name, _ in found:
+            self._same_line((section, key), (section, name))
+        yield from found
+
+    def _events(self, events: list[Any]) -> Iterator[Any]:
+        """One whose time or condition has an index is an event for each label."""
+        count = 0
+        for i, event in enumerate(events):
+            keys, bounds = ("events", i), [dict[str, Any]()]
+            if isinstance(event, dict):
+                moment = event.get("when") or event.get("at")
+                with self.document.at(keys):
+                    if pattern := self._pattern("event ", {"inputs": moment}):
+                        own = Names(self.names.indices, {})
+                        own.declare(pattern)
+                        bounds = [dict(bound) for _, bound in own.entries(pattern)]
+            for bound in bounds:
+                if isinstance(event, dict) and "set" in event:
+                    changes = self._table((*keys, "set"), event["set"], self._values, outer=bound)
+                    with self.document.at(keys):
+                        yield self._written(event | {"set": None}, bound) | {"set": changes}
+                else:
+                    yield event
+                self._same_line(keys, ("events", count))
+                count += 1
+
+    def _same_line(self, written: Keys, entry: Keys) -> None:
+        if written in self.document.lines:
+            self.lines[entry] = self.document.lines[written]

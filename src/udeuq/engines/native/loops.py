@@ -15,11 +15,11 @@ def _table(name: str, rows: Sequence[Sequence[int]]) -> str:
 
 
 def print_batch(batch: Batch, slots: dict, form: Callable[[str, list[str]], str]) -> Iterator[str]:
-    """Its nodes and their arguments are `v[slots[node]]`. It may reorder the nodes."""
+    """Its nodes and their arguments are `pool[slots[node]]`. It may reorder the nodes."""
     if batch.op != SUM:
         rows = [[slots[x], *map(slots.__getitem__, x.args)] for x in batch.nodes]
-        text = form(batch.op, [f"v[a[{i}]]" for i in range(1, len(rows[0]))])
-        yield _loop(rows, f"v[a[0]] = {text};")
+        text = form(batch.op, [f"pool[a[{i}]]" for i in range(1, len(rows[0]))])
+        yield _loop(rows, f"pool[a[0]] = {text};")
         return
     # Sums of one shape share a loop, in which every count is known to the compiler.
     shapes: dict[tuple, list[list[int]]] = {}
@@ -32,7 +32,7 @@ def print_batch(batch: Batch, slots: dict, form: Callable[[str, list[str]], str]
         for (sign, length), count in shape:
 
             def add(total: str, at: str, sign: int = sign, length: int = length) -> str:
-                product = " * ".join(f"v[a[{at} + {i}]]" for i in range(length))
+                product = " * ".join(f"pool[a[{at} + {i}]]" for i in range(length))
                 return f"{total} {'+' if sign > 0 else '-'}= {product};"
 
             last = first + count // 2 * 2 * length
@@ -41,7 +41,7 @@ def print_batch(batch: Batch, slots: dict, form: Callable[[str, list[str]], str]
                 lines.append(f"for (int e = {first}; e < {last}; e += {2 * length}) {{ {pair} }}")
             lines += [add("sum", str(last))] * (count % 2)
             first += count * length
-        yield _loop(rows, " ".join([*lines, "v[a[0]] = sum + other;"]))
+        yield _loop(rows, " ".join([*lines, "pool[a[0]] = sum + other;"]))
 
 
 def _kind(term: tuple[int, tuple]) -> tuple[int, int]:
@@ -55,7 +55,7 @@ def _loop(rows: Sequence[Sequence[int]], body: str) -> str:
 
 
 def roll_copies(lines: Sequence[str]) -> Iterator[str]:
-    """Consecutive lines such as `rate[3] = v[17];`, as a loop for each pair of arrays."""
+    """Consecutive lines such as `rate[3] = pool[17];`, as a loop for each pair of arrays."""
     for copies, run in groupby(lines, lambda line: bool(_COPY.fullmatch(line))):
         if not copies:
             yield from run

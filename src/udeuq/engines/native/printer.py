@@ -72,7 +72,7 @@ class Printer:
         return self.names[root]
 
     def prepare(self, roots: Iterable[Node]) -> None:
-        """Before any `value`: if all these make a large graph, print it as loops over `v`."""
+        """Before any `value`: if all these make a large graph, print it as loops over `pool`."""
         plan = None if self.wide else make_batches(list(roots), self._available)
         if not plan:
             return
@@ -84,11 +84,11 @@ class Printer:
             args = sums or [x for each in batch.nodes for x in each.args if batch.op]
             fresh = {x: self.value(x) for x in args if x not in slots}
             for each, name in fresh.items():
-                self.do(f"v[{slots.setdefault(each, len(slots))}] = {name}")
+                self.do(f"pool[{slots.setdefault(each, len(slots))}] = {name}")
             if batch.op:
-                self.names |= {x: f"v[{slots.setdefault(x, len(slots))}]" for x in batch.nodes}
+                self.names |= {x: f"pool[{slots.setdefault(x, len(slots))}]" for x in batch.nodes}
                 self.lines += print_batch(batch, slots, _form)
-        self.lines.insert(start, f"V* const v = scratch({len(slots)});")
+        self.lines.insert(start, f"V* const pool = scratch({len(slots)});")
 
     def body(self) -> str:
         lines = roll_copies(self.lines) if self.looped else self.lines

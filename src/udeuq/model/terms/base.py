@@ -24,6 +24,11 @@ class TermEntry(Schema):
     """What a model file says of one term, less its `kind`."""
 
     inputs: Annotated[list[str], Field(min_length=1), OneOrMore]
+    # If it is shared across an index: each entry's inputs, by its subscripts. `indices/` writes it.
+    entries: dict[str, list[str]] = Field(default_factory=dict)
+
+    def every_output(self, name: str) -> list[str]:
+        return [x + each for x in self.output_names(name) for each in self.entries or [""]]
 
     def output_names(self, name: str) -> list[str]:
         """The names by which expressions use the term `name`."""
@@ -63,9 +68,9 @@ class Term:
     # Runs of consecutive weights: how many, and the prior of each. It covers the real line.
     priors: Priors
     unseen: int = field(default=0, kw_only=True)  # the last weights, which act only past the data
-    scales: tuple[str, ...] = field(
-        default=(), kw_only=True
-    )  # hyperparameters of the weights' size
+    scales: tuple[str, ...] = field(default=(), kw_only=True)  # parameters of the weights' size
+    # Those of the later entries, if it is shared across an index.
+    other_inputs: tuple[tuple[Node, ...], ...] = field(default=(), kw_only=True)
     # Length scales that are estimated, each with the shortest that the term can follow.
     finest: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
     ranges: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True)  # where it has detail

@@ -1,0 +1,59 @@
+"""Where an entry such as `cases[young]` stands in a table."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from udeuq.data.grid import fold
+from udeuq.data.table import Table
+from udeuq.errors import suggest
+from udeuq.model.parser import plain
+
+Indices = Mapping[str, list[str]]
+
+
+def parts(heading: str) -> tuple[str, tuple[str, ...]]:
+    """Its name and its labels, whatever their case, spaces and dashes."""
+    base, _, labels = heading.partition("[")
+    return base.strip(), tuple(_key(x) for x in labels.rstrip("] ").split(",") if labels)
+
+
+def with_plain_headings(table: Table, used: Collection[str]) -> Table:
+    """`Cases[young, north]` is the column of `cases[young,north]`."""
+    known = {(fold(parts(x)[0]), parts(x)[1]): x for x in used if "[" in x}
+    headings = [known.get((fold(parts(x)[0]), parts(x)[1]), x) for x in table.headings]
+    return replace(table, headings=headings)
+
+
+def long_entries(table: Table, used: Collection[str], indices: Indices) -> dict[str, tuple[str, list[int]]]:
+    """For each entry without a column of its own: its name, and the rows that have its labels."""
+    wanted = defaultdict(dict[tuple[str, ...], str])
+    for heading in used:
+        base, labels = parts(heading)
+        if labels and table.find(heading) is None:
+            wanted[base][labels] = heading
+    columns = {x: i for x in indices if (i := table.find(x)) is not None}
+    found = {}
+    for base, entries in wanted.items():
+        chosen: list[str] = []
+        for labels in zip(*entries, strict=True):
+            fitting = [x for x in columns if {*labels} <= {*map(_key, indices[x])} and x not in chosen]
+            chosen += sorted(fitting, key=lambda x: len(indices[x]))[:1]
+        if len(chosen) < len(next(iter(entries))):
+            continue
+        rows = defaultdict(list)
+        known = [set(map(_key, indices[x])) for x in chosen]
+        for row, cells in enumerate(table.written):
+            key = tuple(_key(cells[columns[x]]) for x in chosen)
+            for index, label, labels in zip(chosen, key, known, strict=True):
+                if label and label not in labels:
+                    text = cells[columns[index]]
+                    remedy = suggest(text, indices[index])
+                    raise table.error(row, columns[index], f"'{text}' is no label of {index}. {remedy}")
+            rows[key].append(row)
+        found |= {heading: (base, rows[labels]) for labels, heading in entries.items()}
+    return found
+
+
+def _key(label: str) -> str:
+    return fold(plain(label))

@@ -1,0 +1,58 @@
+"""What a model of hundreds of states gets in place of its Jacobian, and of its many forcings."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
+from udeuq.engines.stiffness import feedback, with_fill_in
+from udeuq.model.calculus import partials
+from udeuq.model.graph import ZERO, Node, apply, node, ordered
+
+MOST_FORCINGS = 64
+# Of the derivatives that make up the Jacobian, and of the entries of its LU factors.
+MOST_DERIVATIVES, MOST_FACTORS = 150_000, 60_000
+
+
+def few_forcings(forcings: list[Node]) -> list[Node]:
+    """A rate of time, times each entry of a matrix, is one forcing and not hundreds on the tape."""
+    if len(forcings) <= MOST_FORCINGS:
+        return forcings
+
+    def costly(x: Node) -> bool:
+        return x.static or x.op not in ("add", "sub", "neg", "mul", "div")
+
+    return [x for x in ordered(forcings, stop=costly) if costly(x) and not x.static]
+
+
+def coupling(rates: Sequence[Node], states: Sequence[Node]) -> tuple[list[tuple[int, int]], bool]:
+    """The Jacobian's pattern, and whether it is sparse enough for the implicit method."""
+    reads = {x: 1 << j for j, x in enumerate(states)}
+    for each in ordered(rates):
+        reads.setdefault(each, reduce(or_, (reads[arg] for arg in each.args), 0))
+    size = len(states)
+    pattern = [(i, j) for i, x in enumerate(rates) for j in range(size) if reads[x] >> j & 1]
+    cheap = sum(x.bit_count() for x in reads.values()) <= MOST_DERIVATIVES
+    return pattern, cheap and len(with_fill_in(pattern, size)) <= MOST_FACTORS
+
+
+def stiffness_bounds(
+    rates: Sequence[Node],
+    states: Sequence[Node],
+    vector: Sequence[Node],
+    pattern: Sequence[tuple[int, int]],
+) -> list[Node]:
+    """At least |Jacobian| times `vector`, for the cost of one derivative: no slope may cancel."""
+    looped = {i for i, _ in feedback(pattern, len(states))}
+    bounds = {states[i]: vector[i] for i in looped}
+    for each in ordered(rates):
+        if "state" not in each.uses or each.op in ("state", "network"):
+            continue
+        args, slopes = each.args, partials(each)
+        if each.op == "item":
+            args, matrix = each.args[0].args, node("slopes", each.args)
+            slopes = [node("item", (matrix,), each.label * len(args) + i) for i in range(len(args))]
+        # A selection must drop the branch not taken, whatever that holds.
+        times = "scale" if each.op in ("where", "min", "max") else "mul"
+        pairs = ((x, bounds[arg]) for x, arg in zip(slopes, args, strict=True) if arg in bounds)
+        bounds[each] = sum((apply(times, apply("abs", x), bound) for x, bound in pairs), ZERO)
+    return [bounds.get(x, ZERO) if i in looped else ZERO for i, x in enumerate(rates)]

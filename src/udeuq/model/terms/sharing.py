@@ -1,0 +1,32 @@
+"""One term, with one set of weights, at the inputs of each entry of an index."""
+
+from dataclasses import replace
+
+from udeuq.config.document import Keys
+from udeuq.model.graph import node, rewrite
+from udeuq.model.scope import Scope
+from udeuq.model.terms.base import Term, TermEntry
+
+
+def build_term(scope: Scope, keys: Keys, kind: type[Term], entry: TermEntry) -> Term:
+    """Its outputs are in the order of `TermEntry.every_output`."""
+    rows = [
+        tuple(scope.expression(text, (*keys, "inputs")) for text in texts)
+        for texts in entry.entries.values() or [entry.inputs]
+    ]
+    if len(rows) == 1:
+        return kind.build(scope, str(keys[1]), entry, rows[0])
+    # Built once, on a stand-in for each input that differs between entries.
+    inputs = tuple(
+        same[0] if len(set(same)) == 1 else node("state", label=("input", i))
+        for i, same in enumerate(zip(*rows, strict=True))
+    )
+    term, count = kind.build(scope, str(keys[1]), entry, inputs), len(entry.output_names(""))
+    built = []
+    for row in rows:
+        given = {x: own for x, own in zip(inputs, row, strict=True) if x is not own}
+        roots = [*term.outputs, *term.inputs]
+        built.append(rewrite(roots, lambda old, new, given=given: given.get(old, new)))  # type: ignore[misc]
+    outputs = tuple(each[i] for i in range(count) for each in built)
+    first, *others = (tuple(each[count:]) for each in built)
+    return replace(term, inputs=first, outputs=outputs, other_inputs=tuple(others))

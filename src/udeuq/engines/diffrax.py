@@ -1,6 +1,5 @@
 """The diffrax engine: the reference, and the fallback where there is no compiler."""
 
-from collections.abc import Callable
 from typing import Any
 
 import diffrax
@@ -10,6 +9,8 @@ import numpy as np
 from jax import Array
 
 from udeuq.config.settings import Solver
+from udeuq.engines.locator import Locator
+from udeuq.engines.safeguards import shielded, stable_step
 from udeuq.engines.stiffness import feedback
 from udeuq.engines.timeline import DIVERGED, FIRST_STEP, OK, TOO_MANY_STEPS, Integrate, is_forced
 from udeuq.model.calculus import jacobian
@@ -17,8 +18,6 @@ from udeuq.model.evaluate import Values, bind_states, evaluate
 from udeuq.model.graph import node
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
-
-STABLE = 3.0  # Tsit5 is stable for h * rate < 3.5
 
 
 class _Bounded(diffrax.PIDController):
@@ -66,36 +65,15 @@ class _StableController(diffrax.AbstractStepSizeController):
             t0, t1, y0, y1, args, error, order, state
         )
         at = jax.lax.stop_gradient((start, jnp.where(keep, y1, y0), args))
-        product = jnp.where(self.loops, jnp.abs(jax.jacfwd(self.field, 1)(*at)), 0) @ perron
-        bound = jnp.nan_to_num(jnp.max(product / perron), posinf=0)
-        perron = jnp.sqrt(perron * jnp.clip(jnp.nan_to_num(product / bound, nan=1), 1e-15, 1))
+        stable, perron = stable_step(jax.jacfwd(self.field, 1)(*at), self.loops, perron)
         step = jnp.where(keep & (t1 == 1), jnp.maximum(end - start, intended), end - start)
-        step = jax.lax.stop_gradient(jnp.minimum(step, jnp.maximum(STABLE / bound, 0.2 * intended)))
+        step = jax.lax.stop_gradient(jnp.minimum(step, jnp.maximum(stable, 0.2 * intended)))
         return keep, start, start + step, jumped, (state, perron, step), result
 
 
-def _shielded(field: Callable[..., Array]) -> Callable[..., Array]:
-    """`field`, with no gradient where it is not finite.
-
-    A rejected step gets cotangent zero, but zero times an overflow is NaN.
-    """
-
-    def forward(*inputs: Any) -> tuple[Array, Any]:
-        rates, pull_back = jax.vjp(field, *inputs)
-        return rates, (pull_back, jnp.isfinite(rates).all())
-
-    def backward(saved: Any, cotangent: Array) -> Any:
-        pull_back, finite = saved
-        return jax.tree.map(
-            lambda x: x if x.dtype == jax.float0 else jnp.where(finite, x, 0), pull_back(cotangent)
-        )
-
-    shielded = jax.custom_vjp(field)
-    shielded.defvjp(forward, backward)
-    return shielded
-
-
 def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
+    if dynamics.located:
+        return Locator(model, dynamics, solver).integrate
     size, implicit = len(model.initial), solver.method == "implicit"
     loops = np.zeros((size, size), bool)
     entries = jacobian(dynamics.rates, [node("state", label=name) for name in model.initial])
@@ -130,7 +108,7 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             errors = _Bounded(solver.rtol, solver.absolute, dtmax=most)
             stable = _StableController(errors, field, jnp.asarray(loops), perron)
             solution = diffrax.diffeqsolve(
-                diffrax.ODETerm(field if implicit else _shielded(field)),
+                diffrax.ODETerm(field if implicit else shielded(field)),
                 diffrax.Kvaerno5() if implicit else diffrax.Tsit5(),
                 0.0,
                 end,

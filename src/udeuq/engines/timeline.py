@@ -16,7 +16,7 @@ from udeuq.model.graph import COMPARISONS, TIME, ordered
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
 
-OK, TOO_MANY_STEPS, DIVERGED, NO_STEADY_STATE = 0, 1, 2, 5
+OK, TOO_MANY_STEPS, DIVERGED, NO_STEADY_STATE, CHATTERING = 0, 1, 2, 5, 6
 # A steady state is the state at the last of these times, if it has not moved since the one before.
 SETTLING_TIMES = np.array([0, 1e-3, 1, 1e3, 1e6, 5e8, 1e9])
 
@@ -25,6 +25,7 @@ FIRST_STEP = 1e-3  # as a share of the span. Also in `native/solver.h`.
 # (values, initial state, sorted stops, modes[stop, mode], longest step) -> (states[stop, state],
 # status). The first stop is the start, and a row of modes holds up to its stop. States are NaN from
 # a failure on. The result need only be differentiable in those stops at which the modes change.
+# If the dynamics have `located` jumps, the states are followed by their memory.
 Integrate = Callable[[Values, Array, Array, Array, float], tuple[Array, Array]]
 
 
@@ -46,6 +47,14 @@ class Engine:
 
     def solve(self, values: Values, initial: Array, schedule: Schedule) -> tuple[Array, Array]:
         """States by segment and stop, and the status."""
+        states, status = self._solve(values, self._with_memory(initial), schedule)
+        return states[..., : len(initial)], status
+
+    def _with_memory(self, initial: Array) -> Array:
+        located = self.dynamics.located
+        return jnp.concatenate([initial, np.array(located.memory)]) if located else initial
+
+    def _solve(self, values: Values, initial: Array, schedule: Schedule) -> tuple[Array, Array]:
         if len(schedule.stops) == 1:
             states, status = self._segment(values, initial, schedule.stops[0], schedule.levels[0])
             return states[None], status
@@ -63,21 +72,28 @@ class Engine:
         passed = [x <= 0 for x in evaluate(self.model, self.dynamics.switches, values)]
         modes = jnp.concatenate([jnp.array(passed, float), levels])
         modes = jnp.tile(modes if modes.size else jnp.zeros(1), (len(SETTLING_TIMES), 1))
-        states, status = self.integrate(values, initial, jnp.asarray(SETTLING_TIMES), modes, np.inf)
+        start, stops = self._with_memory(initial), jnp.asarray(SETTLING_TIMES)
+        states, status = self.integrate(values, start, stops, modes, np.inf)
+        states = states[:, : len(initial)]
         allowed = 100 * (self.solver.absolute + self.solver.rtol * jnp.abs(states[-1]))
         settled = (status == OK) & (jnp.abs(states[-1] - states[-2]) <= allowed).all()
-        status = jnp.where(settled, OK, NO_STEADY_STATE).astype(jnp.int32)
+        failure = jnp.where(status == CHATTERING, CHATTERING, NO_STEADY_STATE)
+        status = jnp.where(settled, OK, failure).astype(jnp.int32)
         return jnp.where(settled, states[-1], jnp.nan), status
 
     def _fire(self, values: Values, y: Array, segment: Schedule) -> Array:
         model = self.model
         known = bind_states(model, segment.stops[0], y)
         known |= {leaf: segment.inputs[i] for i, leaf in enumerate(model.inputs.values())}
-        options = [y]
+        options = [y[: len(model.initial)]]
         for event in model.events:
+            if event.when is not None:  # no schedule has it
+                options.append(options[0])
+                continue
             roots = [event.assignments.get(name, model.quantities[name]) for name in model.initial]
             options.append(jnp.stack(evaluate(model, roots, values, known)))
-        return jnp.stack(options)[segment.events - NO_EVENT]
+        fired = jnp.stack(options)[segment.events - NO_EVENT]
+        return jnp.concatenate([fired, y[len(fired) :]]) if self.dynamics.located else fired
 
     def _segment(self, values: Values, y: Array, fixed: Any, levels: Any) -> tuple[Array, Array]:
         fixed, levels = jnp.asarray(fixed), jnp.asarray(levels)

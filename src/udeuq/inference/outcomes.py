@@ -20,6 +20,10 @@ STATUS = {
     "the model",
     "no_steady_state": "no steady state was reached. Check that the equations settle under the "
     "values in `equilibrate`",
+    "chattering": "an event or a `where` on a state switched over and over while time hardly "
+    "moved. Make the event move the state clear of its condition, stop it with a second condition "
+    "such as a least speed, or smooth the `where` with sigmoid. If thousands of switches are "
+    "meant, raise solver.max_steps",
 }
 TERMINATION = ("converged", "iteration_limit", "stalled", "failed")
 

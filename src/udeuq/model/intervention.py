@@ -35,8 +35,8 @@ def affected(old: Model, new: Model) -> tuple[set[str], set[str]]:
     moved.update(name for event in new.events[:added] for name in event.assignments)
     for was, now in zip(old.events, new.events[added:], strict=True):
         for name, root in was.assignments.items():
-            sources[name].append(root)
-            if now.times != was.times or now.assignments[name] is not root:
+            sources[name] += [root, was.when or ZERO]
+            if (now.times, now.when) != (was.times, was.when) or now.assignments[name] is not root:
                 moved.add(name)
     for label, condition in old.conditions.items():
         overrides = new.conditions[label].overrides
@@ -187,7 +187,8 @@ class _Intervention:
             times.append(old if new is old else apply("where", self._holds(old), NEVER, old))
             times += [] if new is old else [apply("where", self._holds(new), new, NEVER)]
         assignments = self._entries(("events", index, "set"), event.assignments)
-        return event._replace(times=tuple(times), assignments=assignments)
+        when = event.when and self._entries(("events", index), {"when": event.when})["when"]
+        return event._replace(times=tuple(times), assignments=assignments, when=when)
 
     def _observable(self, name: str, observable: Observable) -> Observable:
         args = self.marker.mark(("observables", name), rewrite(observable.args, _bare_logarithm))

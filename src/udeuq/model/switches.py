@@ -1,15 +1,18 @@
 """Jumps in the right-hand side, which a solver would otherwise step over.
 
 Each jump that can be located in time is replaced by a *mode*: a value that is constant between two
-stops of the solver. The right-hand side that the engines see is then smooth between stops.
+stops of the solver. The right-hand side that the engines see is then smooth between stops. Other
+jumps are found during the solve, as `surfaces.py` describes.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from udeuq.errors import InputError
+from udeuq.model.continuity import is_continuous
 from udeuq.model.graph import (
     COMPARISONS,
     ONE,
@@ -23,6 +26,8 @@ from udeuq.model.graph import (
     ordered,
     rewrite,
 )
+from udeuq.model.surfaces import Located, Trigger, locate
+from udeuq.model.symbolic import Model
 
 SEARCH_POINTS = 2**17
 
@@ -38,23 +43,65 @@ class Dynamics:
     inputs: tuple[tuple[str, str], ...]
     # Whether there is a mode ("clock", 0) that multiplies t, to hold time still in a steady state.
     clocked: bool
-    notes: tuple[str, ...]
+    # The indices of the events with `when`. The mode ("trigger", i) is 1 where that event applies.
+    triggers: tuple[int, ...] = ()
+    # If any jump must be found during the solve, the system to solve in place of `rates`.
+    located: Located | None = None
+
+    @cached_property
+    def jumps_on_state(self) -> bool:
+        """Whether the gradient of `rates` alone is wrong. A mere kink leaves it right."""
+        return bool(self.triggers or (self.located and not is_continuous(self.located)))
 
     @property
     def modes(self) -> list[Node]:
         labels = [("switch", i) for i in range(len(self.switches))]
         labels += [("stair", i) for i in range(len(self.stairs))]
         labels += [(part, i) for i in range(len(self.inputs)) for part in ("offset", "slope")]
-        return [node("mode", label=label) for label in labels + [("clock", 0)] * self.clocked]
+        labels += [("clock", 0)] * self.clocked + [("trigger", i) for i in self.triggers]
+        return [node("mode", label=label) for label in labels]
 
 
-def find_switches(rates: list[Node], clocked: bool = False) -> Dynamics:
+def find_dynamics(model: Model) -> Dynamics:
+    """All that an engine needs to know of a model's jumps."""
+    settles = any(each.equilibrium is not None for each in model.conditions.values())
+    events = {i: (x.when, x.assignments) for i, x in enumerate(model.events) if x.when is not None}
+    rates = list(model.equations.values())
+    whens, values = [x for x, _ in events.values()], [y for _, y in events.values()]
+    # A trigger's own comparisons all become surfaces, so that `t >= 5` and `t > 5` differ.
+    parts = [x for x in ordered(whens, stop=_is_operand) if _is_operand(x)]
+    inputs = [x for x in ordered(y for each in values for y in each.values()) if x.op == "input"]
+    found = find_switches([*rates, *parts, *inputs], clocked=settles)
+    smooth = dict(zip([*parts, *inputs], found.rates[len(rates) :], strict=True))
+    read = {x: smooth[x] for x in inputs}
+    states = {name: node("state", label=name) for name in model.initial}
+    triggers = [
+        Trigger(
+            rewrite([when], lambda old, new: smooth.get(old, new))[0],
+            {
+                states[name]: rewrite([x], lambda old, new: read.get(old, new))[0]
+                for name, x in assignments.items()
+            },
+            node("mode", label=("trigger", i)),
+        )
+        for i, (when, assignments) in events.items()
+    ]
+    own = found.rates[: len(rates)]
+    located = locate(list(states.values()), own, triggers)
+    return replace(found, rates=own, triggers=tuple(events), located=located)
+
+
+def _is_operand(each: Node) -> bool:
+    return each.op not in (*COMPARISONS, "and", "or")
+
+
+def find_switches(rates: Sequence[Node], clocked: bool = False) -> Dynamics:
+    """The jumps whose times are known before a solve."""
     inputs: dict[tuple[str, str], int] = {}
     running = node("mode", label=("clock", 0)) if clocked else ONE
     time = TIME * running
     switches: dict[Node, int] = {}
     stairs: dict[Node, int] = {}
-    unlocated = []
 
     def rule(old: Node, new: Node) -> Node:
         if old is TIME:
@@ -85,23 +132,10 @@ def find_switches(rates: list[Node], clocked: bool = False) -> Dynamics:
             return new
         if old.uses <= {"time", "constant"}:
             return node("mode", label=("stair", stairs.setdefault(old, len(stairs))))
-        unlocated.append(old)
         return new
 
     smooth = rewrite(rates, rule)
-    note = (
-        "An equation jumps at a moment that depends on a state, or non-linearly on a parameter. "
-        "The solver cannot stop there, so it may miss a brief change, and gradients ignore the "
-        "jump's timing. If the rate is not continuous there, smooth it with sigmoid."
-    )
-    return Dynamics(
-        tuple(smooth),
-        tuple(switches),
-        tuple(stairs),
-        tuple(inputs),
-        clocked,
-        (note,) * bool(unlocated),
-    )
+    return Dynamics(tuple(smooth), tuple(switches), tuple(stairs), tuple(inputs), clocked)
 
 
 def turns_after_zero(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from udeuq.engines.native.located import located_members, located_roots
 from udeuq.engines.native.printer import Memo, Printer
 from udeuq.engines.stiffness import feedback, with_fill_in
 from udeuq.model.calculus import fragile, jacobian, pull_back
@@ -79,7 +80,7 @@ struct Model {{
     for (int e = 0; e < ROW_START[STATES]; ++e) entries[e] = V{{}};
 {jacobian}
   }}
-}};
+{located}}};
 
 EXPORT_HANDLER(forward, Model)
 EXPORT_HANDLER(backward, Model)
@@ -99,14 +100,16 @@ class Kernel:
 
 def generate(model: Model, dynamics: Dynamics) -> Kernel:
     """The source of the model's kernel, and the layout of its coefficients."""
-    rates = rewrite(dynamics.rates, cheapen)
-    states = [node("state", label=name) for name in model.initial]
-    vectors = tables(rates)
-    coefficients = [x for x in frontier(rates, lambda x: x.static) if x not in vectors] or [ZERO]
+    located = dynamics.located
+    rates = rewrite((located or dynamics).rates, cheapen)
+    states = located.states if located else [node("state", label=name) for name in model.initial]
+    roots = [*rates, *located_roots(located)]
+    vectors = tables(roots)
+    coefficients = [x for x in frontier(roots, lambda x: x.static) if x not in vectors] or [ZERO]
     doubtful = fragile(ordered(coefficients)).intersection(coefficients)
     coefficients.sort(key=lambda x: x not in doubtful)
     forcings = [x for x in frontier(rates, stateless) if not x.static]
-    used = {x.label for x in ordered(rates, lambda x: x.static) if x.op == "network"}
+    used = {x.label for x in ordered(roots, lambda x: x.static) if x.op == "network"}
     fixed = {x: f"p[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
     networks, size = {}, len(coefficients)
     for vector, length in vectors.items():
@@ -178,6 +181,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         rate=rate.body(),
         rate_vjp=rate_vjp.body(),
         stiffness=stiffness.body(),
+        located=located_members(dynamics, networks, fixed),
     )
     return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks))
 

@@ -7,7 +7,7 @@
 
 namespace udeuq {
 
-enum Status { OK, TOO_MANY_STEPS, DIVERGED, STIFF };
+enum Status { OK, TOO_MANY_STEPS, DIVERGED, STIFF, CHATTERING = 6 };
 enum Choice { AUTOMATIC, ONLY_EXPLICIT, ONLY_IMPLICIT };
 
 struct Batch {
@@ -67,6 +67,7 @@ struct Event {
 
 template <class Model, class Method>
 class Solver : public Queue {
+ protected:
   using Record = typename Method::Record;
   static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
   static constexpr int LAST = Method::STAGES - 1;

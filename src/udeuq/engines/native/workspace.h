@@ -2,17 +2,19 @@
 // solved again by the implicit one. A fit's fate depends on nothing but its own inputs.
 #pragma once
 #include "esdirk.h"
-#include "solver.h"
+#include "locator.h"
 #include "tsit5.h"
 
 namespace udeuq {
 
 template <class Model>
 class Workspace {
-  Solver<Model, Tsit5<Model, false>> batched;
-  Solver<Model, Tsit5<Model, Model::SPREADS>> alone;
-  Solver<Model, Esdirk<Model, false>> implicit;
-  Solver<Model, Esdirk<Model, Model::SPREADS>> implicit_alone;
+  template <class Method>
+  using With = typename SolverFor<Model, Method, (Model::SURFACES > 0)>::Type;
+  With<Tsit5<Model, false>> batched;
+  With<Tsit5<Model, Model::SPREADS>> alone;
+  With<Esdirk<Model, false>> implicit;
+  With<Esdirk<Model, Model::SPREADS>> implicit_alone;
   List<int64_t> fits;
 
   template <class Use>

@@ -32,7 +32,7 @@ def order_events(sbml: Sbml, events: Sequence[Event], networks: Networks) -> Non
             right &= _effect(group, reads) == _effect([plain[i] for i in simple], reads)
     if right:
         return
-    draft.events.clear()
+    draft.events[:] = [event for event in draft.events if "when" in event]
     memories: dict[Jump, str] = {}
     alike: dict[tuple[Event, ...], list[str]] = {}
     for label, own in ordered.items():

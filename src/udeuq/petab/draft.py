@@ -76,7 +76,8 @@ def needed(draft: Draft, networks: Networks, also: Iterable[str] = ()) -> set[st
     pending = [*draft.states, *also]
     for section in (draft.states, draft.equations, draft.observables):
         pending += section.values()
-    pending += [x for event in draft.events for x in (event["at"], *event["set"].values())]
+    for event in draft.events:
+        pending += [event.get("at") or event["when"], *event["set"].values()]
     return _reached(pending, _sources(draft, networks))
 
 

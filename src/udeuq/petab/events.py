@@ -1,4 +1,4 @@
-"""SBML events whose trigger is a known time."""
+"""SBML events: those whose trigger is a known time, and those that become a `when`."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import libsbml
 
 from udeuq.errors import InputError
+from udeuq.model.parser import names_in
 from udeuq.petab.draft import Draft, at
 from udeuq.petab.formulas import call, product
 from udeuq.petab.maths import children, from_sbml
@@ -33,8 +34,17 @@ class Event(NamedTuple):
     priority: Any = None  # libSBML's element
 
 
-def read_events(sbml: Sbml) -> list[Event]:
-    events = []
+class Triggered(NamedTuple):
+    """An event whose time the solver must find."""
+
+    place: str
+    when: str
+    jumps: tuple[Jump, ...]
+    early: bool
+
+
+def read_events(sbml: Sbml) -> tuple[list[Event], list[Triggered]]:
+    events, triggered = [], []
     for event in sbml.model.getListOfEvents():
         with at(where := place(sbml.path, event)):
             timing = _timing(sbml, event.getTrigger())
@@ -43,8 +53,13 @@ def read_events(sbml: Sbml) -> list[Event]:
                 raise InputError("it gives one variable two values. Keep one.")
         priority = event.getPriority()
         ranked = priority if priority is not None and priority.isSetMath() else None
-        events.append(Event(where, *timing, jumps, event.getUseValuesFromTriggerTime(), ranked))
-    return [event for event in events if event.jumps]
+        early = event.getUseValuesFromTriggerTime()
+        if timing:
+            events.append(Event(where, *timing, jumps, early, ranked))
+        else:
+            with at(where):
+                triggered.append(Triggered(where, _when(sbml, event, ranked), jumps, early))
+    return [x for x in events if x.jumps], [x for x in triggered if x.jumps]
 
 
 def merged(events: Sequence[Event]) -> list[Event]:
@@ -70,8 +85,34 @@ def write_events(draft: Draft, events: Sequence[Event], conditions: Sequence[str
         )
 
 
-def _timing(sbml: Sbml, trigger: Any) -> tuple[str, str, bool]:
-    """An event's `threshold`, `time` and `strict`."""
+def write_triggered(draft: Draft, events: Sequence[Triggered]) -> None:
+    """Those with one trigger whose values date from before any of them fired become one event."""
+    found: dict[str | int, Triggered] = {}
+    for i, event in enumerate(sorted(events, key=lambda x: not x.early)):
+        first = found.setdefault(key := event.when if event.early else i, event._replace(jumps=()))
+        found[key] = first._replace(jumps=first.jumps + event.jumps)
+    for event in found.values():
+        draft.places[f"events.{len(draft.events)}"] = event.place
+        values = {x.state: product(x.value, x.size) for x in event.jumps}
+        draft.events.append({"when": event.when, "set": values})
+
+
+def _when(sbml: Sbml, event: Any, priority: Any) -> str:
+    trigger = event.getTrigger()
+    if trigger is None or not sbml.changes(trigger.getMath()):
+        raise InputError("its trigger never changes. Compare time or a state with something.")
+    if priority is not None:
+        raise InputError(
+            "a priority is supported only where the trigger is time >= a constant. Remove it, and "
+            "put the events in the order in which they should fire."
+        )
+    when = sbml.formula(trigger)
+    # `initialValue` is the trigger's value before t = 0. If that is false, it can turn true at 0.
+    return when if trigger.getInitialValue() else call("and", [when, "t > 0"])
+
+
+def _timing(sbml: Sbml, trigger: Any) -> tuple[str, str, bool] | None:
+    """An event's `threshold`, `time` and `strict`, if its time is known."""
     tree: Any = trigger.getMath() if trigger else None
     sides = children(tree) if tree else []
     for side in range(2 * (len(sides) == 2)):
@@ -79,15 +120,14 @@ def _timing(sbml: Sbml, trigger: Any) -> tuple[str, str, bool]:
         if inclusive is None or not _is_time(sbml, sides[side]) or sbml.changes(other):
             continue
         time = from_sbml(other, sbml.model, sbml.now, "t")
+        if not sbml.draft.parameters.keys().isdisjoint(names_in(time)):
+            return None
         # An event fires when its trigger turns true, and `initialValue` is its value before t = 0.
         armed = not trigger.getInitialValue()
         ahead = call("gt" if inclusive and not armed else "geq", [time, "0"])
         late = armed and tree.getType() != libsbml.AST_RELATIONAL_EQ
         return time, call("piecewise", [time, ahead, "0" if late else "inf"]), not inclusive
-    raise InputError(
-        "only events at known times are supported, not those triggered by a state or by several "
-        "conditions. Write the trigger as time >= a constant."
-    )
+    return None
 
 
 def _is_time(sbml: Sbml, tree: Any) -> bool:

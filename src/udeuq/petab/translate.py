@@ -12,7 +12,7 @@ from udeuq.model.parser import MAX_LENGTH, names_in
 from udeuq.petab.coincidence import order_events
 from udeuq.petab.conditions import LABELS, write_conditions
 from udeuq.petab.draft import Draft, Networks, at, make_room, model_file, needed, outputs
-from udeuq.petab.events import merged, read_events, write_events
+from udeuq.petab.events import merged, read_events, write_events, write_triggered
 from udeuq.petab.formulas import is_number
 from udeuq.petab.index import Files
 from udeuq.petab.observables import write_observables
@@ -34,7 +34,8 @@ def translate(files: Files, networks: Networks, config: Document, keys: Keys) ->
     symbols = Symbols(sbml, columns)
     write_parameters(draft, tables.parameters)
     sbml.write()
-    events = read_events(sbml)
+    events, triggered = read_events(sbml)
+    write_triggered(draft, triggered)
     write_events(draft, merged(events))
     measured = write_observables(symbols, tables.observables, rows)
     autonomous = not draft.events and "t" not in needed(draft, networks)

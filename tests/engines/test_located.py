@@ -1,10 +1,13 @@
 """Events and `where` on a state, against closed forms and their finite differences."""
 
+import json
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from problems import ENGINES, load, solution
+from ruamel.yaml import YAML
 
 from udeuq.engines.timeline import CHATTERING, OK
 from udeuq.inference.compiling import BRIEF
@@ -49,6 +52,8 @@ events:
 observables:
   y: normal(h, 1)
 """
+# diffrax takes long to compile, and shares with the native engine all that the others test.
+FEW = ("h", "v", "V", "slide", "pool", "spilt")
 TIMES = np.array([0, 0.7, 1, 1.9, 3.1])
 CASES = np.array([[9.81, 0.9, 2.1, 0.8], [7, 0.8, 3.3, 1.1], [12, 1, 1.6, 0.6], [9, 0.9, 2, 1]])
 ZENO, PADDING = [9.81, 0.5, 2.1, 0.8], [np.nan] * 4
@@ -85,16 +90,25 @@ def closed_forms(u, t):
     }
 
 
-def exact(u):
-    return np.array([list(closed_forms(u, t).values()) for t in TIMES])
+def exact(u, names):
+    return np.array([[closed_forms(u, t)[name] for name in names] for t in TIMES])
+
+
+def only(names):
+    model = YAML(typ="safe").load(MANY)
+    for section in ("states", "equations"):
+        model[section] = {name: model[section][name] for name in names}
+    model["events"] = [x for x in model["events"] if x["set"].keys() <= set(names)]
+    return json.dumps(model)
 
 
 @pytest.fixture(scope="module", params=ENGINES)
 def many(request, tmp_path_factory):
-    """By case: the states, the status, and the gradients of some weighted sums; and the weights."""
+    """By case: states, status and the gradients of weighted sums. Then the weights and names."""
     folder = tmp_path_factory.mktemp("many")
-    problem = load(folder, MANY, "t,y\n1,1", engine=request.param, solver=TIGHT)
-    solve, size = solution(problem, TIMES), len(problem._system.model.initial)
+    names = FEW if request.param == "diffrax" else list(closed_forms(CASES[0], 1))
+    problem = load(folder, only(names), "t,y\n1,1", engine=request.param, solver=TIGHT)
+    solve, size = solution(problem, TIMES), len(names)
 
     def total(u, weights):
         states, status = solve(u)
@@ -107,15 +121,20 @@ def many(request, tmp_path_factory):
     cases, count = np.array([*CASES, ZENO, PADDING]), len(weights)
     both = jax.jit(jax.vmap(jax.grad(total, has_aux=True)), compiler_options=BRIEF)
     slopes, found = both(np.repeat(cases, count, axis=0), np.tile(weights, (len(cases), 1, 1)))
-    return *(np.array(x[::count]) for x in found), np.reshape(slopes, (-1, count, 4)), weights
+    return (
+        *(np.array(x[::count]) for x in found),
+        np.reshape(slopes, (-1, count, 4)),
+        weights,
+        names,
+    )
 
 
 @pytest.mark.parametrize("case", range(len(CASES)))
 def test_values_and_gradients_match_closed_forms(many, case):
-    (states, status, slopes, weights), u = many, CASES[case]
+    (states, status, slopes, weights, names), u = many, CASES[case]
     assert status[case] == OK
-    np.testing.assert_allclose(states[case], exact(u), rtol=1e-6, atol=1e-6)
-    steps = np.array([exact(u + d) - exact(u - d) for d in 1e-7 * np.eye(4)]) / 2e-7
+    np.testing.assert_allclose(states[case], exact(u, names), rtol=1e-6, atol=1e-6)
+    steps = np.array([exact(u + d, names) - exact(u - d, names) for d in 1e-7 * np.eye(4)]) / 2e-7
     expected = np.einsum("itj,ktj->ik", weights, steps)
     np.testing.assert_allclose(slopes[case], expected, rtol=1e-5, atol=1e-5)
 

@@ -144,3 +144,21 @@ def test_kinks_are_told_from_jumps(tmp_path, rate, event, located, jumps):
 def test_mistakes_are_named_with_their_line(tmp_path, event, message):
     with pytest.raises(InputError, match=f"model.yaml, line 7.*{message}"):
         model_of(tmp_path, SIMPLE.format("-k * y", event))
+
+
+def test_a_steady_state_may_lie_on_a_kink_or_slide_on_a_jump(tmp_path):
+    model = """
+    states: {a: 3, b: 0}
+    parameters:
+      c: {prior: "normal(0, 1)"}
+    equations:
+      a: where(a > c, 5 * (c - a), 9 * (c - a))
+      b: 0.5 - where(b > c, 2, 0) - 0.1 * b
+    equilibrate: {default: {}}
+    observables:
+      y: normal(a + b, 1)
+    """
+    problem = load(tmp_path, model, "t,y\n1,0", engine="native")
+    value, slope = jax.jit(jax.value_and_grad(problem.log_likelihood))(np.array([1.1]))
+    assert value == pytest.approx(-(2.2**2 + np.log(2 * np.pi)) / 2, rel=1e-6)
+    assert slope[0] == pytest.approx(-4.4, rel=1e-6)

@@ -17,8 +17,13 @@ class Verdict(NamedTuple):
     beyond: Array  # [surface]: whether the step ended beyond it
 
 
-def judge(margins: Array, noise: Array) -> Verdict:
-    """From `margins[probe, surface]`, and the `noise[surface]` in them."""
+def judge(margins: Array, noise: Array, faint: Array) -> Verdict:
+    """From `margins[probe, surface]`, and the `noise[surface]` in them.
+
+    A margin that falls by less than `faint` of its noise has no time of crossing that is worth a
+    search: a solution that comes to rest on a surface would have one at every step.
+    """
+    vague = (margins[0] - margins[-1] < faint * noise) & (margins[0] != 0)
     # Rounding may leave a start just beyond the surface. Then only going further counts.
     margins = margins - jnp.where(margins[0] < 0, margins[0], 0)[None]
     v0, test, v1, v2, v3 = margins
@@ -47,4 +52,6 @@ def judge(margins: Array, noise: Array) -> Verdict:
     low, high = jax.lax.fori_loop(0, 10, halve, (jnp.zeros_like(v0), jnp.where(dips, turn, 1)))
     root = jnp.where(jnp.isfinite(c3), jax.lax.fori_loop(0, 3, newton, high), 0.5)
     ahead = jnp.where((v3 < v0) & ~beyond, v3 / (v0 - v3), jnp.inf)
-    return Verdict(jnp.minimum(doubt, jnp.where(beyond, root, 1)).min(), ahead.min(), beyond)
+    return Verdict(
+        jnp.minimum(doubt, jnp.where(beyond & ~vague, root, 1)).min(), ahead.min(), beyond
+    )

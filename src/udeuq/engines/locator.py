@@ -222,7 +222,8 @@ class Locator:
         watch = jax.vmap(lambda t, y: self._at(roots, t, y, now.memory, given))
         times = (t + PROBES * tried).at[-1].set(reached)
         margins, gaps, sizes = jnp.split(watch(times, path), 3, axis=1)
-        share, ahead, beyond = self._judge(margins, solver.absolute + solver.rtol * sizes[-1])
+        noise = solver.absolute + solver.rtol * sizes[-1]
+        share, ahead, beyond = self._judge(margins, noise, jnp.where(seeking, 0, 1e-3 * tried / h))
         within = 1e-13 * (t + h) * jnp.maximum(now.slack, 1)
         again = accurate & ((1 - share) * tried > within)
         accepted = accurate & ~again

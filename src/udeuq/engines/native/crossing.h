@@ -15,8 +15,10 @@ struct Verdict {
   V ahead = all(INF);  // in steps like this one, how far off the next crossing looks
   Mask crossed{};
 
-  // Takes one surface into account, and returns whether the step ended beyond it.
-  INLINE Mask add(V start, const V* probes, V noise, Mask live) {
+  // Takes one surface into account, and returns whether the step ended beyond it. A margin that
+  // falls by less than `faint` of its noise has no time of crossing that is worth a search: a
+  // solution that comes to rest on a surface would have one at every step.
+  INLINE Mask add(V start, const V* probes, V noise, V faint, Mask live) {
     // Rounding may leave a start just beyond the surface. Then only going further counts.
     const V base = lower(start, V{}), v0 = start - base, test = probes[0] - base;
     const V v1 = probes[1] - base, v2 = probes[2] - base, v3 = probes[3] - base;
@@ -48,7 +50,8 @@ struct Verdict {
     V x = high;
     for (int i = 0; i < 3; ++i)
       x = lower(upper(x - cubic(x) / (c1 + x * (2 * c2 + 3 * x * c3)), low), high);
-    root = lower(select(beyond, select(c3 - c3 == 0, x, all(0.5)), all(1)), root);
+    const Mask sought = beyond & ~((v0 - v3 < faint * noise) & (start != 0));
+    root = lower(select(sought, select(c3 - c3 == 0, x, all(0.5)), all(1)), root);
     crossed |= beyond;
     return beyond;
   }

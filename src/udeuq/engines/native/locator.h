@@ -35,7 +35,7 @@ class Locator : public Solver<Model, Method> {
 
   // Reads the margins along the cubic through the step's ends.
   INLINE Verdict judge(const Record& r, V reached, const V* y, const V* rate, const V* margin,
-                       Mask live, const Tolerances& tolerances, V* after, V* gap,
+                       Mask live, const Tolerances& tolerances, V faint, V* after, V* gap,
                        Mask* beyond) const {
     V probes[PROBES][S], size[S], at[N];
     for (int i = OWN; i < N; ++i) at[i] = y[i];
@@ -50,7 +50,8 @@ class Locator : public Solver<Model, Method> {
     Verdict verdict;
     for (int j = 0; j < S; ++j) {
       const V own[PROBES] = {probes[0][j], probes[1][j], probes[2][j], probes[3][j]};
-      beyond[j] = verdict.add(margin[j], own, tolerances.atol + tolerances.rtol * size[j], live);
+      const V noise = tolerances.atol + tolerances.rtol * size[j];
+      beyond[j] = verdict.add(margin[j], own, noise, faint, live);
       after[j] = own[PROBES - 1];
     }
     return verdict;
@@ -183,8 +184,9 @@ class Locator : public Solver<Model, Method> {
 
       V after[S], gap[S];
       Mask beyond[S];
-      const Verdict seen =
-          judge(r, reached, y, rate, margin, live & moves, batch.tolerances, after, gap, beyond);
+      const V faint = select(seeking, V{}, 1e-3 * tried / h);
+      const Verdict seen = judge(r, reached, y, rate, margin, live & moves, batch.tolerances, faint,
+                                 after, gap, beyond);
       const V within = 1e-13 * (t + h) * upper(slack, all(1));
       const V share = lower(seen.root, seen.doubt);
       const Mask again = moves & ((1 - share) * tried > within);

@@ -141,7 +141,7 @@ class Locator:
             return self._at(self.located.timings, t, y, now.memory, given)[jnp.argmax(crossed)]
 
         y_now, given_now = stop_gradient((y, given))
-        _, speed = jax.jvp(lambda *x: timing(*x, given_now), (now.t, y_now), (1.0, flow))
+        _, speed = jax.jvp(lambda t, y: timing(t, y, given_now), (now.t, y_now), (1.0, flow))
         margin = timing(now.t, y, given)
         moves = crossed.any() & jnp.isfinite(1 / speed) & jnp.isfinite(speed * margin)
         own = jnp.where(moves, stop_gradient(margin) - margin, 0) / jnp.where(moves, speed, 1)
@@ -169,7 +169,7 @@ class Locator:
     def _explicit(self, t: Array, end: Array, y: Array, memory: Array, given: Given) -> Array:
         """The states at each probe, and then the error; not finite if the step failed."""
 
-        def stage(k: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        def stage(k: Array, row: Any) -> tuple[Array, Array]:
             i, weights, share = row
             at = y + weights @ k
             rates = self._at(self.rates, t + share * (end - t), at, memory, given)
@@ -178,7 +178,7 @@ class Locator:
         # diffrax's own loop over the stages takes several times as long to differentiate.
         table = diffrax.Tsit5.tableau
         count = table.num_stages
-        matrix = np.array([np.pad(x, (0, count - len(x))) for x in [[], *table.a_lower]])
+        matrix = np.array([np.pad(x, (0, count - len(x))) for x in [np.zeros(0), *table.a_lower]])
         rows = (np.arange(count), matrix, np.append(0, table.c))
         k, stages = jax.lax.scan(stage, jnp.zeros((count, self.size)), rows)
         after, k = stages[-1], stop_gradient(k)

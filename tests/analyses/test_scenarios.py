@@ -99,7 +99,7 @@ def test_a_change_of_every_kind_for_a_while_agrees_with_scipy(tmp_path, engine):
     model = changed(old, texts | {"S": "0.9 * S"}, 3.0, 7.5)
     solver = inputs.solver.model_copy(update={"engine": engine, "rtol": 1e-9})
     system = System(model, choose_engine(model, solver), model.conditions)
-    assert not system.engine.dynamics.notes  # every jump is located
+    assert not system.engine.dynamics.located  # every jump's time is known before the solve
     query = observable_grid_query(model, "cases", inputs.observations, np.arange(2.0, 11, 2), 2)
     solve = in_blocks(lambda u: system.answer(system.values(u), [query]), width=1)
     ((found, _),), status = solve(np.array([[0.1, 4.5, 0.2, 0.1, 0.4, 0.6]]))

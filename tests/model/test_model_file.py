@@ -99,8 +99,6 @@ def test_each_output_of_a_network_may_have_its_own_bounds(tmp_path):
         ("beta * net", "net", "beta affects no equation"),
         ("beta * net", "beta", "net affects no equation"),
         ("[0, inf]", "[0, inf]\n    shift: 1", "shift of beta has no effect"),
-        ("flow - I", "where(I > 5, flow, 0)", "depends on a state"),
-        ("flow - I", "where(mod(t, 7) < beta, flow, 0)", "non-linearly on a parameter"),
     ],
 )
 def test_doubtful_models_get_a_note(tmp_path, old, new, note):

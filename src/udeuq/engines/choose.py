@@ -9,7 +9,7 @@ from udeuq.engines.native.build import BuildError
 from udeuq.engines.native.engine import native_engine
 from udeuq.engines.timeline import Engine
 from udeuq.errors import InputError
-from udeuq.model.switches import find_switches
+from udeuq.model.switches import find_dynamics
 from udeuq.model.symbolic import Model
 
 
@@ -22,8 +22,7 @@ def sees_gpu() -> bool:
 
 
 def choose_engine(model: Model, solver: Solver) -> Engine:
-    settles = any(each.equilibrium is not None for each in model.conditions.values())
-    dynamics = find_switches(list(model.equations.values()), clocked=settles)
+    dynamics = find_dynamics(model)
     fallback = ""
     if solver.engine != "diffrax":
         try:
@@ -42,7 +41,7 @@ def choose_engine(model: Model, solver: Solver) -> Engine:
     # Most jobs never need diffrax, and importing it would double their start-up time.
     from udeuq.engines.diffrax import diffrax_engine
 
-    if settles and solver.method == "auto":
+    if dynamics.clocked and solver.method == "auto":
         solver = solver.model_copy(update={"method": "implicit"})
     integrate = diffrax_engine(model, dynamics, solver)
     return Engine("diffrax", model, dynamics, solver, integrate, fallback)

@@ -74,6 +74,8 @@ def levels_at(
     for name, _ in dynamics.inputs:
         columns += condition.covariates[name].line(times)
     columns += [np.full(times.shape, float(running))] * dynamics.clocked
+    for event in dynamics.triggers:
+        columns.append(np.full(times.shape, float(running and event in condition.events)))
     return np.stack(columns, axis=-1) if columns else np.zeros((*times.shape, 0))
 
 

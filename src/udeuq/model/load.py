@@ -7,6 +7,7 @@ from pathlib import Path
 
 from udeuq.config.document import Document, Keys, read_document
 from udeuq.errors import InputError, suggest
+from udeuq.model.events import check_triggers
 from udeuq.model.experiments import Variants, build_conditions, estimated_constants
 from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
@@ -65,7 +66,7 @@ def build_model(
     scope.facts |= facts.constants.keys()
     terms, outputs = _define(scope, file, learned, declared)
     equations = {x: scope.expression(file.equations[x], ("equations", x)) for x in file.states}
-    scope.notes += _switch_notes(document, equations)
+    _check_switches(document, equations)
     initial = {name: _initial(scope, name, text) for name, text in file.states.items()}
     observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
     parameters = {
@@ -74,6 +75,8 @@ def build_model(
     }
     fitted = [*equations.values(), *initial.values()]
     conditions, events = build_conditions(scope, file)
+    check_triggers(document, equations, events)
+    fitted += [event.when for event in events if event.when]
     reporting = Reporting(scope, observables, parameters, conditions, facts.constants)
     observables, parameters = reporting.observables, parameters | reporting.parameters
     fitted += [arg for observable in observables.values() for arg in observable.args]
@@ -209,9 +212,9 @@ def _define(
     return {name: built[name] for name in entries}, {x: scope.names[x] for x in outputs}
 
 
-def _switch_notes(document: Document, equations: dict[str, Node]) -> tuple[str, ...]:
+def _check_switches(document: Document, equations: dict[str, Node]) -> None:
     try:
-        return find_switches(list(equations.values())).notes
+        find_switches(list(equations.values()))
     except InputError:
         # Equations share most of their nodes, so they are taken singly only to find the place.
         for name, rate in equations.items():

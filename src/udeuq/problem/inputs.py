@@ -18,7 +18,7 @@ from udeuq.data.series import Series, read_constants
 from udeuq.errors import InputError, suggest
 from udeuq.model.load import build_model
 from udeuq.model.scenarios import build_scenarios
-from udeuq.model.switches import turns_after_zero
+from udeuq.model.switches import find_dynamics, turns_after_zero
 from udeuq.model.symbolic import Condition, Model, require_covered
 from udeuq.petab.load import load_petab
 from udeuq.problem.scales import observed_scale, smallest_scale
@@ -79,6 +79,9 @@ class Inputs:
             data += map(repr, self.window)
         if any(_rests_on_a_switch(model) for model in (self.model, self.truth) if model):
             data.append("at rest before t > 0")
+        # Released versions left a jump's timing out of the gradient, so their fits ended elsewhere.
+        if find_dynamics(self.model).jumps_on_state:
+            data.append("jumps on a state are located")
         solver = solver_identity(self.settings, self.scale)
         return digest(ALGORITHM_VERSION, self.model.canonical, data, solver)
 

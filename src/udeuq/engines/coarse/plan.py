@@ -30,6 +30,8 @@ POINTS_AT_ONCE = 4
 def switch_times(system: System, condition: int) -> np.ndarray:
     if list(system.conditions.values())[condition].equilibrium is not None:
         raise UnsupportedError("a condition starts at a steady state")
+    if system.engine.dynamics.jumps_on_state:
+        raise UnsupportedError("an event or an equation jumps at a time that the solution decides")
     times = in_context(system, system.engine.dynamics.switches, condition)
     if any(x.op != "number" for x in times):
         raise UnsupportedError("an equation jumps at an estimated time")

@@ -36,6 +36,10 @@ CAUSES = {
         "no steady state was reached",
         "Check that the equations settle under the values in `equilibrate`.",
     ),
+    "chattering": (
+        "an event or a `where` on a state switched without end",
+        "Make the event move the state clear of its condition, or smooth the `where` with sigmoid.",
+    ),
     "gradient_not_finite": (
         "the gradient was not finite",
         "Look for a sqrt, log or power of a quantity that reaches zero.",

@@ -25,19 +25,23 @@ def with_plain_headings(table: Table, used: Collection[str]) -> Table:
     return replace(table, headings=headings)
 
 
-def long_entries(table: Table, used: Collection[str], indices: Indices) -> dict[str, tuple[str, list[int]]]:
+def long_entries(
+    table: Table, used: Collection[str], indices: Indices
+) -> dict[str, tuple[str, list[int]]]:
     """For each entry without a column of its own: its name, and the rows that have its labels."""
-    wanted = defaultdict(dict[tuple[str, ...], str])
+    wanted: dict[str, dict[tuple[str, ...], str]] = defaultdict(dict)
     for heading in used:
         base, labels = parts(heading)
         if labels and table.find(heading) is None:
             wanted[base][labels] = heading
     columns = {x: i for x in indices if (i := table.find(x)) is not None}
-    found = {}
+    found: dict[str, tuple[str, list[int]]] = {}
     for base, entries in wanted.items():
         chosen: list[str] = []
         for labels in zip(*entries, strict=True):
-            fitting = [x for x in columns if {*labels} <= {*map(_key, indices[x])} and x not in chosen]
+            fitting = [
+                x for x in columns if {*labels} <= {*map(_key, indices[x])} and x not in chosen
+            ]
             chosen += sorted(fitting, key=lambda x: len(indices[x]))[:1]
         if len(chosen) < len(next(iter(entries))):
             continue
@@ -45,11 +49,13 @@ def long_entries(table: Table, used: Collection[str], indices: Indices) -> dict[
         known = [set(map(_key, indices[x])) for x in chosen]
         for row, cells in enumerate(table.written):
             key = tuple(_key(cells[columns[x]]) for x in chosen)
-            for index, label, labels in zip(chosen, key, known, strict=True):
-                if label and label not in labels:
+            for index, label, allowed in zip(chosen, key, known, strict=True):
+                if label and label not in allowed:
                     text = cells[columns[index]]
                     remedy = suggest(text, indices[index])
-                    raise table.error(row, columns[index], f"'{text}' is no label of {index}. {remedy}")
+                    raise table.error(
+                        row, columns[index], f"'{text}' is no label of {index}. {remedy}"
+                    )
             rows[key].append(row)
         found |= {heading: (base, rows[labels]) for labels, heading in entries.items()}
     return found

@@ -35,7 +35,11 @@ def _is_entry(each: Node) -> bool:
 def _form(query: Query, graph: list[Node]) -> Any:
     place = {x: i for i, x in enumerate(graph)}
     steps = [() if _is_entry(x) else (x.op, x.label, *map(place.get, x.args)) for x in graph]
-    return tuple(steps), tuple(map(place.get, query.roots)), frozenset(map(place.get, query.windows))
+    return (
+        tuple(steps),
+        tuple(map(place.get, query.roots)),
+        frozenset(map(place.get, query.windows)),
+    )
 
 
 def _merged(queries: list[Query], graphs: list[list[Node]]) -> Query:

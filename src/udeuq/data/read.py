@@ -15,6 +15,7 @@ import numpy as np
 
 from udeuq.config.settings import Data, TableFormat
 from udeuq.data.clock import Moment, Spelling, earlier, elapsed, to_moment, to_text
+from udeuq.data.indexed import long_entries, parts, with_plain_headings
 from udeuq.data.numbers import to_number
 from udeuq.data.observations import ABOVE, BELOW, EXACT, Observations, check_support, collect
 from udeuq.data.packed import COMPACT, likely_formats
@@ -55,7 +56,9 @@ class Cells(NamedTuple):
 def open_table(path: Path, settings: Data, model: Model) -> Table:
     clocks = [settings.time] if settings.time else TIME_HEADINGS
     expected = [*_used(settings, model), "measurement", *clocks, *filter(None, [settings.vintage])]
+    expected += [parts(x)[0] for x in expected if "[" in x and model.indices]
     labels = ["observable", settings.condition or "condition", *filter(None, [settings.split])]
+    labels += model.indices
     form = TableFormat(**{key: getattr(settings, key) for key in TableFormat.model_fields})
     if not settings.split:
         return read_table(path, form, expected, labels)
@@ -71,7 +74,13 @@ def _table(_: bytes, *arguments: Any) -> Table:
 
 
 def _used(settings: Data, model: Model) -> list[str]:
-    return [*(settings.columns.get(x, x) for x in model.observables), *model.input_columns.values()]
+    return [*(_heading(settings, x) for x in model.observables), *model.input_columns.values()]
+
+
+def _heading(settings: Data, name: str) -> str:
+    """`data.columns` may name an indexed observable as a whole."""
+    base, bracket, labels = name.partition("[")
+    return settings.columns.get(name) or settings.columns.get(base, base) + bracket + labels
 
 
 def observations_in(
@@ -79,16 +88,25 @@ def observations_in(
 ) -> Observations:
     """Of the rows `unseen`, only the inputs are read."""
     path, notes, clock = table.path, list(table.notes), time_column(table, settings, model)
-    stacked, observed = _stacked(table, _used(settings, model), notes), {}
+    used, by_label, observed = _used(settings, model), {}, {}
+    if model.indices:
+        table = with_plain_headings(table, used)
+        by_label = long_entries(table, used, model.indices)
+    stacked = _stacked(table, [by_label.get(x, [x])[0] for x in used], notes)
+
+    def find(name: str, heading: str, setting: str) -> Cells:
+        heading, rows = by_label.get(heading, (heading, None))
+        return _cells(table, stacked, name, heading, setting, rows)
+
     for name in model.observables:
-        cells = _cells(table, stacked, name, settings.columns.get(name, name), "data.columns")
+        cells = find(name, _heading(settings, name), "data.columns")
         rows = [row for row in cells.rows if row not in unseen]
         if settings.impossible == "skip":
             rows = _possible(table, cells.column, rows, model.observables[name].family, notes)
         if not rows:
             raise InputError(f"{path}: no value of {name} is left to fit. Give it more rows.")
         observed[name] = cells._replace(rows=rows)
-    inputs = {k: _cells(table, stacked, k, x, "inputs") for k, x in model.input_columns.items()}
+    inputs = {k: find(k, x, "inputs") for k, x in model.input_columns.items()}
     for name, cells in observed.items():
         if cells.column == clock:
             raise InputError(
@@ -198,7 +216,12 @@ def _stacked(table: Table, used: list[str], notes: list[str]) -> dict[str, list[
 
 
 def _cells(
-    table: Table, stacked: Mapping[str, list[int]] | None, name: str, heading: str, setting: str
+    table: Table,
+    stacked: Mapping[str, list[int]] | None,
+    name: str,
+    heading: str,
+    setting: str,
+    among: list[int] | None,
 ) -> Cells:
     if stacked is not None and stacked[heading]:
         column, rows = table.column("measurement", setting), sorted(stacked[heading])
@@ -210,10 +233,12 @@ def _cells(
         )
     else:
         column, rows = table.column(heading, setting), list(range(len(table.rows)))
+    rows = rows if among is None else sorted({*rows} & {*among})
     filled = [row for row in rows if not blank(table.rows[row][column])]
     if not filled:
+        part = "" if among is None else f" in the rows of {name}"
         raise InputError(
-            f"{table.path}: '{heading}' is empty. Fill it, or remove {name} from the model."
+            f"{table.path}: '{heading}' is empty{part}. Fill it, or remove {name} from the model."
         )
     return Cells(column, filled, len(rows) - len(filled))
 

@@ -14,7 +14,7 @@ from udeuq.engines.safeguards import shielded, stable_step
 from udeuq.engines.stiffness import feedback
 from udeuq.engines.timeline import DIVERGED, FIRST_STEP, OK, TOO_MANY_STEPS, Integrate, is_forced
 from udeuq.model.calculus import jacobian
-from udeuq.model.evaluate import Values, bind_states, evaluate
+from udeuq.model.evaluate import Values, bind_states, evaluate_vector
 from udeuq.model.graph import node
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
@@ -93,7 +93,7 @@ def diffrax_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrat
             current, start, length, levels, alive = args
             known = bind_states(model, start + s * length, y)
             known |= {mode: levels[i] for i, mode in enumerate(dynamics.modes)}
-            rates = jnp.stack(evaluate(model, dynamics.rates, current, known))
+            rates = evaluate_vector(model, dynamics.rates, current, known)
             return jnp.where(alive, length * rates, 0)
 
         def cross(carry: Any, interval: Any) -> Any:

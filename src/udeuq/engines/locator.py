@@ -21,7 +21,7 @@ from udeuq.engines.safeguards import shielded, stable_step
 from udeuq.engines.stiffness import feedback
 from udeuq.engines.timeline import CHATTERING, DIVERGED, FIRST_STEP, OK, TOO_MANY_STEPS, is_forced
 from udeuq.model.calculus import jacobian
-from udeuq.model.evaluate import Values, evaluate, run_network
+from udeuq.model.evaluate import Values, evaluate, run_network, evaluate_vector
 from udeuq.model.graph import TIME, Node, ordered
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
@@ -124,7 +124,7 @@ class Locator:
             name, inputs = each.args[0].label, evaluate(model, each.args[0].args, values, known)
             slopes = jax.jacfwd(run_network, 2)(model.networks[name], values.weights[name], inputs)
             known[each] = jnp.stack(slopes, axis=-1).ravel()
-        return jnp.stack(evaluate(model, roots, values, known))
+        return evaluate_vector(model, roots, values, known)
 
     def _flow(self, t: Array, y: Array, memory: Array, given: Given) -> Array:
         """The rates, as a factor of `delay`."""

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from udeuq.data.merging import merge_queries
 from udeuq.data.queries import Query, lagged_queries
 from udeuq.engines.schedule import levels_at, make_schedule, stack_schedules
 from udeuq.engines.timeline import OK, Engine
-from udeuq.model.evaluate import Values, bind_states, evaluate
+from udeuq.model.evaluate import Values, bind_states, evaluate, evaluate_vector
 from udeuq.model.graph import Node, evaluate_numpy, node
 from udeuq.model.reporting.weighing import convolve
 from udeuq.model.symbolic import Condition, Model
@@ -52,6 +53,17 @@ class System:
 
     def answer(self, values: Values, queries: Sequence[Query]) -> tuple[list[list[Array]], Array]:
         """Each query's expressions at its rows, from one solve per condition; and the status."""
+        if not self.model.indices:
+            return self._answer(values, queries)
+        merged, answers = merge_queries(queries), dict[int, list[Array]]()
+        found, status = self._answer(values, [query for query, _ in merged])
+        for (_, members), own in zip(merged, found, strict=True):
+            cuts = np.cumsum([len(queries[i].times) for i in members])[:-1]
+            pieces = [jnp.split(x, cuts) for x in own]
+            answers |= {i: [x[k] for x in pieces] for k, i in enumerate(members)}
+        return [answers[i] for i in range(len(queries))], status
+
+    def _answer(self, values: Values, queries: Sequence[Query]) -> tuple[list[list[Array]], Array]:
         model, lagged = self.model, [lagged_queries(x) for x in queries]
         every = [*queries, *(x for each in lagged for x, _ in each.values())]
         asked = [(x.conditions, t) for x in every for t in (x.times, *x.windows.values())]
@@ -72,7 +84,7 @@ class System:
                 found[mine] = places[i][np.searchsorted(times[i], when[mine])]
                 for name, leaf in model.inputs.items():
                     inputs[leaf][mine] = condition.covariates[name].at(when[mine])
-            return bind_states(model, when, _take(states, found)) | inputs
+            return bind_states(model, when, states, found) | inputs
 
         def reply(query: Query, delays: Mapping[Node, tuple[Query, np.ndarray]]) -> list[Array]:
             rows = np.searchsorted(used, query.conditions)
@@ -120,7 +132,7 @@ class System:
 
         def initial(own: Values, overrides: Mapping[str, Node]) -> Array:
             roots = [overrides.get(name, x) for name, x in model.initial.items()]
-            return jnp.stack(evaluate(model, roots, own))
+            return evaluate_vector(model, roots, own)
 
         states = jnp.stack(
             [initial(x, c.overrides) for x, c in zip(local, conditions, strict=True)]
@@ -152,12 +164,6 @@ class System:
             options = [jnp.broadcast_to(x, rows.shape) for x in evaluate(model, roots, values)]
             parameters[name] = jnp.stack(options)[rows, np.arange(len(rows))]
         return values._replace(parameters=parameters)
-
-
-def _take(states: Array, rows: np.ndarray) -> Array:
-    """A slice is far cheaper to differentiate than a gather."""
-    consecutive = len(rows) and (np.diff(rows) == 1).all()
-    return states[rows[0] : rows[-1] + 1] if consecutive else states[rows]
 
 
 def _differences(local: list[Values]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -11,7 +11,7 @@ from jax import Array
 
 from udeuq.config.settings import Solver
 from udeuq.engines.schedule import NO_EVENT, Schedule
-from udeuq.model.evaluate import Values, bind_states, evaluate
+from udeuq.model.evaluate import Values, bind_states, evaluate, evaluate_vector
 from udeuq.model.graph import COMPARISONS, TIME, ordered
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
@@ -91,7 +91,7 @@ class Engine:
                 options.append(options[0])
                 continue
             roots = [event.assignments.get(name, model.quantities[name]) for name in model.initial]
-            options.append(jnp.stack(evaluate(model, roots, values, known)))
+            options.append(evaluate_vector(model, roots, values, known))
         fired = jnp.stack(options)[segment.events - NO_EVENT]
         return jnp.concatenate([fired, y[len(fired) :]]) if self.dynamics.located else fired
 

@@ -56,11 +56,15 @@ def from_file(path: Path, name: str, axes: Axes) -> list[str]:
             cells = _long(path, rows[1:], list(map(headings.index, indices)), column, axes)
             return _numbers(path, cells, grid.separator)
     if len(axes) > 2:
-        raise InputError(f"{path} needs a column for each of {', '.join(indices)}, and one of values.")
+        raise InputError(
+            f"{path} needs a column for each of {', '.join(indices)}, and one of values."
+        )
     return _numbers(path, _wide(path, rows, axes), grid.separator)
 
 
-def _long(path: Path, rows: list[Row], keys: list[int], column: int, axes: Axes) -> list[tuple[int, str]]:
+def _long(
+    path: Path, rows: list[Row], keys: list[int], column: int, axes: Axes
+) -> list[tuple[int, str]]:
     found: dict[tuple[str, ...], tuple[int, str]] = {}
     for line, cells in rows:
         if (key := tuple(_key(cells[i]) for i in keys)) in found:
@@ -79,7 +83,9 @@ def _wide(path: Path, rows: list[Row], axes: Axes) -> list[tuple[int, str]]:
         own = sorted(map(_key, cells)) == sorted(map(_key, labels))
         return own or not any(to_number(x.replace(",", ".")) is not None for x in cells)
 
-    lengthwise = len(axes) == 1 and len(rows[0][1]) >= max(len(axes[0][1]), len(rows) + 1)
+    # Whether a vector lies along a row.
+    heads = [x for x in rows[0][1] if _key(x) in map(_key, axes[0][1]) and not is_value(x)]
+    lengthwise = len(heads) > 1 or len(rows[0][1]) >= max(len(axes[0][1]), len(rows) + 1)
     none = ("", [""])
     down, across = axes if len(axes) == 2 else (none, axes[0]) if lengthwise else (axes[0], none)
     (n, m), top = (len(down[1]), len(across[1])), None
@@ -94,7 +100,9 @@ def _wide(path: Path, rows: list[Row], axes: Axes) -> list[tuple[int, str]]:
             "the indices."
         )
     order = [
-        _order(texts, *axis) if texts and {*map(_key, texts)} & {*map(_key, axis[1])} - {""} else range(len(axis[1]))
+        _order(texts, *axis)
+        if texts and {*map(_key, texts)} & {*map(_key, axis[1])} - {""}
+        else range(len(axis[1]))
         for texts, axis in ((side if labelled and not counted else None, down), (top, across))
     ]
     return [(rows[i][0], rows[i][1][labelled + j]) for i, j in itertools.product(*order)]
@@ -106,7 +114,9 @@ def _numbers(path: Path, cells: list[tuple[int, str]], separator: str) -> list[s
     for line, text in cells:
         value = to_number(spelling.plain.get(text, text))
         if spelling.doubt and spelling.doubt.cell == text:
-            raise InputError(f"{path}, line {line}: '{text}' reads in two ways. Write 1234 or 1.234e0.")
+            raise InputError(
+                f"{path}, line {line}: '{text}' reads in two ways. Write 1234 or 1.234e0."
+            )
         if value is None or not math.isfinite(value):
             raise InputError(f"{path}, line {line}: '{text[:40]}' is not a number. Correct it.")
         found.append(repr(value))
@@ -130,4 +140,6 @@ def _key(label: str) -> str:
 
 
 def _shape(axes: Axes) -> str:
-    return " × ".join(str(len(x)) for _, x in axes) + f" values, by {' and '.join(x for x, _ in axes)}"
+    return (
+        " × ".join(str(len(x)) for _, x in axes) + f" values, by {' and '.join(x for x, _ in axes)}"
+    )

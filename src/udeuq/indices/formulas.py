@@ -109,7 +109,7 @@ def _nested(flat: Sequence[str]) -> Tree:
     open_: list[Tree] = [[]]
     for token in flat:
         if token == "(":
-            open_[-1].append(inner := [])
+            open_[-1].append(inner := Tree())
             open_.append(inner)
         elif token == ")" and len(open_) > 1:
             open_.pop()

@@ -18,7 +18,7 @@ _SHIFTED = re.compile(rf"({WORD.pattern})\s*([+-])\s*([0-9]+)")
 
 
 class Place(NamedTuple):
-    index: str
+    over: str  # the index
     position: int
 
 
@@ -63,7 +63,7 @@ class Names:
         """Each one's name and the places of its variables. Labels bind their index's own name."""
         if pattern.base not in self.families:
             raise InputError(
-                f"'{pattern.base}' was not declared with an index. {suggest(pattern.base, self.families)}"
+                f"'{pattern.base}' has no index. {suggest(pattern.base, self.families)}"
             )
         self._require_rank(pattern.base, len(pattern.subscripts))
         axes: list[list[tuple[str, str, Place | None]]] = []
@@ -73,8 +73,19 @@ class Names:
                 labels = enumerate(self.indices[each[1]])
                 axes.append([(label, each[0], Place(each[1], i)) for i, label in labels])
             else:
-                label, index = self._label(pattern.base, axis, each, {}), self.families[pattern.base][axis]
-                axes.append([(label, index, Place(index, self.indices[index].index(label)) if index else None)])
+                label, index = (
+                    self._label(pattern.base, axis, each, {}),
+                    self.families[pattern.base][axis],
+                )
+                axes.append(
+                    [
+                        (
+                            label,
+                            index,
+                            Place(index, self.indices[index].index(label)) if index else None,
+                        )
+                    ]
+                )
         if math.prod(map(len, axes)) > MAX_ENTRIES:
             raise InputError(f"more than {MAX_ENTRIES:,} entries. Use smaller indices.")
         for parts in itertools.product(*axes):
@@ -85,15 +96,17 @@ class Names:
 
     def entry(self, base: str, subscripts: Sequence[str], bound: Bound) -> str:
         if base not in self.families:
-            remedy = "Remove the subscript." if base in self.declared else suggest(base, self.families)
+            remedy = (
+                "Remove the subscript." if base in self.declared else suggest(base, self.families)
+            )
             raise InputError(f"'{base}' has no index. {remedy}")
         self._require_rank(base, len(subscripts))
         return spelt(base, [self._label(base, i, x, bound) for i, x in enumerate(subscripts)])
 
     def value(self, place: Place) -> str:
         """In arithmetic, a label that is a number is that number, and any other its position."""
-        label = self.indices[place.index][place.position]
-        numeric = all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", x) for x in self.indices[place.index])
+        label = self.indices[place.over][place.position]
+        numeric = all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", x) for x in self.indices[place.over])
         return label if numeric else str(place.position + 1)
 
     def require_index(self, name: str) -> None:
@@ -109,13 +122,13 @@ class Names:
         variable = shifted[1] if shifted and text not in labels else text
         if variable in bound:
             place = bound[variable]
-            self._require_axis(base, axis, variable, place.index)
-            labels = self.indices[place.index]
+            self._require_axis(base, axis, variable, place.over)
+            labels = self.indices[place.over]
             position = place.position + (int(shifted[2] + shifted[3]) if shifted else 0)
             if not 0 <= position < len(labels):
                 here = labels[place.position]
                 raise InputError(
-                    f"{base}[{text}] is outside {place.index} where {variable} is {here}. Give the "
+                    f"{base}[{text}] is outside {place.over} where {variable} is {here}. Give the "
                     f"entry {here} a formula of its own, or test {variable} in a `where`."
                 )
             return labels[position]

@@ -62,7 +62,12 @@ class _Sections:
         parts = [x for text in texts for x in names_in(text)]
         looped = {x for x, after in zip(parts, [*parts[1:], ""], strict=False) if after == "in"}
         parts = [x for x, before in zip(parts, ["", *parts], strict=False) if before != "in"]
-        words = [y for x in parts for each in split(x.partition("[")[2][:-1] or x) for y in WORD.findall(each)]
+        words = [
+            y
+            for x in parts
+            for each in split(x.partition("[")[2][:-1] or x)
+            for y in WORD.findall(each)
+        ]
         free = [x for x in dict.fromkeys(words) if x in self.names.indices.keys() - looped]
         return Pattern(key, tuple((x, x) for x in free)) if free else None
 
@@ -76,17 +81,26 @@ class _Sections:
             elif section == "observables":
                 data[section] = self._observables(entries)
             elif section in ("conditions", "equilibrate"):
-                data[section] = {k: self._table((section, k), x, self._values) for k, x in entries.items()}
+                data[section] = {
+                    k: self._table((section, k), x, self._values) for k, x in entries.items()
+                }
             elif section in self.terms:
-                data[section] = dict(x for each in entries.items() for x in self._term(section, *each))
+                data[section] = dict(
+                    x for each in entries.items() for x in self._term(section, *each)
+                )
         if isinstance(events := data.get("events"), list):
             data["events"] = list(self._events(events))
         return replace(self.document, data=data, lines=self.lines)
 
     def _table(
-        self, at: Keys, entries: Any, values: Callable[..., list[Any]], names: Names | None = None, outer: Bound | None = None
+        self,
+        at: Keys,
+        entries: Any,
+        values: Callable[..., list[Any]],
+        names: Names | None = None,
+        outer: Bound | None = None,
     ) -> Any:
-        """An entry takes the key that has the most labels. The order is that of the general keys."""
+        """An entry takes the key with the most labels, and its place from the one with fewest."""
         if not isinstance(entries, dict):
             return entries
         names, found, rank, order = names or self.names, {}, dict[str, int](), list[Any]()
@@ -172,7 +186,9 @@ class _Sections:
                         "its entries have the same inputs and weights, so they are all one. Give "
                         "an input an index, or add `shared: false` for weights of their own."
                     )
-                found = [(pattern.base, self._written(entry, {}) | {"inputs": first, "entries": each})]
+                found = [
+                    (pattern.base, self._written(entry, {}) | {"inputs": first, "entries": each})
+                ]
         for name, _ in found:
             self._same_line((section, key), (section, name))
         yield from found

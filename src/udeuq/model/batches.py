@@ -8,13 +8,14 @@ short one.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
-from udeuq.model.graph import NUMPY, Node, ordered
+from udeuq.model.graph import NUMPY, Node, node, ordered
 
 # Operations, below which straight code compiles quickly and runs faster: in C++, and in JAX.
 LARGE, LARGE_TO_TRACE = 1500, 100
-MOST_FACTORS = 4
+MOST_FACTORS, FEWEST_SHARES = 4, 4
 SUM = "sum"
 _LINEAR = ("add", "sub", "neg")
 
@@ -79,9 +80,14 @@ def make_batches(
                 sums[x] = terms_of(x)
                 needs[x] = [factor for term in sums[x] for factor in term.factors]
             wanted.update(needs[x])
+    needs = dict(reversed(needs.items()))
+    pairs = _share_pairs(sums)
+    needs |= {x: [factor for term in terms for factor in term.factors] for x, terms in sums.items()}
     depth: dict[Node, int] = defaultdict(int)
     groups: dict[tuple[int, str], list[Node]] = defaultdict(list)
-    for x in reversed(needs):
+    for x in (y for each in needs for y in (*filter(pairs.__contains__, needs[each]), each)):
+        if depth[x]:
+            continue
         depth[x] = 1 + max(depth[arg] for arg in needs[x])
         plain = x.op in NUMPY and x not in vectors
         groups[depth[x], SUM if x in sums else x.op * plain].append(x)
@@ -90,3 +96,25 @@ def make_batches(
         for (_, op), nodes in sorted(groups.items(), key=lambda each: each[0])
     ]
     return [x for x in every if ends(x)], batches
+
+
+def _share_pairs(sums: dict[Node, list[Product]]) -> set[Node]:
+    """Multiply once the two factors that many products have, as I / N in sum(C * I / N).
+
+    It changes `sums`, and returns the nodes that it added.
+    """
+    long = [x for terms in sums.values() for x in terms if len(x.factors) > 2]
+    counts = Counter(frozenset(pair) for x in long for pair in combinations(x.factors, 2))
+    added: dict[frozenset[Node], Node] = {}
+    for terms in list(sums.values()):
+        for i, (sign, factors) in enumerate(terms):
+            if len(factors) < 3:
+                continue
+            pair = max(combinations(factors, 2), key=lambda x: counts[frozenset(x)])
+            if counts[frozenset(pair)] >= FEWEST_SHARES:
+                product = added.setdefault(frozenset(pair), node("pair", pair))
+                sums[product], rest = [Product(1, product.args)], list(factors)
+                for x in pair:
+                    rest.remove(x)
+                terms[i] = Product(sign, (*rest, product))
+    return set(added.values())

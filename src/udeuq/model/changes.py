@@ -8,7 +8,7 @@ from udeuq.config.document import Document, Keys
 from udeuq.errors import InputError, suggest
 from udeuq.model.graph import Node, node, ordered
 from udeuq.model.mentions import named_nodes, substitute
-from udeuq.model.parser import parse
+from udeuq.model.parser import compact, parse
 from udeuq.model.symbolic import Model
 
 
@@ -27,7 +27,7 @@ def read_change(
     model: Model, texts: Mapping[str, str], start: float, stop: float, file: Document, keys: Keys
 ) -> Change:
     """`texts` stand at `keys` in `file`."""
-    names, values = named_nodes(model), {}
+    names, values, texts = named_nodes(model), {}, {compact(k): x for k, x in texts.items()}
     felt = set(ordered(_roots(model, initial=not start)))
     for name, text in texts.items():
         with file.at((*keys, name)):

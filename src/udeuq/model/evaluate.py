@@ -72,10 +72,14 @@ def run_network(network: Network, weights: Array, inputs: list[Array]) -> Array:
     return x
 
 
-def bind_states(model: Model, time: Any, states: Array) -> dict[Node, Any]:
-    """Leaves for `evaluate`, from states that lie along the last axis."""
+def bind_states(model: Model, time: Any, states: Array, rows: Any = ...) -> dict[Node, Any]:
+    """Leaves for `evaluate`, from `states[rows]`, which lie along the last axis."""
+    if not model.indices and rows is not ...:
+        # A slice is far cheaper to differentiate than a gather.
+        consecutive = len(rows) and (np.diff(rows) == 1).all()
+        states = states[rows[0] : rows[-1] + 1] if consecutive else states[rows]
     leaves = {
-        node("state", label=name): Column(states, i) if model.indices else states[..., i]
+        node("state", label=name): Column(states, i, rows) if model.indices else states[..., i]
         for i, name in enumerate(model.initial)
     }
     return {node("time"): time, **leaves}

@@ -18,6 +18,7 @@ from udeuq.model.scope import Scope
 from udeuq.model.switches import find_switches
 from udeuq.model.symbolic import Model, Observable
 from udeuq.model.terms.base import MAX_FREE, Term
+from udeuq.model.terms.sharing import build_term
 from udeuq.model.unknowns import Declared, build_parameter, read_terms, term_sections
 
 RESERVED = ("t", "time", "chain", "draw", "start", "condition", "pi", "inf", "and", "or")
@@ -115,6 +116,7 @@ def build_model(
         input_columns={name: entry.column or name for name, entry in file.inputs.items()},
         estimated_constants=estimated,
         variants=tuple(by_row),
+        indices=file.indices,
         facts=frozenset(scope.facts - idle),
         hyperparameters=tuple(name for name in parameters if name not in file.parameters),
         reporting=reporting.words,
@@ -137,7 +139,7 @@ def _declarations(
     ]
     for keys, (_, entry) in learned.items():
         name = str(keys[1])
-        own = entry.output_names(name)
+        own = entry.every_output(name)
         own = own + [name] * (name not in own)
         own += [f"{name}_weights", f"{name}_weights_index"]  # its names in the stores
         found += [(x, keys) for x in (*own, *entry.hyperparameters(name))]
@@ -177,7 +179,8 @@ def _define(
 ) -> tuple[dict[str, Term], dict[str, Node]]:
     """Parse expressions and build terms, each after the names it uses."""
     texts: dict[Keys, list[str]] = {("expressions", k): [x] for k, x in file.expressions.items()}
-    texts |= {keys: each.entry.inputs for keys, each in learned.items()}
+    for keys, (_, entry) in learned.items():
+        texts[keys] = [*entry.inputs, *(x for each in entry.entries.values() for x in each)]
     needs: dict[Keys, list[Keys]] = {}
     pending = declared.keys() - scope.names.keys()
     for keys, parts in texts.items():
@@ -204,11 +207,10 @@ def _define(
             scope.names[name] = scope.expression(file.expressions[name], keys)
         else:
             term, entry = learned[keys]
-            inputs = tuple(scope.expression(text, (*keys, "inputs")) for text in entry.inputs)
-            built[name] = term.build(scope, name, entry, inputs)
-            scope.names.update(zip(entry.output_names(name), built[name].outputs, strict=True))
+            built[name] = build_term(scope, keys, term, entry)
+            scope.names.update(zip(entry.every_output(name), built[name].outputs, strict=True))
     entries = {str(keys[1]): each.entry for keys, each in learned.items()}
-    outputs = [x for name, entry in entries.items() for x in entry.output_names(name)]
+    outputs = [x for name, entry in entries.items() for x in entry.every_output(name)]
     return {name: built[name] for name in entries}, {x: scope.names[x] for x in outputs}
 
 

@@ -49,7 +49,12 @@ _TYPESET = {"−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">
 def tokens(text: str) -> list[str]:
     if len(text) > MAX_LENGTH:
         raise InputError(f"longer than {MAX_LENGTH:,} characters. Name its parts in `expressions`.")
-    return _TOKEN.findall(plain(text))
+    return [compact(x) if "[" in x else x for x in _TOKEN.findall(plain(text))]
+
+
+def compact(name: str) -> str:
+    """`S[young, north]` is spelt `S[young,north]`."""
+    return re.sub(r"\s*([\[\],])\s*", r"\1", name)
 
 
 def plain(text: str) -> str:

@@ -14,27 +14,33 @@ from udeuq.model.graph import Node
 
 
 class Column(NamedTuple):
-    """`matrix[..., position]`, not yet cut out: each cut would be an operation to compile."""
+    """`matrix[rows, position]`, not yet cut out: each cut would be an operation to compile."""
 
     matrix: Array
     position: int
+    rows: Any = ...
 
 
 def whole(value: Any) -> Any:
-    return value.matrix[..., value.position] if isinstance(value, Column) else value
+    return value.matrix[value.rows, value.position] if isinstance(value, Column) else value
+
+
+def _source(value: Any) -> tuple[int, int] | None:
+    return (id(value.matrix), id(value.rows)) if isinstance(value, Column) else None
 
 
 def side_by_side(values: Sequence[Any]) -> Array:
     """`[..., value]`, from numbers, arrays and columns that broadcast."""
     sources: dict[Any, list[int]] = defaultdict(list)
     for i, x in enumerate(values):
-        sources[id(x.matrix) if isinstance(x, Column) else isinstance(x, float)].append(i)
+        sources[_source(x) or isinstance(x, float)].append(i)
     parts = []
     for own in ([values[i] for i in each] for each in sources.values()):
         if isinstance(own[0], Column):
-            positions, matrix = np.array([x.position for x in own]), own[0].matrix
+            positions = np.array([x.position for x in own])
             run = (np.diff(positions) == 1).all()
-            parts.append(matrix[..., positions[0] : positions[-1] + 1] if run else matrix[..., positions])
+            chosen = slice(positions[0], positions[-1] + 1) if run else positions
+            parts.append(own[0].matrix[..., chosen][own[0].rows])
         elif isinstance(own[0], float):
             parts.append(jnp.asarray(np.array(own)))
         else:
@@ -52,10 +58,10 @@ def side_by_side(values: Sequence[Any]) -> Array:
 def by_row(values: Sequence[Any], counts: Sequence[int]) -> Array:
     """`[row]`: the first value in the first `counts[0]` rows, and so on."""
     choice = np.repeat(np.arange(len(values)), counts)
-    if all(isinstance(x, Column) and x.matrix is values[0].matrix for x in values):
-        options, choice = values[0].matrix, np.array([x.position for x in values])[choice]
-    else:
-        options = side_by_side(values)
+    first = values[0]
+    if {*map(_source, values)} == {_source(first) or ()} and first.rows is not ...:
+        return first.matrix[first.rows, np.array([x.position for x in values])[choice]]
+    options = side_by_side(values)
     return options[choice] if options.ndim == 1 else options[np.arange(len(choice)), choice]
 
 

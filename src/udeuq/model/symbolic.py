@@ -151,6 +151,7 @@ class Model:
     estimated_constants: frozenset[str]
     # Values of such constants that differ from one observation to the next, as PEtab's may.
     variants: tuple[Mapping[str, Node], ...]
+    indices: Mapping[str, list[str]] = field(default_factory=dict)  # the labels of each
     # Parameter values that the model's source recommends.
     nominal: Mapping[str, float] = field(default_factory=dict)
     # Constants that come from the data. Code that is compiled once takes them as arguments.

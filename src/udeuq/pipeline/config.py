@@ -17,8 +17,9 @@ from udeuq.config.resolved import Config, beside
 from udeuq.config.settings import REFITS, ProblemBase, Sections
 from udeuq.data.read import open_table
 from udeuq.data.series import split_rows
+from udeuq.indices import read_model_document
 from udeuq.methods import METHODS, MethodName
-from udeuq.model.load import read_model
+from udeuq.model.load import build_model
 from udeuq.regression.settings import RegressionSettings
 from udeuq.runtime.work import digest
 
@@ -69,7 +70,7 @@ def _parts(config: Config, name: str) -> dict[str, str]:
     settings, keys = config.problems[name], ("problems", name)
     assert settings.data
     assert settings.data.split
-    model = read_model(config.file(settings.model, (*keys, "model")))
+    model = build_model(read_model_document(config.file(settings.model, (*keys, "model"))))
     table = open_table(
         config.file(settings.data.file, (*keys, "data", "file")), settings.data, model
     )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udeuq.config.document import Document, read_document
+from udeuq.config.document import Document
 from udeuq.config.resolved import Config
 from udeuq.config.settings import REFITS, ProblemBase, Simulate, Solver
 from udeuq.data.clock import PLAIN, elapsed, to_moment
@@ -16,6 +16,7 @@ from udeuq.data.queries import shortfall
 from udeuq.data.read import OriginError
 from udeuq.data.series import Series, read_constants
 from udeuq.errors import InputError, suggest
+from udeuq.indices import read_model_document
 from udeuq.model.load import build_model
 from udeuq.model.scenarios import build_scenarios
 from udeuq.model.switches import find_dynamics, turns_after_zero
@@ -110,11 +111,11 @@ class Source(NamedTuple):
 
 def read_source(config: Config, name: str) -> Source:
     settings, keys = config.problem(name), ("problems", name)
-    document = read_document(config.file(settings.model, (*keys, "model")))
+    document = read_model_document(config.file(settings.model, (*keys, "model")))
     model, data, (_, label) = build_model(document), settings.data, config.whole(name)
     assert data
     for observable in data.columns:
-        if observable not in model.observables:
+        if all(observable not in (x, x.partition("[")[0]) for x in model.observables):
             raise config.document.error(
                 (*keys, "data", "columns", observable),
                 f"the model has no such observable. {suggest(observable, model.observables)}",
@@ -151,7 +152,7 @@ def read_inputs(config: Config, name: str) -> Inputs:
         assert settings.simulate
         times = simulated_times(settings.simulate)
         files = {("model",): settings.model, ("simulate", "model"): settings.simulate.model}
-        documents = [read_document(config.file(x, (*keys, *at))) for at, x in files.items()]
+        documents = [read_model_document(config.file(x, (*keys, *at))) for at, x in files.items()]
         # Rows of no observable: they give only their times.
         design = collect({"observable": -1, "time": times, "value": 0 * times}, "0", "")
         model, truth = (settle(x, build_model(x), design, {}) for x in documents)

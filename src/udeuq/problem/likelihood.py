@@ -1,6 +1,7 @@
 """A problem: a log-likelihood and a log-prior of one flat vector."""
 
 from collections.abc import Mapping
+from itertools import groupby
 
 import jax
 import jax.numpy as jnp
@@ -63,10 +64,13 @@ def score_arguments(
 ) -> Array:
     """The terms `[observation]`, from what `observed_arguments` gives."""
     families, terms = [each.family for each in model.observables.values()], []
-    for i, args in arguments.items():
-        rows = observations.rows(i)
+    # The entries of an indexed observable are scored together.
+    for _, run in groupby(arguments, lambda i: families[i] if model.indices else i):
+        own = list(run)
+        rows = slice(observations.rows(own[0]).start, observations.rows(own[-1]).stop)
+        args = [jnp.concatenate(x) for x in zip(*(arguments[i] for i in own), strict=True)]
         seen = (observations.value if data is None else data)[rows]
-        terms.append(log_probabilities(families[i], observations.subset(rows), seen, args))
+        terms.append(log_probabilities(families[own[0]], observations.subset(rows), seen, args))
     return jnp.where(status == 0, jnp.concatenate(terms), jnp.nan)
 
 

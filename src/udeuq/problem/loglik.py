@@ -10,6 +10,7 @@ from jax import Array
 
 from udeuq.errors import InputError, suggest
 from udeuq.inference.outcomes import STATUS
+from udeuq.model.parser import compact
 from udeuq.problem.accuracy import solver_doubt
 from udeuq.problem.build import assemble, central_point, central_values
 from udeuq.problem.inputs import Inputs
@@ -20,7 +21,7 @@ def loglik(
     inputs: Inputs, given: Mapping[str, float], engine: str | None, gradient: bool
 ) -> dict[str, Any]:
     """Unset parameters are at their nominal value or the prior's median, and weights are zero."""
-    model = inputs.model
+    model, given = inputs.model, {compact(name): x for name, x in given.items()}
     for name, value in given.items():
         if name not in model.parameters:
             raise InputError(f"--set: '{name}' is no parameter. {suggest(name, model.parameters)}")

@@ -65,13 +65,13 @@ def _ranges(document: Document, model: Model, name: str, rows: Observations) -> 
     if document.data[term.section][name].get("range"):
         return []
     times, every = np.linspace(0, rows.time.max(), POINTS), list(model.conditions.values())
-    step = 1 if not model.states_in(term.inputs) else -(-len(every) // CONDITIONS)
+    roots = [x for each in (term.inputs, *term.other_inputs) for x in each]
+    step = 1 if not model.states_in(roots) else -(-len(every) // CONDITIONS)
     courses = []
     for i in range(0, len(every), step):
         condition = replace(every[i], covariates=rows.covariates[i] if rows.covariates else {})
-        courses.append(
-            _course(model, term.inputs, condition, rows.subset(rows.condition == i), times)
-        )
+        course = _course(model, roots, condition, rows.subset(rows.condition == i), times)
+        courses += np.split(course, len(roots) // len(term.inputs))
     ranges = []
     for x, values in zip(term.inputs, np.concatenate(courses, axis=1), strict=True):
         values = values[np.isfinite(values)]

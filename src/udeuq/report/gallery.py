@@ -7,6 +7,7 @@ from functools import partial
 from udeuq.report.canvas import Panel, paginate
 from udeuq.report.curves import draw_curve, draw_observable, draw_prior, draw_slice, draw_surface
 from udeuq.report.densities import draw_density
+from udeuq.report.multiples import crowded, draw_multiples
 from udeuq.report.presenter import Presenter
 from udeuq.report.reproduction import is_reproduction_number
 from udeuq.report.scatter import draw_pair, ranked_pairs
@@ -31,6 +32,8 @@ def draw_all(fits: Sequence[Summary], presenters: Mapping[str, Presenter]) -> It
         fits,
         _observables,
     )
+    for fit in fits:
+        yield from draw_multiples(fit)
     yield from _side_by_side(
         "hidden-states",
         "Hidden states",
@@ -117,20 +120,23 @@ def _side_by_side(
 
 
 def _observables(fit: Summary) -> list[Panel]:
+    elsewhere = crowded([o.expected.name for o in fit.observables])
     return [
         Panel(
             label(o.expected.name, o.expected.condition, fit.conditions),
             partial(draw_observable, fit=fit, observable=o),
         )
         for o in fit.observables
+        if o.expected.name not in elsewhere
     ]
 
 
 def _curves(fit: Summary, wanted: Callable[[Curve], bool]) -> list[Panel]:
+    elsewhere = crowded([c.name for c in fit.curves])
     return [
         Panel(label(c.name, c.condition, fit.conditions), partial(draw_curve, fit=fit, curve=c))
         for c in fit.curves
-        if wanted(c)
+        if c.name not in elsewhere and wanted(c)
     ]
 
 

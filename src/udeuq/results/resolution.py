@@ -26,10 +26,15 @@ def resolution_notes(system: System, free: np.ndarray, times: np.ndarray) -> Ite
                 )
         if not (term.ranges and any("state" in x.uses for x in term.inputs)):
             continue
-        query = grid_query(term.inputs, times, len(system.conditions))
+        query = grid_query(
+            [x for each in (term.inputs, *term.other_inputs) for x in each],
+            times,
+            len(system.conditions),
+        )
         solve = in_blocks(lambda u, query=query: system.answer(system.values(u), [query])[0][0])  # type: ignore[misc]
         courses = [np.nanmedian(x, axis=0) for x in solve(free[evenly(len(free), WIDTH)])]
-        found = np.array([[np.nanmin(x), np.nanmax(x)] for x in courses])
+        by_input = (courses[i :: len(term.inputs)] for i in range(len(term.inputs)))
+        found = np.array([[np.nanmin(x), np.nanmax(x)] for x in by_input])
         low, high = np.transpose(term.ranges)
         first, last = (found.T - low) / (high - low)
         outside = np.maximum(-first, last - 1) > MOST_OUTSIDE

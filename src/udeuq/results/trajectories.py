@@ -149,10 +149,14 @@ def trajectory_groups(
         for name, values in quantities.items()
     }
     expected, predictive = {}, {}
+    # Hundreds of entries would take minutes, and each is drawn small.
+    many = bool(model.indices) and len(model.observables) > 20
+    samples = NOISE_SAMPLES // (10 if many else 1)
     for name, (family, _) in model.observables.items():
         expected[name] = (DIMS, FAMILIES[family].centre(*arguments[name]).reshape(shape))
         bands = [
-            _with_noise(family, [x[:, i] for x in arguments[name]], seed) for i in range(shape[2])
+            _with_noise(family, [x[:, i] for x in arguments[name]], seed, samples)
+            for i in range(shape[2])
         ]
         predictive[name] = ((*DIMS[2:], "statistic"), np.array(bands))
     band_coords = {dim: coords[dim] for dim in DIMS[2:]} | {"statistic": ["mean", *QUANTILES]}
@@ -164,12 +168,14 @@ def trajectory_groups(
     }
 
 
-def _with_noise(family: str, arguments: list[np.ndarray], seed: int) -> np.ndarray:
+def _with_noise(
+    family: str, arguments: list[np.ndarray], seed: int, samples: int = NOISE_SAMPLES
+) -> np.ndarray:
     """The mean and quantiles `[time, statistic]`, from arguments `[draw, time]`."""
     draws, times = arguments[0].shape
     bands, shares = np.full((times, 1 + len(QUANTILES)), np.nan), np.array([*QUANTILES.values()])
     for i in range(times):
-        repeated = [np.tile(arg[:, i], -(-NOISE_SAMPLES // draws)) for arg in arguments]
+        repeated = [np.tile(arg[:, i], -(-samples // draws)) for arg in arguments]
         # The same random numbers at every time keep the band's edge smooth.
         noisy = sample(family, repeated, stream(seed, "predictive"))
         if count := len(noisy := noisy[np.isfinite(noisy)]):

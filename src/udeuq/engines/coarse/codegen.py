@@ -143,6 +143,8 @@ def generate(system: System, rows: Observations) -> Program:
         size = np.abs(rows.value[rows.rows(i)]).max(initial=0)
         if size and not 1 / WIDEST_UNIT < size < WIDEST_UNIT:
             raise UnsupportedError(f"the units of {name} are too large or too small for float32")
+    if len(ordered(dynamics.rates)) > MAX_LINES / 4:
+        raise UnsupportedError("the model is too large to compile twice")
     states = [node("state", label=name) for name in model.initial]
     moment, kinds = [TIME, *model.inputs.values()], list(dict.fromkeys(row_kinds(rows)))
     rates = rewrite(rewrite(unroll(dynamics.rates), _signs_outside), cheapen)

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from udeuq.engines.native.large import coupling, few_forcings, stiffness_bounds
 from udeuq.engines.native.located import located_members, located_roots
 from udeuq.engines.native.printer import Memo, Printer
 from udeuq.engines.stiffness import feedback, with_fill_in
+from udeuq.model.batches import make_batches
 from udeuq.model.calculus import fragile, jacobian, pull_back
 from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, ordered, rewrite
 from udeuq.model.switches import Dynamics
@@ -20,6 +22,7 @@ from udeuq.model.symbolic import Model
 from udeuq.model.vectors import tables
 
 _SOURCE = """#include "handlers.h"
+#include "scratch.h"
 using namespace udeuq;
 
 struct Model {{
@@ -96,6 +99,7 @@ class Kernel:
     coefficients: tuple[Node, ...]
     tables: tuple[Node, ...]
     networks: tuple[str, ...]
+    sparse: bool  # whether it has the Jacobian, which the implicit method needs
 
 
 def generate(model: Model, dynamics: Dynamics) -> Kernel:
@@ -104,11 +108,13 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     rates = rewrite((located or dynamics).rates, cheapen)
     states = located.states if located else [node("state", label=name) for name in model.initial]
     roots = [*rates, *located_roots(located)]
-    vectors = tables(roots)
+    vectors, large = tables(roots), bool(make_batches(rates, lambda x: x.static))
     coefficients = [x for x in frontier(roots, lambda x: x.static) if x not in vectors] or [ZERO]
     doubtful = fragile(ordered(coefficients)).intersection(coefficients)
     coefficients.sort(key=lambda x: x not in doubtful)
     forcings = [x for x in frontier(rates, stateless) if not x.static]
+    if large:
+        forcings = few_forcings(forcings)
     used = {x.label for x in ordered(roots, lambda x: x.static) if x.op == "network"}
     fixed = {x: f"p[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
     networks, size = {}, len(coefficients)
@@ -128,26 +134,40 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         of_state[x] = f"forcing[{i}]"
 
     rate = Printer(networks, Memo(), dict(of_state), wide=False, fills_memo=True)
+    rate.prepare(rates)
     for i, x in enumerate(rates):
         rate.do(f"rate[{i}] = {rate.value(x)}")
 
     sums = {x: f"p_bar[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
+    if large:  # a matrix of constants would double the adjoint's work
+        sums = {x: name for x, name in sums.items() if "parameter" in x.uses}
     forcing_vjp = Printer(networks, forcing.memo, dict(of_time), wide=True)
     _print_vjp(forcing_vjp, forcings, "forcing_bar[{}][k]", lambda x: x.static, sums)
 
     rate_vjp = Printer(networks, rate.memo, dict(of_state), wide=False)
     sums |= {x: f"forcing_bar[{i}]" for i, x in enumerate(forcings)}
-    cotangents = _print_vjp(rate_vjp, rates, "rate_bar[{}]", stateless, sums)
+    cotangents = _print_vjp(
+        rate_vjp, rates, "rate_bar[{}]", lambda x: stateless(x) and x in of_state, sums, states
+    )
     for i, x in enumerate(states):
         rate_vjp.do(f"y_bar[{i}] = {rate_vjp.value(cotangents.get(x, ZERO))}")
 
     stiffness = Printer(networks, rate.memo, dict(of_state), wide=False)
-    entries = jacobian(rates, states)
-    _print_stiffness(stiffness, entries, len(states))
+    coupled, sparse = coupling(rates, states) if large else ([], True)
+    entries = jacobian(rates, states) if sparse else {}
+    if large:
+        seeds = {node("seed", label=i): f"v[{i}]" for i in range(len(states))}
+        stiffness.names |= seeds
+        stiffness.prepare(bounds := stiffness_bounds(rates, states, list(seeds), coupled))
+        for i, x in enumerate(bounds):
+            stiffness.do(f"product[{i}] = {stiffness.value(x)}")
+    else:
+        _print_stiffness(stiffness, entries, len(states))
 
     pattern = {entry: e for e, entry in enumerate(with_fill_in(list(entries), len(states)))}
     row_start = np.searchsorted([i for i, _ in pattern], range(len(states) + 1))
     matrix = Printer(networks, rate.memo, dict(of_state), wide=False)
+    matrix.prepare(entries.values())
     for entry, x in entries.items():
         matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")
 
@@ -156,7 +176,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         for network, base in (networks[x.label] for x in rate.memo.rows if x.op == "network")
         for depth, (offset, n_in, n_out) in enumerate(network.layers)
     }
-    small = len(rate.lines) <= _INLINE_LINES
+    small = len(rate.lines) <= _INLINE_LINES and not large
     source = _SOURCE.format(
         states=len(states),
         coefficients=size,
@@ -183,7 +203,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         stiffness=stiffness.body(),
         located=located_members(dynamics, networks, fixed),
     )
-    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks))
+    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks), sparse)
 
 
 def _listed(numbers: Iterable[int]) -> str:
@@ -230,10 +250,12 @@ def _print_vjp(
     seed_name: str,
     is_leaf: Callable[[Node], bool],
     sums: dict[Node, str],
+    states: Sequence[Node] = (),
 ) -> dict[Node, Node]:
     seeds = [node("seed", label=i) for i in range(len(outputs))]
     printer.names |= {seed: seed_name.format(seed.label) for seed in seeds}
     cotangents, pullbacks = pull_back(list(zip(outputs, seeds, strict=True)), is_leaf)
+    printer.prepare([*pullbacks, *(cotangents.get(x, ZERO) for x in (*sums, *states))])
     for pullback in pullbacks:
         printer.value(pullback)
     for leaf, name in sums.items():

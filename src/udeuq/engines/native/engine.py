@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array
 
 from udeuq.config.settings import Solver
-from udeuq.engines.native.build import build
+from udeuq.engines.native.build import BuildError, build
 from udeuq.engines.native.codegen import generate
 from udeuq.engines.timeline import Integrate, is_forced
-from udeuq.model.evaluate import Values, evaluate
+from udeuq.model.evaluate import Values, evaluate, evaluate_vector
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model
 
@@ -31,7 +31,9 @@ def _register(library: Path) -> str:
 
 def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
     kernel = generate(model, dynamics)
-    choice = ("auto", "explicit", "implicit").index(solver.method)
+    if solver.method == "implicit" and not kernel.sparse:
+        raise BuildError("too many states act on one another. Set solver.method to explicit")
+    choice = ("auto", "explicit", "implicit").index(solver.method if kernel.sparse else "explicit")
     target = _register(build(kernel.source))
 
     settings = [solver.rtol, solver.absolute, solver.max_steps, choice, is_forced(model)]
@@ -58,10 +60,9 @@ def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate
     def integrate(
         values: Values, initial: Array, stops: Array, modes: Array, longest: float
     ) -> tuple[Array, Array]:
-        found = evaluate(model, [*kernel.coefficients, *kernel.tables], values)
-        scalars, vectors = found[: (count := len(kernel.coefficients))], found[count:]
-        vectors += [values.weights[x] for x in kernel.networks]
-        coefficients = jnp.concatenate([jnp.stack(scalars), *vectors])
+        vectors = [evaluate_vector(model, kernel.coefficients, values)]
+        vectors += evaluate(model, kernel.tables, values)
+        coefficients = jnp.concatenate([*vectors, *(values.weights[x] for x in kernel.networks)])
         states, status = solve(longest, (coefficients, initial, stops, modes))
         return states, status
 

@@ -1,57 +1,69 @@
 """Printing the batches of a large graph as loops over tables, which compile at once."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby
 
 from udeuq.model.batches import SUM, Batch
+from udeuq.model.graph import Node
 
-_COPY = re.compile(r"(\w+)\[(\d+)\] (\+?=) (\w+)\[(\d+)\];")
+ELEMENT = re.compile(r"(\w+)\[(\d+)\]")
+_COPY = re.compile(rf"{ELEMENT.pattern} (\+?=) {ELEMENT.pattern};")
+
+Places = Mapping[Node, tuple[str, int]]  # an array, and a position in it
 
 
-def _table(name: str, rows: Sequence[Sequence[int]]) -> str:
-    numbers = ", ".join(str(x) for row in rows for x in row)
-    return f"static constexpr int {name}[] = {{{numbers}}};"
-
-
-def print_batch(batch: Batch, slots: dict, form: Callable[[str, list[str]], str]) -> Iterator[str]:
-    """Its nodes and their arguments are `pool[slots[node]]`. It may reorder the nodes."""
-    if batch.op != SUM:
-        rows = [[slots[x], *map(slots.__getitem__, x.args)] for x in batch.nodes]
-        text = form(batch.op, [f"pool[a[{i}]]" for i in range(1, len(rows[0]))])
-        yield _loop(rows, f"pool[a[0]] = {text};")
-        return
-    # Sums of one shape share a loop, in which every count is known to the compiler.
-    shapes: dict[tuple, list[list[int]]] = {}
-    for each, terms in zip(batch.nodes, batch.terms, strict=True):
-        terms = sorted(terms, key=_kind)
+def print_batch(
+    batch: Batch, places: Places, form: Callable[[str, list[str]], str]
+) -> Iterator[str]:
+    """Nodes that read the same arrays in the same way share a loop, with counts that are known."""
+    loops = defaultdict(list)
+    for i, each in enumerate(batch.nodes):
+        if batch.op == SUM:
+            terms = [(sign, sorted(map(places.__getitem__, x))) for sign, x in batch.terms[i]]
+            terms.sort(key=_kind)
+        else:
+            terms = [(1, [places[x] for x in each.args])]
         shape = tuple((kind, len(list(run))) for kind, run in groupby(terms, _kind))
-        shapes.setdefault(shape, []).append([slots[each], *(slots[x] for y in terms for x in y.factors)])
-    for shape, rows in shapes.items():
-        lines, first = ["V sum{}, other{};"], 1
-        for (sign, length), count in shape:
-
-            def add(total: str, at: str, sign: int = sign, length: int = length) -> str:
-                product = " * ".join(f"pool[a[{at} + {i}]]" for i in range(length))
-                return f"{total} {'+' if sign > 0 else '-'}= {product};"
-
-            last = first + count // 2 * 2 * length
-            if count > 1:  # two running sums, so that neither waits for the other
-                pair = f"{add('sum', 'e')} {add('other', f'e + {length}')}"
-                lines.append(f"for (int e = {first}; e < {last}; e += {2 * length}) {{ {pair} }}")
-            lines += [add("sum", str(last))] * (count % 2)
-            first += count * length
-        yield _loop(rows, " ".join([*lines, "pool[a[0]] = sum + other;"]))
+        loops[shape].append([places[each][1], *(x for _, own in terms for _, x in own)])
+    for shape, rows in loops.items():
+        if batch.op == SUM:
+            yield _loop(rows, " ".join(_sum(shape)))
+        else:
+            (((_, arrays), _),) = shape
+            yield _loop(rows, f"at(pool, a[0]) = {form(batch.op, _read(arrays, '1'))};")
 
 
-def _kind(term: tuple[int, tuple]) -> tuple[int, int]:
-    return term[0], len(term[1])
+def _kind(term: tuple[int, list[tuple[str, int]]]) -> tuple[int, tuple[str, ...]]:
+    return term[0], tuple(array for array, _ in term[1])
+
+
+def _read(arrays: Sequence[str], first: str) -> list[str]:
+    return [f"at({array}, a[{first} + {i}])" for i, array in enumerate(arrays)]
+
+
+def _sum(shape: Sequence[tuple[tuple[int, tuple[str, ...]], int]]) -> Iterator[str]:
+    """With two running sums, so that neither waits for the other."""
+    yield "V sum = -V{}, other = -V{};"  # adding to -0 costs nothing
+    first = 1
+    for (sign, arrays), count in shape:
+        step, add = len(arrays), "+=" if sign > 0 else "-="
+        last = first + count // 2 * 2 * step
+        even, odd, final = (" * ".join(_read(arrays, x)) for x in ("e", f"e + {step}", str(last)))
+        if count > 1:
+            yield f"UNROLL for (int e = {first}; e < {last}; e += {2 * step})"
+            yield f"sum {add} {even}, other {add} {odd};"
+        if count % 2:
+            yield f"sum {add} {final};"
+        first += count * step
+    yield "at(pool, a[0]) = sum + other;"
 
 
 def _loop(rows: Sequence[Sequence[int]], body: str) -> str:
-    size, width = len(rows) * len(rows[0]), len(rows[0])
-    head = f"for (const int* a = T; a != T + {size}; a += {width})"
-    return f"{{ {_table('T', rows)} {head} {{ {body} }} }}"
+    table = ", ".join(str(x) for row in rows for x in row)
+    head = f"for (const Offset* a = T; a != T + {len(rows) * len(rows[0])}; a += {len(rows[0])})"
+    return f"{{ static constexpr Offset T[] = {{{table}}}; {head} {{ {body} }} }}"
 
 
 def roll_copies(lines: Sequence[str]) -> Iterator[str]:
@@ -60,8 +72,8 @@ def roll_copies(lines: Sequence[str]) -> Iterator[str]:
         if not copies:
             yield from run
             continue
-        pairs: dict[tuple[str, ...], list[list[int]]] = {}
+        pairs = defaultdict(list)
         for found in filter(None, map(_COPY.fullmatch, run)):
-            pairs.setdefault(found.group(1, 3, 4), []).append([int(found[2]), int(found[5])])
+            pairs[found.group(1, 3, 4)].append([int(found[2]), int(found[5])])
         for (target, sign, source), rows in pairs.items():
-            yield _loop(rows, f"{target}[a[0]] {sign} {source}[a[1]];")
+            yield _loop(rows, f"at({target}, a[0]) {sign} at({source}, a[1]);")

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 
-from udeuq.engines.native.loops import print_batch, roll_copies
+from udeuq.engines.native.loops import ELEMENT, print_batch, roll_copies
 from udeuq.model.batches import make_batches
 from udeuq.model.graph import Node, ordered
 from udeuq.model.terms.network import Network
@@ -35,9 +36,9 @@ class Memo:
     rows: dict[Node, int] = field(default_factory=dict)
     size: int = 0
 
-    def reserve(self, each: Node, count: int = 1) -> int:
+    def reserve(self, each: Node, rows: int = 1) -> int:
         if each not in self.rows:
-            self.rows[each], self.size = self.size, self.size + count
+            self.rows[each], self.size = self.size, self.size + rows
         return self.rows[each]
 
 
@@ -76,19 +77,24 @@ class Printer:
         plan = None if self.wide else make_batches(list(roots), self._available)
         if not plan:
             return
-        self.looped, slots, start = True, dict[Node, int](), len(self.lines)
+        self.looped, start, slots = True, len(self.lines), count()
+        places: dict[Node, tuple[str, int]] = {}
         for batch in plan[1]:
-            for each in [] if batch.op else batch.nodes:
-                self.value(each)
+            if not batch.op:
+                for each in batch.nodes:
+                    self.value(each)
+                continue
             sums = [x for terms in batch.terms for term in terms for x in term.factors]
-            args = sums or [x for each in batch.nodes for x in each.args if batch.op]
-            fresh = {x: self.value(x) for x in args if x not in slots}
-            for each, name in fresh.items():
-                self.do(f"pool[{slots.setdefault(each, len(slots))}] = {name}")
-            if batch.op:
-                self.names |= {x: f"pool[{slots.setdefault(x, len(slots))}]" for x in batch.nodes}
-                self.lines += print_batch(batch, slots, _form)
-        self.lines.insert(start, f"V* const pool = scratch({len(slots)});")
+            for each in sums or [x for own in batch.nodes for x in own.args]:
+                if each not in places and (found := ELEMENT.fullmatch(self.value(each))):
+                    places[each] = found[1], int(found[2])
+                elif each not in places:
+                    places[each] = "pool", next(slots)
+                    self.do(f"pool[{places[each][1]}] = {self.value(each)}")
+            places |= {x: ("pool", next(slots)) for x in batch.nodes}
+            self.names |= {x: f"pool[{places[x][1]}]" for x in batch.nodes}
+            self.lines += print_batch(batch, places, _form)
+        self.lines.insert(start, f"V* const pool = scratch({next(slots)});")
 
     def body(self) -> str:
         lines = roll_copies(self.lines) if self.looped else self.lines

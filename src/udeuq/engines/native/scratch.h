@@ -7,6 +7,14 @@
 
 namespace udeuq {
 
+// A position in an array of V, in the unit by which the processor scales an index at no cost.
+struct Offset {
+  uint32_t doubles;
+  constexpr Offset(uint32_t position) : doubles(position * LANES) {}
+};
+INLINE V& at(V* array, Offset x) { return *(V*)((double*)array + x.doubles); }
+INLINE V at(const V* array, Offset x) { return *(const V*)((const double*)array + x.doubles); }
+
 // Valid until this thread asks again.
 inline V* scratch(size_t count) {
   static thread_local struct Room {

@@ -1,0 +1,326 @@
+"""Indexed models against their written-out twins, their files and tables, and their mistakes."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from problems import ENGINES, NAME, load, write, write_problem
+from runs import udeuq as command
+from scipy import linalg, stats
+
+import udeuq
+from udeuq import InputError
+from udeuq.bundle import bundled
+from udeuq.engines.native import codegen
+from udeuq.indices import read_model_document
+from udeuq.model import batches
+from udeuq.model.evaluate import Values, evaluate
+from udeuq.model.graph import TIME, apply, evaluate_numpy, number
+from udeuq.model.load import build_model
+from udeuq.pipeline.config import load_config
+from udeuq.problem.inputs import read_inputs
+
+TIGHT = {"rtol": 1e-11, "atol": 1e-13}
+INDEXED = """\
+indices: {age: [0-4, adult, 65+], k: stages}
+constants:
+  stages: 2
+  N[age]: [200, 500, 150]
+  C[age, age]: [[3, 1, 0.5], [0.4, 2, 0.3], [0.2, 1, 1]]
+states:
+  S[age]: N[age] - 1
+  I[age, k]: 0
+  I[age, 1]: 1
+parameters:
+  beta[age]: {prior: "lognormal(-age / 2, 0.5)"}
+  rate: {prior: "lognormal(0, 0.5)"}
+networks:
+  care: {inputs: ["I[age, stages] / N[age]", t], hidden: [2]}
+expressions:
+  force[age]: beta[age] * sum(C[age, b] * I[b, j] / N[b] for b in age for j in k)
+equations:
+  S[age]: -force[age] * S[age] * exp(care)
+  I[age, k]: rate * (I[age, k - 1] - I[age, k])
+  I[age, 1]: force[age] * S[age] * exp(care[age]) - rate * I[age, 1]
+  I[65+, 2]: rate * I[65+, 1] - 2 * rate * I[65+, 2]
+events:
+  - at: 2
+    set:
+      S[age]: where(age == adult, 0.5, 1) * S[age]
+observables:
+  y[age]: normal(increment(-S[age], 1) + sum(I) / 100, 10 * age)
+"""
+AGES = ["0-4", "adult", "65+"]
+COUNTS = np.random.default_rng(0).uniform(0, 30, (4, 3)).round(1)
+
+
+def twin():
+    """By hand, with the shared network as its formula and its weights as parameters."""
+    n, c = [200, 500, 150], [[3, 1, 0.5], [0.4, 2, 0.3], [0.2, 1, 1]]
+    model = {x: {} for x in ("states", "parameters", "equations", "observables")}
+    model["parameters"] = {f"b{a}": {"prior": f"lognormal({-(a + 1) / 2}, 0.5)"} for a in range(3)}
+    model["parameters"] |= {"rate": {"prior": "lognormal(0, 0.5)"}}
+    model["parameters"] |= {f"w{i}": {"prior": "normal(0, sqrt(3))"} for i in range(9)}
+    everyone = " + ".join(f"I{a} + J{a}" for a in range(3))
+    for a in range(3):
+        x = f"J{a} / {n[a]}"
+        care = f"w6 * tanh(w0 * {x} + w1 * t + w4) + w7 * tanh(w2 * {x} + w3 * t + w5) + w8"
+        met = " + ".join(f"{c[a][b]} * (I{b} + J{b}) / {n[b]}" for b in range(3))
+        new = f"b{a} * ({met}) * S{a} * exp({care})"
+        model["states"] |= {f"S{a}": n[a] - 1, f"I{a}": 1, f"J{a}": 0}
+        model["equations"] |= {f"S{a}": f"-{new}", f"I{a}": f"{new} - rate * I{a}"}
+        model["equations"][f"J{a}"] = f"rate * (I{a} - {1 + (a == 2)} * J{a})"
+        model["observables"][f"y{a}"] = (
+            f"normal(-increment(S{a}, 1) + ({everyone}) / 100, {10 * (a + 1)})"
+        )
+    return json.dumps(model | {"events": [{"at": 2, "set": {"S1": "S1 / 2"}}]})
+
+
+def wide(headings):
+    return pd.DataFrame(COUNTS, pd.Index([1, 2, 3, 4], name="time"), headings)
+
+
+def long():
+    table = wide(AGES).reset_index().melt("time", var_name="age", value_name="y")
+    return table.sample(frac=1, random_state=0)
+
+
+def value_and_gradient(problem, u):
+    total = jax.value_and_grad(lambda x: problem.log_likelihood(x) + problem.log_prior(x))
+    return np.hstack(jax.jit(total)(u))
+
+
+@pytest.fixture(scope="module")
+def by_hand(tmp_path_factory):
+    problem = load(
+        tmp_path_factory.mktemp("twin"), twin(), wide(["y0", "y1", "y2"]).to_csv(), solver=TIGHT
+    )
+    u = np.random.default_rng(1).normal(-0.3, 0.3, problem.dim)
+    return u, value_and_gradient(problem, u)
+
+
+@pytest.mark.parametrize(("engine", "looped"), [*((x, False) for x in ENGINES), ("native", True)])
+def test_an_indexed_model_is_its_twin(tmp_path, monkeypatch, by_hand, engine, looped):
+    if looped:  # as if it were large
+        monkeypatch.setattr(batches.make_batches, "__defaults__", (1,))
+        monkeypatch.setattr("udeuq.model.evaluate.LARGE_TO_TRACE", 1)
+        monkeypatch.setattr("udeuq.data.merging.FEWEST", 2)
+    problem = load(tmp_path, INDEXED, long().to_csv(index=False), engine=engine, solver=TIGHT)
+    system = problem._system
+    assert ("scratch(" in codegen.generate(system.model, system.engine.dynamics).source) == looped
+    np.testing.assert_allclose(value_and_gradient(problem, by_hand[0]), by_hand[1], rtol=1e-8)
+
+
+def test_a_long_stiff_chain_is_its_matrix_exponential(tmp_path):
+    text = """\
+    indices: {k: 400}
+    states: {"E[k]": 1 / k}
+    parameters: {rate: {prior: "lognormal(0, 1)"}}
+    equations:
+      E[k]: rate * where(k > 1, (k - 1)^2 * E[k - 1], 0) - rate * k^2 * E[k] + sin(0 * E[k])
+    observables: {y: "normal(sum(k * E[k] for k in k), 1)"}
+    """
+    problem = load(tmp_path, text, "time,y\n1,3\n", solver={"rtol": 1e-8})
+    k = np.arange(1, 401)
+    matrix = np.diag(-(k**2.0)) + np.diag(k[:-1] ** 2, -1)
+    states = linalg.expm(matrix) @ (1 / k)
+    exact = [stats.norm.logpdf(3, k @ states), (3 - k @ states) * (k @ matrix @ states)]
+    system = problem._system
+    assert "scratch(" in codegen.generate(system.model, system.engine.dynamics).source
+    found = jax.jit(jax.value_and_grad(problem.log_likelihood))(np.zeros(1))
+    np.testing.assert_allclose(np.hstack(found), exact, rtol=1e-5)
+
+
+@given(st.integers(0, 10**6))
+def test_batches_compute_what_the_graph_does(seed):
+    rng, nodes = np.random.default_rng(seed), [TIME, number(0.5), apply("cos", TIME)]
+    for op in rng.choice(["add", "sub", "mul", "mul", "mul", "neg", "sin", "max"], 40):
+        args = rng.choice(len(nodes), 1 if op in ("neg", "sin") else 2, p=_recent(len(nodes)))
+        nodes.append(apply(op, *(nodes[i] for i in args)))
+    leaves, plan = batches.make_batches(roots := nodes[-3:], lambda _: False, 0)
+    found = {x: evaluate_numpy(x, {}, 0.3) for x in leaves}
+    for batch in plan:
+        for i, x in enumerate(batch.nodes):
+            if batch.op == batches.SUM:
+                found[x] = sum(s * np.prod([found[y] for y in own]) for s, own in batch.terms[i])
+            else:
+                found[x] = evaluate_numpy(x, {}, None, {y: found[y] for y in x.args})
+    exact = [float(evaluate_numpy(x, {}, 0.3)) for x in roots]
+    assert [found[x] for x in roots] == pytest.approx(exact, rel=1e-9, abs=1e-9)
+
+
+def _recent(count):
+    return (weights := 1.3 ** np.arange(count)) / weights.sum()
+
+
+def inputs_of(folder, text=INDEXED, table=None, **settings):
+    table = long().to_csv(index=False) if table is None else table
+    return read_inputs(load_config(write_problem(folder, text, table, **settings)), NAME)
+
+
+def test_wide_and_long_tables_are_one_problem(tmp_path):
+    stacked = long().rename(columns={"y": "measurement"}).assign(observable="y")
+    tables = [
+        (wide([f"y[{x}]" for x in AGES]).to_csv(), {}),
+        (wide(["Y[0–4]", "y [ Adult ]", "y[65+]"]).to_csv(sep=";"), {}),
+        (long().replace("adult", "Adult").to_csv(index=False), {}),
+        (
+            long().rename(columns={"y": "n", "age": "Age"}).to_csv(index=False),
+            {"columns": {"y": "n"}},
+        ),
+        (stacked.to_csv(index=False), {}),
+    ]
+    assert len({inputs_of(tmp_path, table=x, data=keys).identity for x, keys in tables}) == 1
+    with pytest.raises(InputError, match=r"column 'age': 'adlut' is no label .* mean 'adult'"):
+        inputs_of(tmp_path, table=long().replace("adult", "adlut").to_csv(index=False))
+    with pytest.raises(InputError, match=r"'y' is empty in the rows of y\[adult\]"):
+        inputs_of(tmp_path, table=long().query("age != 'adult'").to_csv(index=False))
+
+
+FILES = """\
+indices: {age: [young, old], place: 3}
+constants:
+  C[age, place]: {file: values.csv}
+states: {y: 1}
+equations: {y: -y}
+observables: {y: "normal(y, 1)"}
+"""
+
+
+def constants_of(folder, content, text=FILES):
+    write(folder / "values.csv", content)
+    return list(build_model(read_model_document(write(folder / "m.yaml", text))).constants.values())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1.5,2,3\n4,5,6\n",
+        "1,5;2;3\n4;5;6\n",
+        "1.5 2 3\n\n4 5 6\n",
+        "V1,V2,V3\n1.5,2,3\n4,5,6\n",
+        ",3,1,2\nOld,6,4,5\nyoung,3,1.5,2\n",
+        "Contacts a day\n\nage,1,2,3\nyoung,1.5,2,3\nold,4,5,6\n",
+        '"","V1","V2","V3"\n"1",1.5,2,3\n"2",4,5,6\n',
+        "old\t4\t5\t6\nyoung\t1.5\t2\t3\n",
+        "place,age,n\n1,old,4\n2,old,5\n3,old,6\n1,young,1.5\n2,young,2\n3,young,3\n",
+    ],
+)
+def test_a_matrix_is_read_however_it_was_saved(tmp_path, content):
+    assert constants_of(tmp_path, content) == [1.5, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "7\n8\n",
+        "7,8\n",
+        "n\n7\n8\n",
+        "old,young\n8,7\n",
+        "old,8\nyoung,7\n",
+        "age,C\nold,8\nyoung,7\n",
+    ],
+)
+def test_so_is_a_vector(tmp_path, content):
+    assert constants_of(tmp_path, content, FILES.replace("age, place]", "age]")) == [7, 8]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,2\n3,4\n5,6\n", "has 3 × 2 values. Give 2 × 3 values, by age and place"),
+        ("9,8,7\n1,2,3\n4,5,6\n", "has 3 × 3 values"),
+        ("1,2,3,4\n5,6,7,8\n", "has 2 × 4 values"),
+        ("1,2,3\n4,x,6\n", "line 2: 'x' is not a number"),
+        ("young,1,2,3\nodl,4,5,6\n", "'odl' is no label of age. Did you mean 'old'"),
+        ("age,place,n\nold,1,4\n", "no row for young, 1"),
+    ],
+)
+def test_a_wrong_matrix_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=f"m.yaml, line 3, constants.C.*{message}"):
+        constants_of(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[200, 500, 150]", "[200, 500]", "line 4.*2 values are given for the 3 labels of age"),
+        ("[0.2, 1, 1]]", "[0.2, 1]]", "line 5.*2 values are given for the 3 labels"),
+        ("N[age] - 1", "N[aeg] - 1", "line 7.*'aeg' in N.*no label of age. Did you mean 'age'"),
+        ("N[age] - 1", "N - 1", r"line 7.*N is indexed. Write N\[age\]"),
+        ("N[age] - 1", "C[age] - 1", r"line 7.*1 subscript\(s\) here. Write C\[age, age\]"),
+        ("N[age] - 1", "rate[age]", "line 7.*'rate' has no index. Remove"),
+        ("N[age] - 1", "N[age] * k", "line 7.*nothing here says which k"),
+        ("I[b, j] /", "I[j, b] /", "line 16.*subscript 1 of I runs over age, and j over k"),
+        ("for b in age", "for b in aeg", "line 16.*'aeg' is no index. Did you mean 'age'"),
+        (" for b in age for j in k", "", "line 16.*write a sum like"),
+        (
+            "  I[age, 1]: force",
+            "  I[adult, 1]: force",
+            r"line 19.*I\[k - 1\] is outside k where k is 1",
+        ),
+        ("  I[65+, 2]:", "  I[65+, k]:", r"line 21.*another key gives I\[65\+,1\] too"),
+        ("  I[65+, 2]:", "  I[65+, 3]:", "line 21.*'3' in I.*no label of k"),
+        ("  S[age]: -force", "  S: -force", "line 18.*S is indexed"),
+        ("adult, 65+]", "adult, adult]", "line 1.*'adult' is listed twice"),
+        ("stages: 2", "stages: 1e9", "line 1.*1 to 1,000 labels"),
+        ("  rate: {", "  age: {", "line 12.*'age' is already an index"),
+        ("exp(care[age])", "exp(crae[age])", "line 20.*Did you mean 'care'"),
+        ("rate * I[65+, 1]", "rat * I[65+, 1]", "line 21.*unknown name 'rat'"),
+    ],
+)
+def test_a_mistake_has_its_line_and_a_remedy(tmp_path, old, new, message):
+    assert INDEXED.count(old) == 1
+    with pytest.raises(InputError, match=f"model.yaml, {message}"):
+        inputs_of(tmp_path, INDEXED.replace(old, new))
+
+
+def test_functions_are_shared_across_an_index_or_not(tmp_path):
+    text = """\
+    indices: {age: [a, b]}
+    constants: {"mid[age]": [10, 40]}
+    states: {y: 1}
+    functions:
+      f: {kind: gp, inputs: [t, "mid[age]"], size: 3}
+      g[age]: {kind: spline, inputs: t, size: 3, shared: false}
+    equations: {y: "sum(f[x] * g[x] for x in age)"}
+    observables: {y: "normal(y, 1)"}
+    """
+    model = inputs_of(tmp_path, text, "time,y\n1,1\n2,1\n").model
+    assert list(model.terms) == ["f", "g[a]", "g[b]"] and "g[b]_level" in model.parameters
+    assert model.terms["f"].ranges == ((0, 2), (10, 40))
+    parameters, weights = dict.fromkeys(model.parameters, 5.0), {"f": np.arange(9.0)}
+
+    def f(mids):
+        constants = model.constants | dict(zip(["mid[a]", "mid[b]"], mids, strict=True))
+        roots = [model.outputs["f[a]"], model.outputs["f[b]"]]
+        return evaluate(model, roots, Values(constants, parameters, weights), {TIME: 1.0})
+
+    assert f([10.0, 40.0]) == f([40.0, 10.0])[::-1] != f([10.0, 10.0])
+
+
+def test_entries_are_set_and_reported_by_name(tmp_path):
+    problem = load(tmp_path, INDEXED, long().to_csv(index=False), solver=TIGHT)
+    fit = {"unconstrained_posterior": {"free": np.zeros((1, 1, problem.dim))}}
+    found = udeuq.predict(problem, fit, [0, 1], {"N[adult]": 50, "I[0-4, 2]": 3})
+    assert [found[x][0, 0, 0] for x in ("S[adult]", "I[0-4,2]", "S[65+]")] == [49, 3, 149]
+
+
+def test_the_example_recovers_its_truth(tmp_path):
+    shutil.copytree(bundled("examples/ages"), tmp_path, dirs_exist_ok=True)
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text() + "hmc: {draws: 100}\n")
+    assert (done := command("run", config, "--cores=1", cwd=tmp_path)).returncode == 0, done.stderr
+    metrics = pd.read_csv(tmp_path / "results/ages/metrics.csv").set_index(
+        ["quantity", "against", "metric"]
+    )
+    assert metrics.loc[("contact", "truth", "rmse"), "value"] < 0.08
+    summary = pd.read_csv(tmp_path / "results/ages/summary.csv").set_index("quantity")
+    # The data fix only their ratios, each to about 6%.
+    own = summary.loc[[f"detected[{x}]" for x in ("young", "adult", "old")]]
+    assert np.ptp(np.log(own["mean"] / own["truth"])) < 0.2

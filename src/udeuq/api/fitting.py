@@ -22,7 +22,7 @@ from udeuq.methods import METHODS
 from udeuq.methods.base import INITIAL_STARTS
 from udeuq.methods.fitting import fit_unit, write_result
 from udeuq.pipeline.plan import method_work
-from udeuq.problem.inputs import Inputs
+from udeuq.problem.inputs import Inputs, require_sound_scheme
 from udeuq.problem.layout import Layout
 from udeuq.problem.prepared import Prepared
 from udeuq.report.concerns import warnings_of
@@ -117,7 +117,10 @@ def _with_settings(problem: Problem, method: str, given: dict[str, Any], seed: A
         methods.insert(0, "ensemble")
     seed = inputs.seed if seed is None else CALL.validate(Seed, {"seed": str(seed)}).seed
     settings = inputs.settings.model_copy(update=sections | {"methods": methods})
-    return replace(inputs, settings=settings, seed=seed)
+    inputs = replace(inputs, settings=settings, seed=seed)
+    with CALL.at(("scheme",)):
+        require_sound_scheme(inputs)
+    return inputs
 
 
 def _run(

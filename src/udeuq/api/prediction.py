@@ -20,6 +20,7 @@ from udeuq.evaluation.bands import evenly
 from udeuq.model.changes import Change, read_change
 from udeuq.model.distributions import sample
 from udeuq.model.families import FAMILIES
+from udeuq.model.prior import with_new_subjects
 from udeuq.model.terms.limits import beyond_the_data
 from udeuq.results.trajectories import draw_solver
 from udeuq.runtime.stores import open_store
@@ -38,6 +39,7 @@ def predict(
     start: Any = None,
     stop: Any = None,
     scenario: str | None = None,
+    new_subjects: bool = False,
     draws: int | None = None,
     seed: int = 1,
 ) -> xr.Dataset:
@@ -60,10 +62,13 @@ def predict(
         holds. A state is set once, at `start`.
     scenario
         A name under the config's `scenarios`, in place of `set`, `start` and `stop`.
+    new_subjects
+        Whether each condition is a new subject with that subject's covariates and doses. Each
+        draw then takes its parameters `per: condition` afresh from that draw's population.
     draws
         How many to use, evenly spaced. By default all, chain after chain.
     seed
-        For the noise.
+        For the noise, and for new subjects.
 
     Returns
     -------
@@ -80,6 +85,10 @@ def predict(
         if not isinstance(draws, int | np.integer) or draws < 1:
             raise InputError(f"predict: draws is {draws!r}. Give a whole number, 1 or more.")
         free = free[evenly(len(free), draws)]
+    if new_subjects:
+        if not model.variations:
+            raise InputError("predict: `new_subjects` needs a parameter with `per: condition`.")
+        free = with_new_subjects(model, free, stream(seed, "new subjects"))
     when = coords["t"][1]
     for note in beyond_the_data(model, float(problem._observations.time.max()), float(when.max())):
         warnings.warn(note, stacklevel=2)
@@ -119,7 +128,7 @@ def _change(
         return read_scenario(problem._inputs, problem._config.document, scenario)
     if timed and not given:
         raise InputError("predict: `start` and `stop` say when `set` holds. Give `set` too.")
-    plain = {*model.constants, *model.initial}
+    plain = {*model.constants, *model.initial, *model.subject_values}
     if not timed and all(name in plain and _is_number(x) for name, x in given.items()):
         return None
     origin = problem._observations.origin

@@ -17,6 +17,7 @@ from udeuq.data.observations import Observations
 from udeuq.data.queries import grid_query
 from udeuq.engines.system import System
 from udeuq.errors import InputError, suggest
+from udeuq.model.graph import node
 from udeuq.model.prior import log_prior
 from udeuq.model.symbolic import DEFAULT_CONDITION, require_covered
 from udeuq.problem.inputs import Inputs
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 class Problem:
     """A model, its data and its engine. Make one with `udeuq.define` or `udeuq.load`.
 
-    `u` is the free vector: the parameters in file order, then each learned term's weights.
+    `u` is the free vector: the parameters in file order, then each learned term's weights, then
+    the subjects' standardised values of each parameter that is `per: condition`.
     """
 
     _system: System
@@ -61,7 +63,12 @@ class Problem:
 
     def constrain(self, u: ArrayLike) -> dict[str, Array]:
         """Each parameter's value on the natural scale."""
-        return dict(self._system.values(self._vector(u)).parameters)
+        model, values = self._system.model, self._system.values(self._vector(u))
+        found = dict(values.parameters)
+        if names := list(model.variations):
+            each = self._system.by_condition(values, [node("parameter", label=x) for x in names])
+            found |= {k: each[names.index(x)][i] for k, (x, i) in model.subject_values.items()}
+        return found
 
     def predict(
         self, u: ArrayLike, times: ArrayLike, set: Mapping[str, float] | None = None
@@ -97,8 +104,13 @@ class Problem:
 
     def _with_values(self, given: Mapping[str, Any], times: np.ndarray) -> System:
         model = self._system.model
-        overrides = _overrides(given, [*model.constants, *model.initial])
-        conditions = {k: x.with_values(overrides) for k, x in self._system.conditions.items()}
+        own = model.subject_values
+        overrides = _overrides(given, [*model.constants, *model.initial, *own])
+        shared = {name: x for name, x in overrides.items() if name not in own}
+        conditions = {k: x.with_values(shared) for k, x in self._system.conditions.items()}
+        for key in filter(own.__contains__, overrides):
+            label = list(conditions)[own[key][1]]
+            conditions[label] = conditions[label].with_values({own[key][0]: overrides[key]})
         require_covered(conditions, float(times.max()))
         return replace(self._system, conditions=conditions)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from udeuq.config.settings import Data, TableFormat
 from udeuq.data.clock import Moment, Spelling, earlier, elapsed, to_moment, to_text
+from udeuq.data.dosing import DoseRows
 from udeuq.data.numbers import to_number
 from udeuq.data.observations import ABOVE, BELOW, EXACT, Observations, check_support, collect
 from udeuq.data.packed import COMPACT, likely_formats
@@ -56,6 +57,9 @@ def open_table(path: Path, settings: Data, model: Model) -> Table:
     clocks = [settings.time] if settings.time else TIME_HEADINGS
     expected = [*_used(settings, model), "measurement", *clocks, *filter(None, [settings.vintage])]
     labels = ["observable", settings.condition or "condition", *filter(None, [settings.split])]
+    if model.population:
+        expected += [*(settings.columns.get(x, x) for x in model.population.covariates), "DV"]
+        labels += [] if settings.condition else ["ID"]
     form = TableFormat(**{key: getattr(settings, key) for key in TableFormat.model_fields})
     if not settings.split:
         return read_table(path, form, expected, labels)
@@ -79,6 +83,11 @@ def observations_in(
 ) -> Observations:
     """Of the rows `unseen`, only the inputs are read."""
     path, notes, clock = table.path, list(table.notes), time_column(table, settings, model)
+    dosed: list[int] = []
+    if model.population:
+        records = DoseRows(table, settings, model)
+        dosed, unseen = records.doses, {*unseen, *records.unobserved}
+        notes += records.notes()
     stacked, observed = _stacked(table, _used(settings, model), notes), {}
     for name in model.observables:
         cells = _cells(table, stacked, name, settings.columns.get(name, name), "data.columns")
@@ -100,6 +109,13 @@ def observations_in(
     texts, spelling = time_texts(table, clock, settings)
     times, origin = _times(table, clock, texts, spelling, settings, needed, measured)
     conditions = _conditions(table, settings, model, sorted(needed))
+    dose_origins = (
+        {x.get("origin") for x in model.population.facts.values()}
+        if dosed and model.population
+        else ()
+    )
+    if dosed and dose_origins != {to_text(origin)}:
+        raise InputError(f"{path}: doses need one t = 0 for every fit. Set `data.origin`.")
 
     entries = [
         (i, conditions[row], times[row], *_value(table, row, cells.column, model, name))
@@ -126,12 +142,13 @@ def observations_in(
     counts = {
         "observations": len(entries),
         "of them censored": np.count_nonzero(columns["censoring"]),
+        "rows of doses": len(dosed),
         "blank cells skipped": sum(cells.blanks for cells in observed.values()),
         "rows of titles or units skipped": table.skipped,
     }
     source = f"{path.name}: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n)
     found = collect(columns, to_text(origin), source, notes, courses)
-    return replace(found, spelling=spelling, tally=_tally(table, needed))
+    return replace(found, spelling=spelling, tally=_tally(table, needed.union(dosed)))
 
 
 def _possible(
@@ -239,6 +256,14 @@ def time_texts(table: Table, column: int, settings: Data) -> tuple[list[str], Sp
     return cells, spelling
 
 
+def row_times(
+    table: Table, settings: Data, model: Model, needed: set[int]
+) -> tuple[np.ndarray, Moment]:
+    """Each row's time, and the origin. Those `needed` must have one, from t = 0 on."""
+    clock = time_column(table, settings, model)
+    return _times(table, clock, *time_texts(table, clock, settings), settings, needed, needed)
+
+
 def _times(
     table: Table,
     column: int,
@@ -296,7 +321,8 @@ def _conditions(table: Table, settings: Data, model: Model, rows: list[int]) -> 
     texts = {table.written[row][column] for row in rows}
     if labels == [DEFAULT_CONDITION] and len(texts) == 1:
         return found
-    matches = {text: matching(text, labels) for text in texts}
+    exact = {label: [i] for i, label in enumerate(labels)}
+    matches = {text: exact.get(text) or matching(text, labels) for text in texts}
     for row in rows:
         text = table.written[row][column]
         if len(matches[text]) != 1:

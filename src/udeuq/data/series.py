@@ -18,6 +18,7 @@ from udeuq.data.read import (
     time_column,
     time_texts,
 )
+from udeuq.data.subjects import with_usual_columns
 from udeuq.data.table import Table, matching, read_table
 from udeuq.errors import InputError, suggest
 from udeuq.model.symbolic import Model
@@ -47,6 +48,8 @@ class Series:
     def __init__(self, path: Path, settings: Data, model: Model, label: str = "") -> None:
         self.settings, self.model, self.label = settings, model, label
         self.table = open_table(path, settings, model)
+        if model.population:
+            self.settings = with_usual_columns(self.table, settings, model)
         if settings.split:
             self.table = self.table.select(split_rows(self.table, settings.split)[label])
 

@@ -34,7 +34,7 @@ def make_schedule(
     firings = sorted(
         (_snap(float(evaluate_numpy(at, constants)), times), index)
         for index in condition.events
-        for at in model.events[index].times
+        for at in condition.times_of(model.events[index])
     )
     firings = [(time, index) for time, index in firings if 0 <= time <= end]
     edges = np.array([0, *(time for time, _ in firings), end])

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 
 from udeuq.data.queries import Query, lagged_queries
+from udeuq.engines.localising import Local, localise, localise_all
 from udeuq.engines.schedule import levels_at, make_schedule, stack_schedules
 from udeuq.engines.timeline import OK, Engine
 from udeuq.model.evaluate import Values, bind_states, evaluate
-from udeuq.model.graph import Node, evaluate_numpy, node
+from udeuq.model.graph import Node, node
 from udeuq.model.reporting.weighing import convolve
 from udeuq.model.symbolic import Condition, Model
 
@@ -39,16 +40,15 @@ class System:
 
     def localise(self, values: Values, overrides: Mapping[str, Node]) -> Values:
         """The values in force under some overrides."""
-        model, constants = self.model, dict(values.constants)
-        parameters = {name: jnp.asarray(constants[name]) for name in model.estimated_constants}
-        parameters |= values.parameters
-        local = Values(constants, parameters, values.weights)
-        for name, expression in overrides.items():
-            if name in model.estimated_constants:
-                (parameters[name],) = evaluate(model, [expression], local)
-            elif name in constants:
-                constants[name] = float(evaluate_numpy(expression, constants))
-        return local
+        return localise(self.model, values, overrides)
+
+    def by_condition(self, values: Values, roots: Sequence[Node]) -> list[Array]:
+        """Each expression that is constant in time, as an array `[condition]`."""
+        local = localise_all(self.model, values, [x.overrides for x in self.conditions.values()])
+        return jax.vmap(
+            lambda own: evaluate(self.model, roots, local.overlaid(own)),
+            axis_size=len(self.conditions),
+        )(local.differences)
 
     def answer(self, values: Values, queries: Sequence[Query]) -> tuple[list[list[Array]], Array]:
         """Each query's expressions at its rows, from one solve per condition; and the status."""
@@ -59,9 +59,10 @@ class System:
             np.nan_to_num(np.concatenate(x)) for x in zip(*asked, strict=True)
         )
         used = np.unique(all_conditions)
-        conditions = [list(self.conditions.values())[i] for i in used]
+        listed = list(self.conditions.values())
+        conditions = [listed[i] for i in used]
         times = [np.unique(all_times[all_conditions == i]) for i in used]
-        local = [self.localise(values, condition.overrides) for condition in conditions]
+        local = localise_all(model, values, [condition.overrides for condition in conditions])
         states, places, status = self._solve(values, conditions, local, times)
 
         def at(rows: np.ndarray, when: np.ndarray) -> dict[Node, Any]:
@@ -76,8 +77,8 @@ class System:
 
         def reply(query: Query, delays: Mapping[Node, tuple[Query, np.ndarray]]) -> list[Array]:
             rows = np.searchsorted(used, query.conditions)
-            varying = jax.tree.map(lambda x, rows=rows: x[rows], _differences(local))
-            current = self._with_variants(_overlay(local[0], varying), query.variants)
+            varying = jax.tree.map(lambda x, rows=rows: x[rows], local.differences)
+            current = self._with_variants(local.overlaid(varying), query.variants)
             known = at(rows, query.times)
             for increment, starts in query.windows.items():
                 (now,) = evaluate(model, increment.args[:1], current, known)
@@ -95,13 +96,13 @@ class System:
         self,
         values: Values,
         conditions: list[Condition],
-        local: list[Values],
+        local: Local,
         times: list[np.ndarray],
     ) -> tuple[Array, list[np.ndarray], Array]:
         """All states as rows; per condition, the row of each of its times; and the status."""
         plans = [
-            make_schedule(self.model, self.engine.dynamics, condition, own.constants, when)
-            for condition, own, when in zip(conditions, local, times, strict=True)
+            make_schedule(self.model, self.engine.dynamics, condition, own, when)
+            for condition, own, when in zip(conditions, local.constants, times, strict=True)
         ]
         schedules = stack_schedules([schedule for schedule, _, _ in plans])
         initial, settling = self._initial_states(values, conditions, local)
@@ -114,28 +115,19 @@ class System:
         return states.reshape(-1, states.shape[-1]), places, status
 
     def _initial_states(
-        self, values: Values, conditions: list[Condition], local: list[Values]
+        self, values: Values, conditions: list[Condition], local: Local
     ) -> tuple[Array, Array]:
-        model = self.model
-
-        def initial(own: Values, overrides: Mapping[str, Node]) -> Array:
-            roots = [overrides.get(name, x) for name, x in model.initial.items()]
-            return jnp.stack(evaluate(model, roots, own))
-
-        states = jnp.stack(
-            [initial(x, c.overrides) for x, c in zip(local, conditions, strict=True)]
-        )
+        model, states = self.model, local.initial
         resting = {i: c.equilibrium for i, c in enumerate(conditions) if c.equilibrium is not None}
         if not resting:
             return states, jnp.int32(OK)
-        before = {i: self.localise(values, overrides) for i, overrides in resting.items()}
+        before = localise_all(model, values, list(resting.values()))
         levels = [
-            levels_at(self.engine.dynamics, conditions[i], x.constants, np.zeros(1), running=False)
-            for i, x in before.items()
+            levels_at(self.engine.dynamics, conditions[i], x, np.zeros(1), running=False)
+            for i, x in zip(resting, before.constants, strict=True)
         ]
-        starts = jnp.stack([initial(before[i], overrides) for i, overrides in resting.items()])
         steady, status = _over_conditions(
-            self.engine.settle, list(before.values()), starts, np.concatenate(levels)
+            self.engine.settle, before, before.initial, np.concatenate(levels)
         )
         rows = np.array(list(resting))
         reset = np.array(
@@ -160,31 +152,10 @@ def _take(states: Array, rows: np.ndarray) -> Array:
     return states[rows[0] : rows[-1] + 1] if consecutive else states[rows]
 
 
-def _differences(local: list[Values]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The constants and parameters that differ between conditions, stacked."""
-    first = local[0]
-    constants = {
-        name: np.array([each.constants[name] for each in local])
-        for name, x in first.constants.items()
-        if any(each.constants[name] != x for each in local)
-    }
-    parameters = {
-        name: jnp.stack([each.parameters[name] for each in local])
-        for name, x in first.parameters.items()
-        if any(each.parameters[name] is not x for each in local)
-    }
-    return constants, parameters
-
-
-def _overlay(base: Values, differences: tuple[dict[str, Any], dict[str, Any]]) -> Values:
-    constants, parameters = differences
-    return Values({**base.constants, **constants}, {**base.parameters, **parameters}, base.weights)
-
-
-def _over_conditions(function: Callable[..., Any], local: list[Values], *stacked: Any) -> Any:
+def _over_conditions(function: Callable[..., Any], local: Local, *stacked: Any) -> Any:
     """Conditions go through the engine as one batch, and so fill its lanes."""
-    if len(local) == 1:
-        result = function(local[0], *jax.tree.map(lambda x: x[0], stacked))
+    if len(local.constants) == 1:
+        result = function(local.first, *jax.tree.map(lambda x: x[0], stacked))
         return jax.tree.map(lambda x: x[None], result)
-    one = lambda own, *rest: function(_overlay(local[0], own), *rest)  # noqa: E731
-    return jax.vmap(one)(_differences(local), *stacked)
+    one = lambda own, *rest: function(local.overlaid(own), *rest)  # noqa: E731
+    return jax.vmap(one)(local.differences, *stacked)

@@ -30,6 +30,9 @@ def partials(y: Node) -> Sequence[Node]:
         "tanh": lambda: (ONE - y * y,),
         "sigmoid": lambda: (y * (ONE - y),),
         "softplus": lambda: (apply("sigmoid", a),),
+        "lgamma": lambda: (apply("digamma", a),),
+        "ndtr": lambda: (apply("exp", a * a * -0.5) / math.sqrt(2 * math.pi),),
+        "ndtri": lambda: (apply("exp", y * y * 0.5) * math.sqrt(2 * math.pi),),
         "abs": lambda: (apply("where", apply("lt", a, 0), -1, 1),),
         "snap": lambda: (apply("eq", y, a),),
         "min": lambda: (apply("le", a, b), apply("lt", b, a)),
@@ -48,7 +51,7 @@ def fragile(nodes: Sequence[Node]) -> set[Node]:
     """
     found: set[Node] = set()
     for each in nodes:
-        singular = each.op in ("log", "log10", "sqrt", "pow", "exp") or (
+        singular = each.op in ("log", "log10", "sqrt", "pow", "exp", "lgamma") or (
             each.op == "div" and not each.args[1].uses <= {"constant"}
         )
         if singular or any(arg in found for arg in each.args):

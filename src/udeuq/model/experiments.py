@@ -2,7 +2,7 @@
 
 import graphlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from udeuq.config.document import Document, Keys
 from udeuq.errors import suggest
@@ -16,7 +16,9 @@ from udeuq.model.symbolic import DEFAULT_CONDITION, Condition, Event
 Variants = Sequence[Mapping[str, str]]
 
 
-def estimated_constants(document: Document, file: ModelFile, variants: Variants) -> frozenset[str]:
+def estimated_constants(
+    document: Document, file: ModelFile, variants: Variants, varying: Collection[str] = ()
+) -> frozenset[str]:
     """The constants that some condition sets from parameters, and those that differ by row."""
     needs: dict[str, set[str]] = {}
     for section in ("conditions", "equilibrate"):
@@ -25,12 +27,16 @@ def estimated_constants(document: Document, file: ModelFile, variants: Variants)
                 with document.at((section, label, name)):
                     needs.setdefault(name, set()).update(names_in(text))
     fixed = {*file.constants, *BUILT_IN} - {name for variant in variants for name in variant}
+    fixed -= {*varying}
     while loose := {name for name in fixed if not needs.get(name, set()) <= fixed}:
         fixed -= loose
     return frozenset(file.constants) - fixed
 
 
-def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition], list[Event]]:
+def build_conditions(
+    scope: Scope, file: ModelFile, shared: Mapping[str, Node]
+) -> tuple[dict[str, Condition], list[Event]]:
+    """`shared` are overrides that hold wherever a condition does not say otherwise."""
     labels = list(file.conditions) or [DEFAULT_CONDITION]
 
     def require_known(label: str, keys: Keys) -> None:
@@ -47,8 +53,12 @@ def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition
     ]
     conditions = {}
     for label in labels:
-        overrides = _overrides(scope, file, file.conditions.get(label), ("conditions", label))
-        before = _overrides(scope, file, file.equilibrate.get(label), ("equilibrate", label))
+        overrides = _overrides(
+            scope, file, file.conditions.get(label), ("conditions", label), shared
+        )
+        before = _overrides(
+            scope, file, file.equilibrate.get(label), ("equilibrate", label), shared
+        )
         own = [i for i, entry in enumerate(file.events) if label in (entry.conditions or labels)]
         _check_times(scope, overrides, {i: events[i] for i in own})
         conditions[label] = Condition(
@@ -58,10 +68,14 @@ def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition
 
 
 def _overrides(
-    scope: Scope, file: ModelFile, entries: Mapping[str, str] | None, at: Keys
+    scope: Scope,
+    file: ModelFile,
+    entries: Mapping[str, str] | None,
+    at: Keys,
+    shared: Mapping[str, Node],
 ) -> dict[str, Node]:
     """Each after the others that it names. In its own override, a name has its usual value."""
-    found, settable = {}, [*file.constants, *file.states]
+    found, settable = dict(shared), [*file.constants, *file.states]
     for name, text in (entries or {}).items():
         keys = (*at, name)
         if name not in settable:

@@ -22,6 +22,11 @@ class Facts(NamedTuple):
 
     constants: Mapping[str, float] = {}  # of PLACEHOLDERS, and in place of the file's own
     terms: Mapping[str, Mapping[str, Any]] = {}  # for `TermEntry.settled`
+    subjects: Mapping[str, Mapping[str, Any]] = {}  # by id, for `subjects.build.Subjects`
+
+    def canonical(self) -> tuple[Any, ...]:
+        """Without what released models lack, so that they keep their identities."""
+        return self if self.subjects else self[:2] if any(self) else ()
 
 
 def split_canonical(canonical: str) -> tuple[dict[str, Any], list[dict[str, str]], Facts]:

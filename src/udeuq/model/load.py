@@ -14,8 +14,10 @@ from udeuq.model.parser import IDENTIFIER, names_in
 from udeuq.model.reporting.resolve import Reporting
 from udeuq.model.schema import ModelFile, file_schema
 from udeuq.model.scope import Scope
+from udeuq.model.subjects.build import Subjects
+from udeuq.model.subjects.doses import Dosing
 from udeuq.model.switches import find_switches
-from udeuq.model.symbolic import Model, Observable
+from udeuq.model.symbolic import SUBJECT, Model, Observable
 from udeuq.model.terms.base import MAX_FREE, Term
 from udeuq.model.unknowns import Declared, build_parameter, read_terms, term_sections
 
@@ -40,6 +42,9 @@ def build_model(
     file = document.validate(file_schema(term_sections()), document.data)
     learned = read_terms(document, file, facts.terms)
     declared = _declarations(document, file, learned)
+    canonical = file.model_dump(exclude_defaults=True)
+    subjects = Subjects(document, file, facts.subjects)
+    file = subjects.as_conditions()
     unknowns = dict(file.parameters)
     for keys, (_, entry) in learned.items():
         unknowns |= entry.hyperparameters(str(keys[1]))
@@ -49,7 +54,7 @@ def build_model(
         scope.fact(label, facts.constants.get(label, placeholder))
     for kind, section in (("state", file.states), ("parameter", unknowns)):
         scope.names.update({name: node(kind, label=name) for name in section})
-    estimated = estimated_constants(document, file, variants)
+    estimated = estimated_constants(document, file, variants, subjects.entries)
     for name in file.constants:
         scope.names[name] = node("parameter" if name in estimated else "constant", label=name)
     scope.overridden = {name for x in file.conditions.values() for name in x or ()}
@@ -65,6 +70,8 @@ def build_model(
     scope.facts |= facts.constants.keys()
     terms, outputs = _define(scope, file, learned, declared)
     equations = {x: scope.expression(file.equations[x], ("equations", x)) for x in file.states}
+    dosing = Dosing(scope, file, subjects.doses)
+    equations |= {name: equations[name] + x for name, x in dosing.inflows.items()}
     scope.notes += _switch_notes(document, equations)
     initial = {name: _initial(scope, name, text) for name, text in file.states.items()}
     observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
@@ -72,8 +79,11 @@ def build_model(
         name: build_parameter(scope, declared[name], x, scope.priors.get(name, ""))
         for name, x in unknowns.items()
     }
-    fitted = [*equations.values(), *initial.values()]
-    conditions, events = build_conditions(scope, file)
+    fitted = [*equations.values(), *initial.values(), *dosing.scales.values()]
+    conditions, events = build_conditions(scope, file, subjects.formulas(scope, parameters))
+    subjects.centre(scope, parameters, conditions)
+    conditions, events = dosing.given(conditions, len(events)), events + dosing.events
+    terms |= subjects.variations
     reporting = Reporting(scope, observables, parameters, conditions, facts.constants)
     observables, parameters = reporting.observables, parameters | reporting.parameters
     fitted += [arg for observable in observables.values() for arg in observable.args]
@@ -88,7 +98,6 @@ def build_model(
         for name in (*parameters, *terms)
         if name not in used
     ]
-    canonical = file.model_dump(exclude_defaults=True)
     for (section_name, term_name), each in learned.items():
         canonical[str(section_name)][term_name] = each.canonical()
     reported = [*outputs.values(), *(scope.names[name] for name in file.expressions)]
@@ -104,17 +113,18 @@ def build_model(
         expressions={name: scope.names[name] for name in file.expressions} | reporting.expressions,
         observables=observables,
         text=document.text,
-        canonical=json.dumps([canonical, variants, *(facts if any(facts) else ())]),
+        canonical=json.dumps([canonical, variants, *facts.canonical()]),
         notes=tuple(scope.notes),
         conditions=conditions,
         events=tuple(events),
-        inputs=inputs,
+        inputs=inputs | dosing.inputs,
         input_columns={name: entry.column or name for name, entry in file.inputs.items()},
         estimated_constants=estimated,
         variants=tuple(by_row),
         facts=frozenset(scope.facts - idle),
         hyperparameters=tuple(name for name in parameters if name not in file.parameters),
         reporting=reporting.words,
+        population=subjects.population(),
     )
     if model.dim > MAX_FREE:
         largest = max(terms.values(), key=lambda term: term.size).section if terms else "parameters"
@@ -132,6 +142,11 @@ def _declarations(
     found: list[tuple[str, Keys]] = [
         (name, (section, name)) for section in sections for name in getattr(file, section)
     ]
+    found += [
+        (x, ("covariates", i)) for i, x in enumerate(file.covariates) if x not in file.constants
+    ]
+    varying = [name for name, x in file.parameters.items() if x.per]
+    reserved = (*RESERVED, *[SUBJECT] * bool(varying or file.covariates or file.doses))
     for keys, (_, entry) in learned.items():
         name = str(keys[1])
         own = entry.output_names(name)
@@ -144,7 +159,7 @@ def _declarations(
             raise document.error(
                 keys, f"'{name}' is not a name. Use letters, digits and _, starting with a letter."
             )
-        if name in RESERVED:
+        if name in reserved:
             raise document.error(keys, f"'{name}' is reserved. Choose another name.")
         if name in declared:
             raise document.error(

@@ -1,5 +1,6 @@
 """What each operation computes, for NumPy and JAX alike. Truth values are 0 and 1."""
 
+import importlib
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 # Users' functions, by number of arguments. `min` and `max` also take more than two.
 FUNCTIONS = {
     **dict.fromkeys(["exp", "log", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs"], 1),
-    **dict.fromkeys(["floor", "sigmoid", "softplus"], 1),
+    **dict.fromkeys(["floor", "sigmoid", "softplus", "lgamma"], 1),
     **dict.fromkeys(["min", "max", "mod"], 2),
     "where": 3,
 }
@@ -19,9 +20,16 @@ def operations(xp: ModuleType) -> dict[str, Callable[..., Any]]:
     def truth(test: Any) -> Any:
         return xp.where(test, 1.0, 0.0)
 
+    def special(name: str) -> Callable[[Any], Any]:
+        """Imported late, since SciPy would slow the start of every command."""
+        module = "scipy.special" if xp.__name__ == "numpy" else "jax.scipy.special"
+        return lambda x: getattr(importlib.import_module(module), name)(x)
+
     same = ("exp", "log", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs", "floor", "mod")
     return {
         **{name: getattr(xp, name) for name in same},
+        **{name: special(name) for name in ("digamma", "ndtr", "ndtri")},
+        "lgamma": special("gammaln"),
         "add": xp.add,
         "sub": xp.subtract,
         "mul": xp.multiply,

@@ -8,23 +8,39 @@ from jax import Array
 
 from udeuq.model.evaluate import Values, evaluate
 from udeuq.model.graph import evaluate_numpy, node
-from udeuq.model.symbolic import Model
+from udeuq.model.symbolic import Model, Parameter
 
 
 def log_prior(model: Model, u: Array) -> Array:
     """The normalised log density of `u[dim]`, Jacobians included."""
-    total, free = jnp.zeros(()), node("parameter")
+    total, variations = jnp.zeros(()), model.variations
     for i, parameter in enumerate(model.parameters.values()):
-        if parameter.prior_on_free:
-            total += parameter.prior.log_density(u[i])
-            continue
-        maps = [parameter.transform.constrain(free), parameter.transform.log_jacobian(free)]
-        value, log_jacobian = evaluate(model, maps, Values({}, {}, {}), {free: u[i]})
-        total += parameter.prior.log_density(value) + log_jacobian - math.log(parameter.prior.mass)
+        total += _log_density(model, parameter, u[i])
     for name, where in model.weight_slices.items():
-        total += model.terms[name].log_prior(u[where])
+        if name in variations:
+            total += _log_density(model, variations[name].standard, u[where]).sum()
+        else:
+            total += model.terms[name].log_prior(u[where])
     # Far out, a value rounds onto a bound where its density may be infinite.
     return jnp.where(jnp.isfinite(total), total, -jnp.inf)
+
+
+def _log_density(model: Model, parameter: Parameter, u: Array) -> Array:
+    if parameter.prior_on_free:
+        return parameter.prior.log_density(u)
+    free = node("parameter")
+    maps = [parameter.transform.constrain(free), parameter.transform.log_jacobian(free)]
+    value, log_jacobian = evaluate(model, maps, Values({}, {}, {}), {free: u})
+    return parameter.prior.log_density(value) + log_jacobian - math.log(parameter.prior.mass)
+
+
+def with_new_subjects(model: Model, u: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The free vectors `u[..., dim]`, with every subject drawn afresh from its population."""
+    u = np.array(u, float)
+    for name, variation in model.variations.items():
+        own = u[..., model.weight_slices[name]]
+        own[:] = variation.prior_quantiles(rng.random(own.shape))
+    return u
 
 
 def prior_quantiles(model: Model, q: np.ndarray) -> np.ndarray:

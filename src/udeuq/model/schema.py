@@ -3,9 +3,10 @@
 import functools
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from udeuq.config.document import Schema
+from udeuq.config.fields import Count, OneOrMore
 from udeuq.model.events import EventEntry
 
 
@@ -16,6 +17,19 @@ class ParameterEntry(Schema):
     shift: str = "0"
     scale: Literal["linear", "log"] | None = None
     start: str | None = None
+    per: Literal["condition"] | None = None
+
+
+class DoseEntry(Schema):
+    cmt: Count | None = None
+    scale: str = "1"
+
+
+def _by_state(given: Any) -> Any:
+    """`doses: gut` is short for `doses: {gut: {}}`."""
+    if isinstance(given, dict):
+        return {name: entry or {} for name, entry in given.items()}
+    return {given: {}} if isinstance(given, str) else given
 
 
 class InputEntry(Schema):
@@ -40,6 +54,8 @@ class ModelFile(Schema):
     equilibrate: Overrides = Field(default_factory=dict)
     inputs: dict[str, InputEntry] = Field(default_factory=dict)
     events: Annotated[list[EventEntry], Field(max_length=1000)] = Field(default_factory=list)
+    covariates: Annotated[list[str], OneOrMore] = Field(default_factory=list)
+    doses: Annotated[dict[str, DoseEntry], BeforeValidator(_by_state)] = Field(default_factory=dict)
 
 
 @functools.cache

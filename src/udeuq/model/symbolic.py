@@ -12,10 +12,12 @@ from udeuq.model.distributions import Distribution
 from udeuq.model.graph import TIME, Node, apply, evaluate_numpy, node, number, ordered
 
 if TYPE_CHECKING:
+    from udeuq.model.subjects.variation import Variation
     from udeuq.model.terms.base import Term
     from udeuq.model.terms.network import Network
 
 DEFAULT_CONDITION = "default"
+SUBJECT = "_subject"  # a constant: the position of a condition among the subjects
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Event(NamedTuple):
     assignments: Mapping[str, Node]
     observe_before: bool
     when: Node | None = None  # if given, it fires each time this turns true, and has no `times`
+    doses: str = ""  # if given, its times are each condition's `doses` of this name
 
 
 class Covariate(NamedTuple):
@@ -123,10 +126,23 @@ class Condition:
     # If given, the states start at their steady state under these overrides.
     equilibrium: Mapping[str, Node] | None = None
     covariates: Mapping[str, Covariate] = field(default_factory=dict)
+    doses: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+    def times_of(self, event: Event) -> tuple[Node, ...]:
+        return (*event.times, *map(number, self.doses.get(event.doses, ())))
 
     def with_values(self, values: Mapping[str, float]) -> "Condition":
         first = {name: number(value) for name, value in values.items()}
         return replace(self, overrides=first | dict(self.overrides) | first)
+
+
+class Population(NamedTuple):
+    """What makes a model's conditions subjects, whose ids the data give."""
+
+    varying: tuple[str, ...]  # the parameters `per: condition`: estimated constants, each a term
+    covariates: tuple[str, ...]
+    compartments: Mapping[str, int | None]  # the states that take doses, each with its CMT
+    facts: Mapping[str, Mapping[str, Any]]  # `Facts.subjects`
 
 
 @dataclass(frozen=True)
@@ -158,6 +174,7 @@ class Model:
     hyperparameters: tuple[str, ...] = ()  # the parameters that terms and `weekday` brought
     # By observable, which of `delayed`, `reported` and `weekday` it uses, if any.
     reporting: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    population: Population | None = None
 
     @property
     def dim(self) -> int:
@@ -166,6 +183,18 @@ class Model:
     @property
     def networks(self) -> dict[str, "Network"]:
         return {k: cast("Network", x) for k, x in self.terms.items() if x.section == "networks"}
+
+    @property
+    def variations(self) -> dict[str, "Variation"]:
+        """The parameters that are `per: condition`. Their weights end the free vector."""
+        names = self.population.varying if self.population else ()
+        return {name: cast("Variation", self.terms[name]) for name in names}
+
+    @property
+    def subject_values(self) -> dict[str, tuple[str, int]]:
+        """Names such as `ka[7]`, each with its parameter and the position of its subject."""
+        ids = list(enumerate(self.conditions))
+        return {f"{name}[{x}]": (name, i) for name in self.variations for i, x in ids}
 
     @property
     def weight_slices(self) -> dict[str, slice]:

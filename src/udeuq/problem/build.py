@@ -74,6 +74,8 @@ def central_point(model: Model, given: Mapping[str, float] | None = None) -> np.
     u, named = np.zeros(model.dim), {**model.nominal, **(given or {})}
     for i, (name, x) in enumerate(model.parameters.items()):
         u[i] = x.transform.unconstrain(named[name]) if name in named else x.free_quantile(0.5)
+    for name, variation in model.variations.items():
+        u[model.weight_slices[name]] = variation.standard.free_quantile(0.5)
     return u
 
 
@@ -81,7 +83,7 @@ def build_target(system: System, observations: Observations) -> Target:
     model = system.model
     is_scale, is_scaled = np.zeros((2, model.dim), bool)
     for name, term in model.terms.items():
-        is_scaled[model.weight_slices[name]] = term.follows_data
+        is_scaled[model.weight_slices[name]] = term.follows_data or name in model.variations
         is_scale[[list(model.parameters).index(x) for x in term.scales]] = True
     return Target(
         dim=model.dim,

@@ -15,7 +15,9 @@ from udeuq.data.observations import Observations, collect
 from udeuq.data.queries import shortfall
 from udeuq.data.read import OriginError
 from udeuq.data.series import Series, read_constants
+from udeuq.data.subjects import read_subjects
 from udeuq.errors import InputError, suggest
+from udeuq.model.facts import Facts
 from udeuq.model.load import build_model
 from udeuq.model.scenarios import build_scenarios
 from udeuq.model.switches import turns_after_zero
@@ -48,7 +50,9 @@ class Inputs:
         """The model's, each with its covariates."""
         covariates = self.observations.covariates if self.observations else ()
         return {
-            label: replace(condition, covariates=covariates[i]) if covariates else condition
+            label: replace(condition, covariates={**condition.covariates, **covariates[i]})
+            if covariates
+            else condition
             for i, (label, condition) in enumerate(self.model.conditions.items())
         }
 
@@ -110,13 +114,20 @@ def read_source(config: Config, name: str) -> Source:
     document = read_document(config.file(settings.model, (*keys, "model")))
     model, data, (_, label) = build_model(document), settings.data, config.whole(name)
     assert data
+    named = [*model.observables, *(model.population.covariates if model.population else ())]
     for observable in data.columns:
-        if observable not in model.observables:
+        if observable not in named:
             raise config.document.error(
                 (*keys, "data", "columns", observable),
-                f"the model has no such observable. {suggest(observable, model.observables)}",
+                f"the model has no such observable. {suggest(observable, named)}",
             )
     series = Series(config.file(data.file, (*keys, "data", "file")), data, model, label)
+    if model.population:
+        try:
+            subjects = read_subjects(series.table, series.settings, model)
+        except OriginError as failure:
+            raise config.document.error((*keys, "data", "origin"), str(failure)) from None
+        series.model = build_model(document, facts=Facts(subjects=subjects))
     if not data.constants:
         return Source(document, series, {})
     path = config.file(data.constants, (*keys, "data", "constants"))
@@ -153,6 +164,8 @@ def read_inputs(config: Config, name: str) -> Inputs:
         design = collect({"observable": -1, "time": times, "value": 0 * times}, "0", "")
         model, truth = (settle(x, build_model(x), design, {}) for x in documents)
         with config.document.at((*keys, "simulate")):
+            for document, each in zip(documents, (model, truth), strict=True):
+                _require_listed(document, each)
             _check_truth(model, truth, times)
         last, origin = float(times.max()), "0"
     until = last
@@ -164,6 +177,8 @@ def read_inputs(config: Config, name: str) -> Inputs:
     inputs = Inputs(name, config.seed, settings, model, observations, truth, until, held_out)
     with config.document.at((*keys, "data")):
         require_covered(inputs.conditions, until)
+    with config.document.at((*keys, "ensemble", "scheme")):
+        require_sound_scheme(inputs)
     with config.document.at((*keys, "solver", "max_step")):
         require_few_steps(settings.solver, until)
     with config.document.at((*keys, "predict", "scenarios")):
@@ -181,11 +196,38 @@ def read_inputs(config: Config, name: str) -> Inputs:
     return inputs
 
 
+def require_sound_scheme(inputs: Inputs) -> None:
+    """Only `randomised` integrates the subjects' values out. An optimum inflates their spread."""
+    settings, varying = inputs.settings, inputs.model.variations
+    if "ensemble" in settings.methods and any(x.scales for x in varying.values()):
+        scheme = settings.section("ensemble").scheme
+        if scheme != "randomised":
+            raise InputError(
+                f"the scheme `{scheme}` cannot estimate the spread between subjects. Use the "
+                "scheme `randomised`, or the method hmc."
+            )
+
+
+def _require_listed(document: Document, model: Model) -> None:
+    """Simulated subjects have no table to come from."""
+    if not model.population:
+        return
+    if model.population.compartments:
+        raise InputError("`doses` are read from a table. Write them as `events` instead.")
+    listed = document.data.get("conditions") or {}
+    complete = all(x in (own or ()) for own in listed.values() for x in model.population.covariates)
+    if not listed or not complete:
+        raise InputError(
+            f"no table gives the subjects of {document.path.name}. List each under its "
+            "`conditions`, with a value for every covariate."
+        )
+
+
 def _check_truth(model: Model, truth: Model, times: np.ndarray) -> None:
     if truth.dim:
         raise InputError(
             "a truth model has no parameters or networks. Give "
-            f"{next(iter([*truth.parameters, *truth.networks]))} a value in `constants` or "
+            f"{next(iter([*truth.parameters, *truth.terms]))} a value in `constants` or "
             "`expressions`."
         )
     if model.inputs or truth.inputs:

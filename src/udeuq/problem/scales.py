@@ -69,4 +69,5 @@ def stand_ins(model: Model, condition: Condition, times: np.ndarray) -> dict[Nod
     known: dict[Node, Any] = {node("parameter", label=k): x for k, x in central.items()}
     known |= {model.inputs[name]: x.at(times) for name, x in condition.covariates.items()}
     learned = [x for x in ordered(model.outputs.values()) if x.op in ("item", "weight", "pick")]
+    known |= {x.own: float(x.standard.free_quantile(0.5)) for x in model.variations.values()}
     return known | dict.fromkeys(learned, 0.0) | {TIME: times}

@@ -27,7 +27,7 @@ def settle(
     document: Document, model: Model, rows: Observations, constants: Mapping[str, float]
 ) -> Model:
     """`model` is as `document` has it. `rows` are to be fitted, and `constants` replace its own."""
-    known = dict(constants)
+    known, subjects = dict(constants), model.population.facts if model.population else {}
     if LAST in model.constants:
         known[LAST] = float(rows.time.max())
     for label, count in CALENDAR.items():
@@ -43,7 +43,7 @@ def settle(
         }
         known |= calendar_facts(model, to_moment(rows.origin), times)
     if known:
-        model = build_model(document, facts=Facts(known))
+        model = build_model(document, facts=Facts(known, subjects=subjects))
     terms = {
         name: {
             "ranges": _ranges(document, model, name, rows),
@@ -52,7 +52,7 @@ def settle(
         for name, term in model.terms.items()
         if term.follows_data
     }
-    return build_model(document, facts=Facts(known, terms)) if terms else model
+    return build_model(document, facts=Facts(known, terms, subjects)) if terms else model
 
 
 CALENDAR: dict[str, Callable[[datetime], float]] = {
@@ -68,7 +68,8 @@ def _ranges(document: Document, model: Model, name: str, rows: Observations) -> 
     step = 1 if not model.states_in(term.inputs) else -(-len(every) // CONDITIONS)
     courses = []
     for i in range(0, len(every), step):
-        condition = replace(every[i], covariates=rows.covariates[i] if rows.covariates else {})
+        measured = rows.covariates[i] if rows.covariates else {}
+        condition = replace(every[i], covariates={**every[i].covariates, **measured})
         courses.append(
             _course(model, term.inputs, condition, rows.subset(rows.condition == i), times)
         )
@@ -123,7 +124,7 @@ def _course(
         events = [
             (folded([time])[0].label, folded([event.assignments.get(x.label, x) for x in states]))
             for event in (model.events[i] for i in condition.events)
-            for time in event.times
+            for time in condition.times_of(event)
         ]
         rates = folded(list(model.equations.values()))
         paths = _solve(at, rates, np.array([x.label for x in starts]), events, times)

@@ -13,7 +13,7 @@ from udeuq.data.queries import Query
 from udeuq.engines.native.build import BuildError
 from udeuq.engines.system import System
 from udeuq.inference.compiling import BRIEF, shared
-from udeuq.inference.geometry import ANCHORS
+from udeuq.inference.geometry import ANCHORS, MAX_BLOCK
 from udeuq.model.evaluate import run_network
 from udeuq.model.families import FAMILIES
 from udeuq.problem.likelihood import score_arguments
@@ -30,6 +30,9 @@ class ProblemShortcuts:
         for name, term in self.model.terms.items():
             stop = self.model.weight_slices[name].stop
             self.inner[stop - term.unseen : stop] = True
+        if np.count_nonzero(~self.inner) > MAX_BLOCK:  # the population's parameters keep the matrix
+            for name in self.model.variations:
+                self.inner[self.model.weight_slices[name]] = True
         self.pivots, self.coarse = np.array(pivots, int), shared(self._coarse)
 
     def anchors(self, points: np.ndarray) -> np.ndarray:

@@ -12,9 +12,10 @@ from udeuq.report.concerns import problem_concerns
 from udeuq.report.concerns.chains import fewest_effective, high_rhat
 from udeuq.report.exact import against_exact
 from udeuq.report.gallery import draw_all
+from udeuq.report.population import FITS_IN_DETAIL, in_brief
 from udeuq.report.presenter import Presenter, read_summaries
 from udeuq.report.section import Cell, Marked, Run, Section, Subject, Table, write_section
-from udeuq.report.style import count, duration, label, number, pathless
+from udeuq.report.style import count, duration, label, listing, number, pathless
 from udeuq.results.records import Diagnosis
 from udeuq.results.summary import Summary
 from udeuq.results.tables import TABLES, scores, to_csv
@@ -26,12 +27,13 @@ def write_chapter(folder: Path, presenters: Mapping[str, Presenter]) -> None:
     fits = read_summaries(folder, presenters)
     for name, table in TABLES.items():
         write_text(folder / f"{name}.csv", to_csv(table(fits)))
-    tables = [_estimates(fits), _convergence([fit for fit in fits if fit.markov])]
-    tables.append(against_exact(fits))
+    brief = [in_brief(fit, FITS_IN_DETAIL) for fit in fits]
+    tables = [_estimates(brief), _convergence([fit for fit in fits if fit.markov])]
+    tables.append(against_exact(brief))
     if len(fits) > 1 or presenters[fits[0].method].posterior:
         tables.append(_cost(fits, presenters))
     own = [table for fit in fits for table in presenters[fit.method].tables(fit)]
-    tables += [replace(table, after_figures=True) for table in (*own, _metrics(fits))]
+    tables += [replace(table, after_figures=True) for table in (*own, _metrics(brief))]
     section = Section(
         "",
         [] if fits[0].scalars else ["The model has no parameters or scalar expressions."],
@@ -46,7 +48,9 @@ def write_chapter(folder: Path, presenters: Mapping[str, Presenter]) -> None:
 def _subject(fits: Sequence[Summary], presenters: Mapping[str, Presenter]) -> Subject:
     first, attrs = fits[0], fits[0].attrs
     facts = {"Data": pathless(attrs["data"]), "Observations": f"{first.observations:,}"}
-    if len(first.conditions) > 1:
+    if first.subjects:
+        facts["Subjects"] = f"{len(first.subjects):,}: {listing(first.subjects)}"
+    elif len(first.conditions) > 1:
         facts["Conditions"] = ", ".join(first.conditions)
     for name, key in (("t = 0 at", "origin"), ("Free values", "dim"), ("Seed", "seed")):
         facts[name] = str(attrs[key])
@@ -120,6 +124,8 @@ def _convergence(chains: Sequence[Summary]) -> Table:
         [Marked(same[0].name, aside=same[0].kind), *chain(*map(_judged, chains, same))]
         for same in zip(*(fit.diagnoses for fit in chains), strict=True)
         if not all(math.isnan(found.rhat) for found in same)
+        # Of the subjects' values, only those that are in doubt.
+        and (same[0].role != "subject" or any(map(high_rhat, same)))
     ]
     return Table(
         "Convergence",

@@ -7,6 +7,7 @@ from functools import partial
 from udeuq.report.canvas import Panel, paginate
 from udeuq.report.curves import draw_curve, draw_observable, draw_prior, draw_slice, draw_surface
 from udeuq.report.densities import draw_density
+from udeuq.report.population import FITS_IN_DETAIL, draw_population, in_brief
 from udeuq.report.presenter import Presenter
 from udeuq.report.reproduction import is_reproduction_number
 from udeuq.report.scatter import draw_pair, ranked_pairs
@@ -23,12 +24,14 @@ def draw_all(fits: Sequence[Summary], presenters: Mapping[str, Presenter]) -> It
     """The figures of one problem, from the fits of its methods."""
     for fit in fits:
         yield from presenters[fit.method].figures(fit, "first")
+    yield from draw_population(fits)
+    with_data, fits = [in_brief(x, FITS_IN_DETAIL) for x in fits], [in_brief(x) for x in fits]
     yield from _side_by_side(
         "data",
         "Data and fit",
         "The epistemic band is the uncertainty of the noise-free value. The predictive band adds "
         "observation noise, and should hold about 95% of the observations.",
-        fits,
+        with_data,
         _observables,
     )
     yield from _side_by_side(

@@ -49,4 +49,5 @@ def listing(items: Sequence[str], most: int = 8) -> str:
 
 def label(name: str, condition: str, conditions: Sequence[str]) -> str:
     """A quantity's name, with its condition when there is a choice."""
-    return f"{name} [{condition}]" if condition and len(conditions) > 1 else name
+    plain = not condition or len(conditions) < 2 or name.endswith(f"[{condition}]")
+    return name if plain else f"{name} [{condition}]"

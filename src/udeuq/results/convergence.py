@@ -2,6 +2,7 @@
 judged by the term that they learn."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import xarray as xr
 
 from udeuq.data.observations import Observations
-from udeuq.data.queries import grid_query
+from udeuq.data.queries import Query, grid_query
 from udeuq.engines.system import System
+from udeuq.evaluation.bands import evenly
 from udeuq.evaluation.convergence import Convergence, convergence
 from udeuq.model.families import FAMILIES
 from udeuq.model.symbolic import Model
@@ -19,6 +21,7 @@ from udeuq.results.trajectories import draw_solver, in_blocks, scalars
 # Learned terms are judged at every time and draw, and the rest at so many.
 TIMES = 20
 MAX_SOLVES = 20_000
+SUBJECTS, MAX_MOMENTS = 4, 512
 
 
 def diagnoser(system: System, observations: Observations) -> Callable[[np.ndarray], xr.Dataset]:
@@ -27,8 +30,15 @@ def diagnoser(system: System, observations: Observations) -> Callable[[np.ndarra
     # Observed times, because an increment may exist at no others.
     observed = np.unique(observations.time)
     times = observed[np.unique(np.linspace(0, len(observed) - 1, TIMES).round().astype(int))]
-    solve = draw_solver(system, observations, times)
     query = grid_query(list(model.outputs.values()), observed, len(system.conditions))
+    few = system
+    if model.population:
+        # Every subject's parameters are judged. Their curves follow from those, so a few will do.
+        few = replace(system, conditions=dict(list(system.conditions.items())[:SUBJECTS]))
+        moments = np.unique([observations.condition, observations.time], axis=1)
+        subjects, when = moments[:, evenly(moments.shape[1], MAX_MOMENTS)]
+        query = Query(query.roots, when, subjects.astype(int), np.zeros(len(when), int), {})
+    solve = draw_solver(few, observations, times)
     learned = in_blocks(lambda u: system.answer(system.values(u), [query])[0][0])
 
     def diagnose(free: np.ndarray) -> xr.Dataset:
@@ -53,6 +63,7 @@ def _group(
         **dict.fromkeys(model.expressions, "expression"),
     }
     rows = [(name, role, found[name]) for name, role in roles.items()]
+    rows += [(k, "subject", found[name][:, i]) for k, (name, i) in model.subject_values.items()]
     rows += [
         (name, "observable", FAMILIES[family].centre(*arguments[name]))
         for name, (family, _) in model.observables.items()

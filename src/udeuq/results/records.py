@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-ROLES = {"network": "learned term", "observable": "prediction"}
+# In a subject's id, since a slash would part a variable's name into groups.
+SLASH = "\N{DIVISION SLASH}"
+ROLES = {"subject": "parameter", "network": "learned term", "observable": "prediction"}
 # In the group `variance`, whose dimension `part` takes that name from an observable.
 PART_OBSERVABLE = "part (observable)"
 

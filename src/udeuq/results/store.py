@@ -25,8 +25,11 @@ from udeuq.problem.prepared import Prepared
 from udeuq.results.convergence import diagnoser
 from udeuq.results.learned import learned_groups, prior_groups
 from udeuq.results.pointwise import add_pointwise
+from udeuq.results.population import population_groups
+from udeuq.results.records import SLASH
 from udeuq.results.resolution import resolution_notes
 from udeuq.results.trajectories import (
+    MAX_OBSERVED_TIMES,
     draw_solver,
     in_blocks,
     scalars,
@@ -39,6 +42,8 @@ from udeuq.runtime.stores import add_group, open_store, put_rows
 
 PACKAGES = ("udeuq", "jax", "jaxlib", "numpy", "scipy", "optax", "numpyro", "diffrax")
 VALUES_AT_ONCE = 2**20
+# Many subjects each have their own times, and a curve for every draw at all of them.
+SUBJECT_TIMES, SUBJECT_VALUES = 200, 2**23
 
 
 def complete_store(
@@ -54,10 +59,15 @@ def complete_store(
     observations, model = prepared.observations, inputs.model
     fitted, everything = prepared.system, observations.joined(inputs.held_out)
     system = replace(fitted, conditions={**fitted.conditions, **inputs.scenarios()})
+    most = SUBJECT_TIMES if model.population else MAX_OBSERVED_TIMES
+    times = time_grid(everything, inputs.until, observations.time.max(), most)
+    wanted = inputs.settings.predict.draws
+    if model.population:
+        wanted = min(wanted, max(SUBJECT_VALUES // (len(times) * len(system.conditions)), 100))
     with open_store(path) as store:
         every = store["unconstrained_posterior"].to_dataset()["free"]
         chains, length = every.shape[:2]
-        count = min(length, -(-inputs.settings.predict.draws // chains))
+        count = min(length, -(-wanted // chains))
         picked = np.linspace(0, length - 1, count).round().astype(int)
         markov = every.to_numpy() if is_markov else None
         free = every[:, picked].to_numpy().reshape(-1, model.dim)
@@ -66,7 +76,6 @@ def complete_store(
         stats = store["sample_stats"].to_dataset() if "sample_stats" in store else xr.Dataset()
         nll = stats["nll"][:, picked].to_numpy().ravel() if "nll" in stats else None
 
-    times = time_grid(everything, inputs.until, observations.time.max())
     if (drawn_only := times_between(times)).size:
         times = np.union1d(times, drawn_only)
         attrs = attrs | {"drawn_only": json.dumps(drawn_only.tolist())}
@@ -79,6 +88,8 @@ def complete_store(
     notes += beyond_the_data(model, float(observations.time.max()), float(times[-1]))
     notes += resolution_notes(fitted, free, times[seen])
     attrs = attrs | _provenance(inputs, method, prepared, notes)
+    if model.population:
+        attrs["subjects"] = json.dumps(list(model.conditions))
     attrs["failed_predictions"] = np.count_nonzero(status)
     # An ensemble's best fits come first.
     rows = np.union1d(evenly(len(free), 12), range(min(len(free), 4)))
@@ -95,6 +106,7 @@ def complete_store(
     paths = {name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial}
     groups |= learned_groups(system, truth, free, paths, times[seen], coords)
     groups |= prior_groups(system, groups, times, seen, inputs.seed)
+    groups |= population_groups(fitted, observations, free, times, inputs.seed)
     groups["observed_data"] = _data_group(model, observations)
     if inputs.held_out:
         groups["held_out_data"] = _data_group(model, inputs.held_out)
@@ -137,6 +149,7 @@ def _write_posterior(file: h5netcdf.File, system: System) -> None:
     model, source = system.model, file["unconstrained_posterior/free"]
     sizes = dict(zip(("chain", "draw"), source.shape, strict=False))
     natural, step = in_blocks(partial(scalars, system), 256, None), VALUES_AT_ONCE // model.dim
+    subjects: dict[str, list[np.ndarray]] = {name: [] for name in model.variations}
     for chain in range(sizes["chain"]):
         for first in range(0, sizes["draw"], step):
             where = (chain, slice(first, min(first + step, sizes["draw"])))
@@ -147,9 +160,18 @@ def _write_posterior(file: h5netcdf.File, system: System) -> None:
                 shape = sizes | dict(zip(["condition"], found[name].shape[1:], strict=False))
                 put_rows(file, f"posterior/{name}", shape, where, found[name], role=role)
             for name, span in model.weight_slices.items():
+                if name in subjects:
+                    subjects[name].append(found[name])
+                    continue
                 shape = sizes | {f"{name}_weights_index": span.stop - span.start}
                 path = f"posterior/{name}_weights"
                 put_rows(file, path, shape, where, free[:, span], role="weights")
+    ids = list(model.conditions)
+    # Each is written once, since there may be thousands.
+    whole = {name: np.concatenate(x).reshape(*sizes.values(), -1) for name, x in subjects.items()}
+    for label, (name, i) in model.subject_values.items():
+        path, values = f"posterior/{label.replace('/', SLASH)}", whole[name][..., i]
+        put_rows(file, path, sizes, slice(None), values, role="subject", subject=ids[i])
 
 
 def _provenance(

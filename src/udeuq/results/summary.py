@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import xarray as xr
 from udeuq.evaluation.bands import STATISTICS, Array, Band, band
 from udeuq.evaluation.scores import Score, score
 from udeuq.results.readings import Readings, select_readings
-from udeuq.results.records import Diagnosis, Split, read_diagnoses, read_splits
+from udeuq.results.records import SLASH, Diagnosis, Split, read_diagnoses, read_splits
 
 Groups = dict[str, xr.Dataset]
 
@@ -121,6 +121,8 @@ class Summary:
     data: pd.DataFrame  # a row per observation; `use` is fitted or holdout
     colour: str
     record: Any  # what the method's presenter read
+    subjects: list[str] = field(default_factory=list)  # those of the `conditions` that are
+    population: Groups = field(default_factory=dict)  # see `population.py`
 
     @property
     def log_density(self) -> dict[str, Array]:
@@ -221,6 +223,10 @@ def summarise(method: str, store: xr.DataTree, colour: str, record: Any) -> Summ
         data=data,
         colour=colour,
         record=record,
+        subjects=json.loads(store.attrs.get("subjects", "[]")),
+        population={
+            x: groups[x].load() for x in ("new_subject", "predictive_check") if x in groups
+        },
     )
 
 
@@ -260,6 +266,11 @@ def _scalars(posterior: xr.Dataset, truth: xr.Dataset, conditions: list[str]) ->
     for name, variable in posterior.data_vars.items():
         role = variable.attrs["role"]
         if role == "weights":
+            continue
+        if role == "subject":
+            draws, true = _pooled(variable), _true_value(truth, str(name), conditions[:1])
+            label, subject = str(name).replace(SLASH, "/"), variable.attrs["subject"]
+            scalars.append(Scalar(label, subject, role, draws, band(draws), true))
             continue
         shared = "condition" not in variable.dims and len(conditions) > 1
         for condition in [""] if shared else conditions:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from udeuq.data.clock import to_dates
@@ -13,6 +14,7 @@ from udeuq.evaluation.scores import Score
 from udeuq.results.summary import Curve, Summary
 from udeuq.runtime.files import write_text
 
+NEW = "new subject"  # its condition
 KEYS = ["method", "condition", "quantity"]
 # What a spreadsheet would run as a formula. A signed number is harmless.
 FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]")
@@ -57,6 +59,14 @@ def bands_table(fits: Sequence[Summary]) -> pd.DataFrame:
     for fit in fits:
         blocks += [rows(fit, curve, "latent", curve.band) for curve in fit.latent()]
         blocks += [rows(fit, o.expected, "predictive", o.predictive) for o in fit.observables]
+        if (new := fit.population.get("new_subject")) is not None:
+            time = new["time"].values
+            for name, bands in zip(new["observable"].values, new["band"].values, strict=True):
+                for kind, x in zip(new["kind"].values, bands, strict=True):
+                    curve = Curve(
+                        str(name), NEW, "observable", False, time, Band(*x), np.nan * time
+                    )
+                    blocks.append(rows(fit, curve, str(kind), curve.band))
     if not blocks:
         return pd.DataFrame(columns=[*KEYS, "kind", "time", *STATISTICS, "truth"])
     return with_dates(pd.concat(blocks, ignore_index=True), fits[0].origin)

@@ -17,7 +17,7 @@ from udeuq.inference.compiling import BRIEF
 from udeuq.model.distributions import sample
 from udeuq.model.evaluate import evaluate
 from udeuq.model.families import FAMILIES
-from udeuq.model.graph import ordered
+from udeuq.model.graph import node, ordered
 from udeuq.model.symbolic import Model
 from udeuq.results.variance import variance_group
 from udeuq.runtime.streams import stream
@@ -27,6 +27,7 @@ MAX_OBSERVED_TIMES = 2000
 MAX_LATER_TIMES = 400  # a year, day by day
 COARSE = 1 / 50  # of a figure's width: a longer step shows as a corner
 NOISE_SAMPLES = 20_000  # per time; puts the 2.5% quantile within about 0.02 sd
+SUBJECT_SAMPLES = 3000  # for each of many subjects: within about 0.05 sd
 QUANTILES = {"q2.5": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q97.5": 0.975}
 DIMS = ("chain", "draw", "condition", "time")
 WIDTH = 32
@@ -52,7 +53,10 @@ def in_blocks(
 
 
 def time_grid(
-    observations: Observations, until: float, last_fitted: float | None = None
+    observations: Observations,
+    until: float,
+    last_fitted: float | None = None,
+    most: int = MAX_OBSERVED_TIMES,
 ) -> np.ndarray:
     """Increasing times `[time]`: an even grid up to `until`, and the observed ones.
 
@@ -65,7 +69,7 @@ def time_grid(
     if last < until and (spacing := _whole_spacing(observed, observations.origin)):
         later = _whole_times(math.floor(last), until, spacing)
         grid = np.concatenate([grid[grid <= last], later[later > last], [until]])
-    observed = observed[:: -(-len(observed) // MAX_OBSERVED_TIMES)]
+    observed = observed[:: -(-len(observed) // most)]
     distinct = np.abs(grid[:, None] - observed).min(axis=1) > 1e-9 * until
     return np.union1d(grid[distinct], observed)
 
@@ -149,10 +153,12 @@ def trajectory_groups(
         for name, values in quantities.items()
     }
     expected, predictive = {}, {}
+    samples = SUBJECT_SAMPLES if model.population else NOISE_SAMPLES
     for name, (family, _) in model.observables.items():
         expected[name] = (DIMS, FAMILIES[family].centre(*arguments[name]).reshape(shape))
         bands = [
-            _with_noise(family, [x[:, i] for x in arguments[name]], seed) for i in range(shape[2])
+            _with_noise(family, [x[:, i] for x in arguments[name]], seed, samples)
+            for i in range(shape[2])
         ]
         predictive[name] = ((*DIMS[2:], "statistic"), np.array(bands))
     band_coords = {dim: coords[dim] for dim in DIMS[2:]} | {"statistic": ["mean", *QUANTILES]}
@@ -164,12 +170,14 @@ def trajectory_groups(
     }
 
 
-def _with_noise(family: str, arguments: list[np.ndarray], seed: int) -> np.ndarray:
+def _with_noise(
+    family: str, arguments: list[np.ndarray], seed: int, samples: int = NOISE_SAMPLES
+) -> np.ndarray:
     """The mean and quantiles `[time, statistic]`, from arguments `[draw, time]`."""
     draws, times = arguments[0].shape
     bands, shares = np.full((times, 1 + len(QUANTILES)), np.nan), np.array([*QUANTILES.values()])
     for i in range(times):
-        repeated = [np.tile(arg[:, i], -(-NOISE_SAMPLES // draws)) for arg in arguments]
+        repeated = [np.tile(arg[:, i], -(-samples // draws)) for arg in arguments]
         # The same random numbers at every time keep the band's edge smooth.
         noisy = sample(family, repeated, stream(seed, "predictive"))
         if count := len(noisy := noisy[np.isfinite(noisy)]):
@@ -184,12 +192,22 @@ def _with_noise(family: str, arguments: list[np.ndarray], seed: int) -> np.ndarr
 def scalars(system: System, u: Any) -> dict[str, Any]:
     """Parameters and the expressions that are constant in time, for one free vector.
 
-    An expression that differs between conditions has a value for each.
+    An expression that differs between conditions has a value for each, as has a parameter that
+    is `per: condition`.
     """
     values, model = system.values(jnp.asarray(u)), system.model
-    local = [system.localise(values, each.overrides) for each in system.conditions.values()]
     overridden = {name for each in system.conditions.values() for name in each.overrides}
     found = dict(values.parameters)
+    if model.population:
+        roots = {name: node("parameter", label=name) for name in model.variations}
+        roots |= {name: x for name, x in model.expressions.items() if x.static}
+        for (name, root), x in zip(
+            roots.items(), system.by_condition(values, [*roots.values()]), strict=True
+        ):
+            differs = len(x) > 1 and any(y.label in overridden for y in ordered([root]))
+            found[name] = x if differs or name in model.variations else x[0]
+        return found
+    local = [system.localise(values, each.overrides) for each in system.conditions.values()]
     for name, root in model.expressions.items():
         if root.static:
             differs = len(local) > 1 and any(x.label in overridden for x in ordered([root]))

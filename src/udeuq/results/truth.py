@@ -15,6 +15,7 @@ from udeuq.model.families import FAMILIES
 from udeuq.model.graph import Node, node
 from udeuq.model.symbolic import Model
 from udeuq.problem.likelihood import pointwise_log_likelihood
+from udeuq.results.records import SLASH
 from udeuq.results.trajectories import in_blocks, varying
 
 
@@ -28,7 +29,7 @@ def truth_group(
 ) -> tuple[xr.Dataset, dict[str, Any]]:
     """The group `truth`, and the root's attributes about it."""
     true = true_quantities(truth.model)
-    fitted = {*model.parameters, *model.quantities}
+    fitted = {*model.parameters, *model.quantities, *model.variations}
     over_time = varying(model)
     # A scalar of the fit has no true value if the truth's varies in time.
     matched = [k for k, x in true.items() if k in fitted and (x.static or k in over_time)]
@@ -49,6 +50,10 @@ def truth_group(
     for name, x in zip(matched, found, strict=True):
         scalar = (dims[:1], x[:, 0]) if np.ptp(x[:, 0]) else ((), x[0, 0])
         variables[name] = (dims, x) if name in over_time else scalar
+    by_subject = dict(zip(matched, found, strict=True))
+    for label, (name, i) in model.subject_values.items():
+        if name in by_subject:
+            variables[label.replace("/", SLASH)] = ((), by_subject[name][i, 0])
     for name, args in zip(unnamed, arguments, strict=True):
         variables[name] = (dims, FAMILIES[truth.model.observables[name].family].centre(*args))
     group = xr.Dataset(variables, {"condition": list(truth.conditions), "time": times})

@@ -37,6 +37,12 @@ class ProfileAnalysis(Analysis):
     def check_problem(self, config: Config, layout: Layout) -> None:
         settings, declared = layout.inputs.settings, layout.inputs.model.parameters
         keys = ("problems", layout.inputs.name, "profile")
+        if any(x.scales for x in layout.inputs.model.variations.values()):
+            raise config.document.error(
+                keys,
+                "a profile would maximise over the subjects' values, which must be integrated "
+                "out. Remove it, and use the method hmc.",
+            )
         if "ensemble" not in settings.methods:
             raise config.document.error(
                 keys, "a profile starts from the ensemble's best fits. Add ensemble to `methods`."

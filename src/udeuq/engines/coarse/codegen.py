@@ -13,6 +13,7 @@ import numpy as np
 
 from udeuq.data.observations import ABOVE, Observations
 from udeuq.engines.coarse.delays import DelayPrinter, print_rules, shares_from_table, weight_row
+from udeuq.engines.coarse.subjects import subject_leaves, subject_numbers
 from udeuq.engines.coarse.tracing import UnsupportedError, slopes
 from udeuq.engines.native.codegen import cheapen, frontier, stateless
 from udeuq.engines.native.printer import Memo, Printer
@@ -47,7 +48,7 @@ struct {name} {{
   }}
 }};"""
 _SOURCE = """#define DELAYED {delayed:d}
-#include "leapfrog.h"
+{subjects}#include "leapfrog.h"
 using namespace udeuq;
 {rules}
 struct Model {{
@@ -116,17 +117,24 @@ def outermost(op: str, roots: Sequence[Node]) -> list[Node]:
 
 
 def in_context(
-    system: System, roots: Sequence[Node], condition: int, variant: int | None = None
+    system: System,
+    roots: Sequence[Node],
+    condition: int,
+    variant: int | None = None,
+    leaves: Mapping[Node, Node] | None = None,
 ) -> list[Node]:
-    """Static expressions in terms of the free vector alone."""
-    model = system.model
+    """Static expressions in terms of the free vector alone, and of what `leaves` put in."""
+    model, kept = system.model, leaves or {}
     values = {name: number(x) for name, x in model.constants.items()}
     for i, (name, parameter) in enumerate(model.parameters.items()):
         values[name] = parameter.transform.constrain(node("parameter", label=i))
 
     def local(nodes: Sequence[Node]) -> list[Node]:
         return rewrite(
-            nodes, lambda x, new: values[x.label] if x.op in ("constant", "parameter") else new
+            nodes,
+            lambda x, new: kept.get(
+                x, values[x.label] if x.op in ("constant", "parameter") else new
+            ),
         )
 
     for name, root in list(system.conditions.values())[condition].overrides.items():
@@ -163,11 +171,11 @@ def generate(system: System, rows: Observations) -> Program:
 
     pairs = np.unique([rows.condition, rows.variant], axis=1).T.tolist()
     contexts = [*((c, None) for c in np.unique(rows.condition).tolist()), *map(tuple, pairs)]
-    table = []
+    table, leaves = [], subject_leaves(system)
     for condition, variant in contexts:
         overrides = list(system.conditions.values())[condition].overrides
         initial = [overrides.get(name, x) for name, x in model.initial.items()]
-        table += in_context(system, [*coefficients, *initial], condition, variant)
+        table += in_context(system, [*coefficients, *initial], condition, variant, leaves)
     prelude = [x for x in dict.fromkeys(table) if x.op != "number"]
     plain = [x for x in dict.fromkeys(table) if x.op == "number"]
     # Numbers are data and not code, so that other constants and priors need no other kernel.
@@ -178,6 +186,8 @@ def generate(system: System, rows: Observations) -> Program:
     place = {x: i for i, x in enumerate(prelude)}
     place |= {x: i for i, x in enumerate(plain, len(outputs) + len(numbers))}
     numbers += [x.label for x in plain]
+    numbers += subject_numbers(system, leaves, np.unique(rows.condition))
+    own, count = list(leaves.values()), len(model.variations)
 
     free = {node("parameter", label=i): i for i in range(len(model.parameters))}
     for x in ordered(prelude):
@@ -186,7 +196,9 @@ def generate(system: System, rows: Observations) -> Program:
     write = partial(_function, model)
     rate, memo = write("Rate", fixed, rates, [*states, *forcings])
     functions = [
-        write("Prelude", {x: f"p[{i}]" for x, i in free.items()}, outputs, [])[0],
+        write(
+            "Prelude", {x: f"p[{i}]" for x, i in free.items()}, outputs, own[:count], own[count:]
+        )[0],
         write("Forcing", fixed, forcings, [], [TIME, *dynamics.modes])[0],
         write("Features", {}, *_features(model))[0],
         rate,
@@ -200,6 +212,7 @@ def generate(system: System, rows: Observations) -> Program:
     arguments = max(len(x[0]) for x in observed)
     source = _SOURCE.format(
         delayed=bool(delays),
+        subjects=f"#define SUBJECTS {len(model.conditions)}\n" * bool(leaves),
         rules=print_rules(prelude),
         dim=model.dim,
         states=len(states),
@@ -378,7 +391,10 @@ def _prior(model: Model, numbers: list[float]) -> str:
     for name, term in model.terms.items():
         if type(term).log_prior is not Term.log_prior:
             raise UnsupportedError(f"the weights of {name} are not independent under their prior")
-        runs += [(count, Parameter(Transform(), prior)) for count, prior in term.priors]
+        if name in model.variations:
+            runs.append((term.size, model.variations[name].standard))
+        else:
+            runs += [(count, Parameter(Transform(), prior)) for count, prior in term.priors]
     free, lines, first = node("state"), [], 0
     for count, own in runs:
         transform = Transform() if own.prior_on_free else own.transform

@@ -94,6 +94,17 @@ inline V op_digamma(V x) {
   return series - 1 / x - 1 / (x + 1) - 1 / (x + 2);
 }
 
+inline V op_ndtr(V x) { return 0.5f * op_erfc(x * -0.707106781f); }
+
+// Hastings's rational start, good to 5e-4, and one step of Newton's method.
+inline V op_ndtri(V p) {
+  const V q = lower(p, 1 - p), t = op_sqrt(-2 * op_log(q));
+  V x = (2.515517f + t * (0.802853f + t * 0.010328f)) /
+            (1 + t * (1.432788f + t * (0.189269f + t * 0.001308f))) - t;
+  x -= (op_ndtr(x) - q) * 2.50662827f * op_exp(0.5f * x * x);
+  return select(p < 0.5f, x, -x);
+}
+
 inline V op_pow(V x, V power) {
   EACH_LANE x[lane] = __builtin_powf(x[lane], power[lane]);
   return x;

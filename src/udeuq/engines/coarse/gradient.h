@@ -12,6 +12,9 @@
 #ifndef DELAYED  // whether an observable uses `delayed`
 #define DELAYED 0
 #endif
+#ifndef SUBJECTS  // how many there are, if the conditions are subjects
+#define SUBJECTS 0
+#endif
 
 namespace udeuq {
 
@@ -296,6 +299,25 @@ class Gradient {
     scatter(own.context, c_bar);
   }
 
+  // The prelude runs again for each subject, on its own free values and constants. `subjects.py`
+  // explains its inputs.
+  void solve_subjects(V* values, V* bars, Column* memo, V* arguments) {
+    constexpr int OWN = Prelude::IN - Prelude::FACTS, WIDTH = 1 + Prelude::FACTS;
+    const float* row = plan->numbers + plan->number_count - plan->condition_count * WIDTH;
+    const V* numbers = values + Prelude::OUT;
+    for (int i = 0; i < plan->condition_count; ++i, row += WIDTH) {
+      const int first = M::DIM - OWN * SUBJECTS + int(row[0]);
+      V x[Prelude::IN + 1][1], x_bar[Prelude::IN + 1][1];
+      for (int j = 0; j < OWN; ++j) x[j][0] = p[first + j * SUBJECTS];
+      for (int j = 1; j < WIDTH; ++j) x[OWN + j - 1][0] = all(row[j]);
+      Prelude::template run<1>(p, numbers, x, memo, (Column*)values);
+      std::memset(bars, 0, Prelude::OUT * sizeof(V));
+      solve(plan->conditions[i], arguments);
+      Prelude::template vjp<1>(p, numbers, x, memo, (Column*)bars, x_bar, p_bar, nullptr);
+      for (int j = 0; j < OWN; ++j) p_bar[first + j * SUBJECTS] += x_bar[j][0];
+    }
+  }
+
  public:
   // The model's numbers, once it has been called.
   const V* numbers() const { return statics.data + Prelude::OUT; }
@@ -309,6 +331,7 @@ class Gradient {
     V* bars = statics_bar.zeros(Prelude::OUT + plan->number_count);
     auto* memo = (Column*)prelude_memo.reserve(Prelude::MEMO);
     for (int i = 0; i < plan->number_count; ++i) values[Prelude::OUT + i] = all(plan->numbers[i]);
+    if constexpr (SUBJECTS > 0) return solve_subjects(values, bars, memo, arguments);
     const V* numbers = values + Prelude::OUT;
     Prelude::template run<1>(p, numbers, nullptr, memo, (Column*)values);
     for (int i = 0; i < plan->condition_count; ++i) solve(plan->conditions[i], arguments);

@@ -82,6 +82,7 @@ def make_tables(
     points: list[list[float]] = []
     table: list[list[int]] = []
     facts: list[float] = []
+    contexts = {x: i for i, x in enumerate(program.contexts)}
     for index in np.unique(rows.condition).tolist():
         condition, switches = list(system.conditions.values())[index], switch_times(system, index)
         own = np.flatnonzero(entries.conditions == index)
@@ -112,7 +113,7 @@ def make_tables(
         points += points[-1:] * (-len(points) % POINTS_AT_ONCE)
         own_sources, sources, sums = own[own >= len(rows)], [], list[list[int]]()
         for row in own[np.argsort(entries.variants[own], kind="stable")]:
-            context = program.contexts.index((index, entries.variants[row]))
+            context = contexts[index, entries.variants[row]]
             at = np.searchsorted(times, reads[row])
             entry, read = [context, entries.kinds[row], len(facts)], marks[segments[at], stops[at]]
             if row < len(rows):
@@ -127,7 +128,7 @@ def make_tables(
             facts += [*np.column_stack([reads[row], *inputs]).ravel()]
         delays[len(conditions)] = len(delays)
         delays += [len(own_sources), len(sums), *sources, *(x for each in sums for x in each)]
-        conditions.append([program.contexts.index((index, None))])
+        conditions.append([contexts[index, None]])
         conditions[-1] += [first_move, len(moves) - first_move, first_point]
         conditions[-1] += [len(points) - first_point, first_row, len(table) - first_row]
     return {

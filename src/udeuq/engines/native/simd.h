@@ -59,7 +59,18 @@ INLINE V upper(V a, V b) { return select(a > b, a, b); }
     return x;                                                                     \
   }
 LANEWISE(log) LANEWISE(log10) LANEWISE(log1p) LANEWISE(sin) LANEWISE(cos) LANEWISE(tan)
-LANEWISE(floor) LANEWISE(sqrt)
+LANEWISE(floor) LANEWISE(sqrt) LANEWISE(lgamma)
+
+// Reflection for x < 0, ten steps of the recurrence, then the asymptotic series.
+inline V op_digamma(V x) {
+  const double pi = 3.141592653589793;
+  V sum = any(x < 0) ? select(x < 0, -pi / op_tan(pi * x), V{}) : V{};
+  x = select(x < 0, 1 - x, x);
+  for (int step = 0; step < 10; ++step) sum -= 1 / x, x += 1;
+  const V z = 1 / (x * x);
+  const V tail = 1 / 252. - z * (1 / 240. - z * (1 / 132. - z * (691 / 32760.)));
+  return sum + op_log(x) - 0.5 / x - z * (1 / 12. - z * (1 / 120. - z * tail));
+}
 
 inline V op_pow(V x, V power) {
   for (int lane = 0; lane < LANES; ++lane) x[lane] = __builtin_pow(x[lane], power[lane]);

@@ -1,0 +1,1 @@
+"""Models of many subjects: `per: condition`, `covariates` and `doses`."""

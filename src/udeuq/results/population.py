@@ -1,0 +1,116 @@
+"""What a fit says of subjects that it has not seen: one new subject, and a predictive check."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from udeuq.data.observations import ABOVE, BELOW, Observations
+from udeuq.engines.system import System
+from udeuq.evaluation.bands import STATISTICS, band, evenly
+from udeuq.model.distributions import sample
+from udeuq.model.families import FAMILIES
+from udeuq.model.prior import with_new_subjects
+from udeuq.model.symbolic import Model
+from udeuq.problem.likelihood import observed_arguments
+from udeuq.results.trajectories import draw_solver, in_blocks
+from udeuq.results.variance import split
+from udeuq.runtime.streams import stream
+
+DRAWS, SUBJECTS = 64, 128  # populations, and new subjects in each
+REPLICATES, MOST_BINS, PER_BIN = 500, 12, 10
+PERCENTILES = (10, 50, 90)
+PARTS = ("aleatoric", "epistemic", "between_subjects")  # the last is a share of the first
+
+
+def population_groups(
+    system: System, rows: Observations, free: np.ndarray, times: np.ndarray, seed: int
+) -> dict[str, xr.Dataset]:
+    """From `free[draw, dim]`. There are none unless a parameter is `per: condition`."""
+    if not system.model.variations:
+        return {}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of failed solves
+        return {
+            "new_subject": _new_subject(system, rows, free, times, seed),
+            "predictive_check": _predictive_check(system, rows, free, seed),
+        }
+
+
+def typical_subject(model: Model) -> int:
+    """The position of the subject whose covariates and total dose are nearest the medians."""
+    facts = model.population.facts if model.population else {}
+    if not facts:
+        return 0
+    table = np.array(
+        [[*x["covariates"].values(), sum(y[2] for y in x.get("doses", ()))] for x in facts.values()]
+    )
+    distance = np.abs(table - np.median(table, axis=0)) / (table.std(axis=0) + 1e-300)
+    return list(model.conditions).index(list(facts)[int(distance.sum(axis=1).argmin())])
+
+
+def _new_subject(
+    system: System, rows: Observations, free: np.ndarray, times: np.ndarray, seed: int
+) -> xr.Dataset:
+    model, rng = system.model, stream(seed, "new subject")
+    label = list(system.conditions)[like := typical_subject(model)]
+    own = rows.subset(rows.condition == like) or rows
+    alone = replace(system, conditions={label: system.conditions[label]})
+    solve = draw_solver(alone, replace(own, condition=0 * own.condition), times)
+    # Every draw has the same strata of subjects, so that their chance adds nothing epistemic.
+    strata = (np.arange(SUBJECTS) + 0.5) / SUBJECTS
+    scores = {k: x.prior_quantiles(rng.permutation(strata)) for k, x in model.variations.items()}
+    solved = []
+    for u in free[evenly(len(free), DRAWS)]:
+        points = np.tile(u, (SUBJECTS, 1))
+        for name, x in scores.items():
+            points[:, model.weight_slices[name].start + like] = x
+        solved.append(solve(points)[1])
+    bands, parts = [], []
+    for name, (family, _) in model.observables.items():
+        # Each argument by subject, draw and time.
+        args = [np.stack(x, axis=1)[:, :, 0] for x in zip(*(y[name] for y in solved), strict=True)]
+        pooled = [x.reshape(-1, len(times)) for x in args]
+        kinds = FAMILIES[family].centre(*pooled), sample(family, pooled, rng)
+        bands.append([[*band(x).statistics().values()] for x in kinds])
+        mean, noise, between = np.moveaxis(split(family, args), -1, 0)
+        noise, between = np.nanmean(noise, axis=0), np.nanmean(between, axis=0)
+        parts.append([noise + between, np.nanvar(mean, axis=0), between])
+    coords = {"observable": list(model.observables), "time": times, "part": list(PARTS)}
+    coords |= {"kind": ["latent", "predictive"], "statistic": list(STATISTICS)}
+    variables = {
+        "band": (("observable", "kind", "statistic", "time"), np.array(bands)),
+        "variance": (("observable", "part", "time"), np.array(parts)),
+    }
+    return xr.Dataset(variables, coords, {"like": label})
+
+
+def _predictive_check(
+    system: System, rows: Observations, free: np.ndarray, seed: int
+) -> xr.Dataset:
+    """Percentiles of the data in bins of time, and of the same study with new subjects."""
+    model, rng = system.model, stream(seed, "predictive check")
+    points = with_new_subjects(model, np.resize(free, (REPLICATES, model.dim)), rng)
+    arguments = in_blocks(lambda u: observed_arguments(system, rows, system.values(u))[0])(points)
+    found: list[tuple[Any, ...]] = []
+    for i, args in arguments.items():
+        name, own = list(model.observables)[i], rows.subset(rows.rows(i))
+        made = sample(model.observables[name].family, list(args), rng)
+        # Beyond a limit of measurement, both kinds of value stand at the limit.
+        low = own.value[own.censoring == BELOW].max(initial=-np.inf)
+        high = own.value[own.censoring == ABOVE].min(initial=np.inf)
+        seen, made = np.clip(own.value, low, high), np.clip(made, low, high)
+        count = int(np.clip(len(own) // PER_BIN, 1, MOST_BINS))
+        edges = np.quantile(own.time, np.arange(1, count) / count, method="lower")
+        bins = np.searchsorted(edges, own.time)
+        for inside in (bins == x for x in np.unique(bins)):
+            each = np.percentile(made[:, inside], PERCENTILES, axis=1)
+            simulated = np.nanquantile(each, [0.025, 0.5, 0.975], axis=1).T
+            observed = np.percentile(seen[inside], PERCENTILES)
+            found.append((name, np.median(own.time[inside]), inside.sum(), observed, simulated))
+    dims = ("bin", "percentile", "quantile")
+    keys = ("observable", "time", "count", "observed", "simulated")
+    columns = zip(keys, map(np.array, zip(*found, strict=True)), strict=True)
+    coords = {"percentile": list(PERCENTILES), "quantile": [0.025, 0.5, 0.975]}
+    return xr.Dataset({key: (dims[: x.ndim], x) for key, x in columns}, coords)

@@ -1,5 +1,6 @@
 """Write trial.csv: 18 made-up subjects, with two oral doses each and saturable elimination."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,17 @@ TIMES = ([0.5, 1, 2, 4, 8, 12], [14, 18, 24, 36])  # after each dose
 INTERVAL = 12
 
 
-def elimination(conc):
+def elimination(conc: float) -> float:
     """Michaelis and Menten's, per hour."""
     return 1.2 / (6 + conc)
 
 
-def subject(rng, label, dose):
+def subject(rng: np.random.Generator, label: int, dose: int) -> Iterator[str]:
     weight = round(rng.normal(70, 12))
     typical = [KA, VOLUME * weight / 70, 1]
     ka, volume, speed = typical * np.exp(rng.normal(0, list(OMEGAS.values())))
 
-    def rates(_, y):
+    def rates(_: float, y: np.ndarray) -> list[float]:
         return [-ka * y[0], ka * y[0] / volume - speed * elimination(y[1]) * y[1]]
 
     y = np.zeros(2)

@@ -224,5 +224,5 @@ def test_mistakes_get_their_place_and_a_remedy(tmp_path, old, new, message):
 
 @pytest.mark.parametrize("scheme", ["multistart", "bootstrap"])
 def test_schemes_that_would_inflate_the_spread_are_refused(tmp_path, scheme):
-    with pytest.raises(InputError, match="spread between subjects.*hmc"):
+    with pytest.raises(InputError, match=r"spread between subjects.*hmc"):
         inputs_of(tmp_path, ensemble={"scheme": scheme})

@@ -88,6 +88,8 @@ class Hamiltonian:
         self.coarse: Any = None if self.refusal else coarse
         self._density = in_blocks(lambda u: (target.log_likelihood(u), target.log_prior(u)))
         self._exact = shared_jit(partial(_fly, target, self.layout))
+        if weaving := target.interweaving:
+            self._weave = in_blocks(lambda x: weaving.move(x[: target.dim], x[target.dim :]))
         if own:
             self._score = in_blocks(own.score)
             self._features = in_blocks(lambda *x: (own.features(*x), jax.jacrev(own.features)(*x)))
@@ -164,6 +166,9 @@ class Hamiltonian:
         new = Points(*(np.where(moved, a.T, b.T).T for a, b in zip(proposal, at, strict=True)))
         failed = np.isfinite(proposal.log_prior) & ~np.isfinite(proposal.log_likelihood)
         energy = np.where(moved, after, before)
+        if weaving := self.target.interweaving:
+            u, prior = self._weave(np.hstack([new.u, rng.random((len(new.u), weaving.uniforms))]))
+            new = Points(u, new.log_likelihood, prior)
         return new, Info(chance, error > DIVERGENCE, energy, end.taken, step, failed)
 
     def sample(self, u: np.ndarray, level: int, anchors: np.ndarray, beta: Any = 1) -> Sample:

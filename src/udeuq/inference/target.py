@@ -22,6 +22,13 @@ class Noise(NamedTuple):
     is_noise: np.ndarray  # the parameters that set the spread of the data and nothing else
 
 
+class Interweaving(NamedTuple):
+    """Markov moves that keep the prior and leave the likelihood as it is."""
+
+    uniforms: int  # how many random numbers they take
+    move: Callable[[Array, Array], tuple[Array, Array]]  # (u, those) -> (u, its log prior)
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """A posterior over a flat vector `u`. A `u` that holds NaN must be cheap to evaluate."""
@@ -44,6 +51,7 @@ class Target:
     # An optimum inflates such a scale, since the weights can then shrink.
     is_scale: np.ndarray | None = None
     is_scaled: np.ndarray | None = None
+    interweaving: Interweaving | None = None
 
 
 class Shortcuts(Protocol):

@@ -21,6 +21,7 @@ from udeuq.model.evaluate import Values
 from udeuq.model.prior import log_prior, prior_quantiles, spread_quantiles, start_quantiles
 from udeuq.model.symbolic import Model
 from udeuq.problem.inputs import Inputs, simulated_times
+from udeuq.problem.interweaving import interweaving
 from udeuq.problem.likelihood import log_likelihood, pointwise_log_likelihood, score
 from udeuq.problem.noise import build_noise
 from udeuq.problem.scales import smallest_scale
@@ -99,6 +100,7 @@ def build_target(system: System, observations: Observations) -> Target:
         shortcuts=ProblemShortcuts(system, observations),
         is_scale=is_scale,
         is_scaled=is_scaled,
+        interweaving=interweaving(system),
     )
 
 

@@ -176,7 +176,7 @@ def _new_parts(ax: Axes, fit: Summary, name: str) -> None:
     styles = (("aleatoric", ":", INK), ("epistemic", "-", INK), ("of which subjects", "--", GREY))
     for i in (0, 2, 1):
         kind, style, colour = styles[i]
-        ax.plot(x, drawable(np.sqrt(own["variance"].values[i])), style, color=colour, label=kind)
+        ax.plot(x, drawable(np.sqrt(own["parts"].values[i])), style, color=colour, label=kind)
     ax.set_ylim(bottom=0)
 
 

@@ -81,7 +81,7 @@ def _new_subject(
     coords |= {"kind": ["latent", "predictive"], "statistic": list(STATISTICS)}
     variables = {
         "band": (("observable", "kind", "statistic", "time"), np.array(bands)),
-        "variance": (("observable", "part", "time"), np.array(parts)),
+        "parts": (("observable", "part", "time"), np.array(parts)),
     }
     return xr.Dataset(variables, coords, {"like": label})
 

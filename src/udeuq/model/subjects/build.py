@@ -82,14 +82,15 @@ class Subjects:
             for name, x in parameters.items()
         }
         known |= {x.own: x.standard.free_quantile(0.5) for x in self.variations.values()}
-        for label, condition in reversed(conditions.items() if self.variations else {}.items()):
-            values = known | {node("parameter", label=k): x for k, x in scope.constants.items()}
+        for label, condition in list(conditions.items())[::-1] if self.variations else ():
+            constants = dict(scope.constants)
+            values = {node("parameter", label=k): x for k, x in constants.items()} | known
             for name, root in condition.overrides.items():
                 try:
-                    value = float(evaluate_numpy(root, scope.constants, known=values))
+                    value = float(evaluate_numpy(root, constants, known=values))
                 except KeyError:  # it reads a learned term
                     continue
-                values |= {node(kind, label=name): value for kind in ("constant", "parameter")}
+                constants[name] = values[node("parameter", label=name)] = value
                 if name in self.variations and math.isfinite(value):
                     scope.constants[name] = value
                 elif name in self.variations and self.facts:

@@ -35,6 +35,8 @@ class Variation(Term):
     own: Node  # that free value
     value: Node  # the subject's natural value
     support: tuple[float, float]
+    # A location and a scale, if `value` is a fixed function of location + scale × `own`.
+    affine: tuple[Node, Node] | None = None
 
     def prior_quantiles(self, q: np.ndarray) -> np.ndarray:
         return self.standard.free_quantile(q)
@@ -89,7 +91,8 @@ def build_variation(scope: Scope, name: str, entry: ParameterEntry, count: int) 
     value = location + scale * x
     spread = tuple(y.label for y in ordered([scale]) if y.op == "parameter")
     value = apply("exp", value) if family in OF_LOG else value
-    return Variation((), (), ((count, prior),), standard, own, value, (low, high), scales=spread)
+    affine, priors = (location, scale) if x is own else None, ((count, prior),)
+    return Variation((), (), priors, standard, own, value, (low, high), affine, scales=spread)
 
 
 def _is_shared(scope: Scope, root: Node) -> bool:

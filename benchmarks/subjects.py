@@ -154,9 +154,7 @@ def centring() -> None:
             found = sampler.result(run.finish(), settings, draws)
             judged = convergence(found["unconstrained_posterior/free"][1][..., :7])
             rate = 1000 * judged.ess_bulk / (found["sample_stats/n_steps"][1] + 1).sum()
-            print(
-                f"{name:8} centred {share}: {rate:.1f} ESS per 1,000 gradients, R-hat {judged.rhat:.3f}"
-            )
+            print(f"{name:8} {share}: {rate:.1f} ESS per 1,000 gradients, R-hat {judged.rhat:.3f}")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,9 @@ functions:
     inputs: [conc]
     bounds: [0, inf]
     level: lognormal(log(0.1), 1)
-    length_scale: 12
+    range: [0, 25]
+    amplitude: 0.7
+    length_scale: 20
     size: 8
 
 equations:

@@ -226,3 +226,25 @@ def test_mistakes_get_their_place_and_a_remedy(tmp_path, old, new, message):
 def test_schemes_that_would_inflate_the_spread_are_refused(tmp_path, scheme):
     with pytest.raises(InputError, match=r"spread between subjects.*hmc"):
         inputs_of(tmp_path, ensemble={"scheme": scheme})
+
+
+RESTING = """\
+covariates: [supply]
+constants: {on: 1}
+states: {y: 0}
+parameters:
+  mu: {prior: "normal(0, 1)"}
+  k: {per: condition, prior: "lognormal(mu, 0.5)"}
+equations: {y: supply * (1 + on) - k * y}
+observables: {y: "normal(y, 1)"}
+equilibrate: {default: {on: 0}}
+conditions: {a: {supply: 2}, b: {supply: 3, on: -1}}
+"""
+
+
+def test_listed_subjects_keep_their_overrides_and_all_start_at_rest(tmp_path):
+    problem = load(tmp_path, RESTING, "condition,time,y,supply\nc,1,1,4\nb,1,1,3\na,1,1,2\n")
+    u = np.array([0.2, 1.0, -1.0, 0.4])
+    k, supply, on = np.exp(0.2 + 0.5 * u[1:]), np.array([2, 3, 4]), np.array([1, -1, 1])
+    found = problem.predict(u, [1.0])["y"].sel(condition=["a", "b", "c"])[:, 0]
+    np.testing.assert_allclose(found, supply / k * (1 + on * (1 - np.exp(-k))), rtol=1e-5)

@@ -72,7 +72,7 @@ def interweaving(system: System) -> Interweaving | None:
 
 
 def _movable(system: System) -> tuple[list[str], list[int]]:
-    """The subjects' parameters that can be held, and the shared ones that act only through those."""
+    """The varying parameters that can be held, and the shared ones that act only through them."""
     model, conditions = system.model, system.conditions.values()
     if not model.variations or any(x.equilibrium is not None for x in conditions):
         return [], []

@@ -6,6 +6,7 @@ Comput. Graph. Stat. 20). The likelihood does not change, so they need no solve.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,9 +51,7 @@ def interweaving(system: System) -> Interweaving | None:
         location, scale = affine(u)
         held = location + scale * u[places]
 
-        def step(
-            now: tuple[Array, ...], given: tuple[Array, ...]
-        ) -> tuple[tuple[Array, ...], None]:
+        def step(now: Any, given: Any) -> tuple[Any, None]:
             coordinate, length, accept = given
             at = now[0].at[coordinate].add(length)
             location, scale = affine(at)

@@ -1,16 +1,18 @@
 """Fits of many subjects: against quadrature, and the shipped example against its truth."""
 
 import runpy
-import warnings
+from itertools import zip_longest
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from problems import load
-from scipy import stats
+from scipy import optimize, stats
 
 import udeuq
 from udeuq.methods import METHODS
+from udeuq.problem.build import central_point
 from udeuq.report.population import draw_population
 from udeuq.results.tables import bands_table, summary_table
 
@@ -64,21 +66,27 @@ def test_an_ensemble_gets_the_spread_and_a_new_subject_right(tmp_path):
     table = summary_table([fit]).set_index("quantity")
     assert table.loc["x[s/3]", "mean"] == pytest.approx(seen[3].mean(), abs=0.1)
     assert "new subject" in set(bands_table([fit])["condition"])
+    check = result["predictive_check"]
+    low, _, high = check["simulated"].values.transpose(2, 0, 1)
+    np.testing.assert_allclose(check["observed"], np.percentile(seen, [10, 50, 90], axis=0).T)
+    assert ((low < check["observed"]) & (check["observed"] < high)).all()
+    assert len(list(draw_population([fit]))) == 4
 
 
 def test_the_example_recovers_its_elimination():
+    """At the posterior's mode under the true spreads, since chains would take a minute."""
     problem = udeuq.load(EXAMPLE / "config.yaml", "population")
-    truth = runpy.run_path(str(EXAMPLE / "simulate.py"))
-    with warnings.catch_warnings(action="ignore"):  # that so few draws have not converged
-        result = udeuq.fit(problem, "hmc", warmup=40, draws=8, max_leapfrogs=24, progress=False)
-    assert result["hmc"].attrs["gradient"].startswith("cheap")
-    learned = result["learned_elimination"]["along_conc"].sel(grid_conc=[2, 8], method="nearest")
-    expected = truth["elimination"](learned["grid_conc"].values)
-    np.testing.assert_allclose(learned.median(["chain", "draw"]), expected, rtol=0.25)
-    for name, omega in truth["OMEGAS"].items():
-        assert result["posterior"][f"omega_{name}"].median() == pytest.approx(omega, rel=0.5)
-    check = result["predictive_check"]
-    low, _, high = check["simulated"].values.transpose(2, 0, 1)
-    assert ((low < check["observed"]) & (check["observed"] < high)).mean() > 0.85
-    fit = METHODS["hmc"].presenter().summarise("hmc", result)
-    assert len(list(draw_population([fit]))) == 4
+    model, truth = problem._system.model, runpy.run_path(str(EXAMPLE / "simulate.py"))
+    spreads = {f"omega_{name}": x for name, x in truth["OMEGAS"].items()}
+    start = central_point(model, spreads)
+    held = [
+        (x, x) if k in spreads else (None, None) for k, x in zip_longest(model.parameters, start)
+    ]
+    energy = jax.jit(
+        jax.value_and_grad(lambda u: -problem.log_likelihood(u) - problem.log_prior(u))
+    )
+    best = optimize.minimize(energy, start, jac=True, bounds=held, options={"maxiter": 400}).x
+    found = problem.predict(best, [3.0, 16.0, 24.0])
+    expected = truth["elimination"](found["conc"])
+    assert np.quantile(abs(np.log(found["elimination"] / expected)), 0.9) < 0.25
+    assert expected.max() > 2 * expected.min()  # so no constant rate would pass

@@ -153,7 +153,7 @@ def trajectory_groups(
         for name, values in quantities.items()
     }
     expected, predictive = {}, {}
-    samples = SUBJECT_SAMPLES if model.population else NOISE_SAMPLES
+    samples = noise_samples(model)
     for name, (family, _) in model.observables.items():
         expected[name] = (DIMS, FAMILIES[family].centre(*arguments[name]).reshape(shape))
         bands = [
@@ -168,6 +168,10 @@ def trajectory_groups(
         "predictive": xr.Dataset(predictive, band_coords),
         "variance": variance_group(model, arguments, coords),
     }
+
+
+def noise_samples(model: Model) -> int:
+    return SUBJECT_SAMPLES if model.population else NOISE_SAMPLES
 
 
 def _with_noise(

@@ -19,7 +19,14 @@ from udeuq.model.symbolic import Model
 from udeuq.problem.prepared import load_prepared, open_layout
 from udeuq.report.section import write_section
 from udeuq.results.tables import with_dates, write_tables
-from udeuq.results.trajectories import Solved, _with_noise, draw_solver, time_grid, varying
+from udeuq.results.trajectories import (
+    Solved,
+    _with_noise,
+    draw_solver,
+    noise_samples,
+    time_grid,
+    varying,
+)
 from udeuq.runtime.work import Job
 
 
@@ -74,13 +81,14 @@ class _Comparer:
     def contrasts(self, solver: ChangedSolver, old: Solved, new: Solved) -> Iterator[Contrast]:
         """Observables first, as in the report."""
         model, rows, summed = self.model, self.rows, incidences(self.model)
+        samples = noise_samples(model)
         for name, (family, _) in model.observables.items():
             was, now = (FAMILIES[family].centre(*x[1][name]) for x in (old, new))
             for i, condition in enumerate(model.conditions):
                 own = rows.subset(rows.observable == summed.get(name, -1))
                 # A condition without rows of its own is measured as the others are.
                 reports = np.isin(self.times, (own.subset(own.condition == i) or own).time)
-                noisy = _with_noise(family, [x[:, i] for x in new[1][name]], self.seed)
+                noisy = _with_noise(family, [x[:, i] for x in new[1][name]], self.seed, samples)
                 yield Contrast.of(
                     name, condition, "observable", name in solver.observables,
                     self.times, was[:, i], now[:, i], reports, Band(*noisy.T),

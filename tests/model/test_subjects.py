@@ -248,3 +248,19 @@ def test_listed_subjects_keep_their_overrides_and_all_start_at_rest(tmp_path):
     k, supply, on = np.exp(0.2 + 0.5 * u[1:]), np.array([2, 3, 4]), np.array([1, -1, 1])
     found = problem.predict(u, [1.0])["y"].sel(condition=["a", "b", "c"])[:, 0]
     np.testing.assert_allclose(found, supply / k * (1 + on * (1 - np.exp(-k))), rtol=1e-5)
+
+
+def test_interweaving_keeps_the_prior_and_the_subjects_values(tmp_path):
+    """`V` names `k`, and `b` acts on the states too, so it must stay."""
+    model = MODEL.replace(", bounds: [2, inf]", "").replace("-k * y", "-b * k * y")
+    model = model.replace("  k: {", '  b: {prior: "lognormal(0, 1)"}\n  k: {')
+    problem = load(tmp_path, model.replace("mu - 0.25", "mu - b"), TABLE)
+    target, rng = build_target(problem._system, problem._observations), np.random.default_rng(1)
+    before = target.prior_quantiles(rng.random((2000, problem.dim)))
+    uniforms = rng.random((len(before), target.interweaving.uniforms))
+    after = np.asarray(jax.jit(jax.vmap(target.interweaving.move))(before, uniforms)[0])
+    old, new = map(jax.jit(jax.vmap(problem.constrain)), (before, after))
+    for name in old:
+        assert np.allclose(old[name], new[name]) == (name not in ("mu", "omega"))
+    scores = (after - [-1, -1, *[0] * 7]) / [1, 0.5, *[1] * 7]
+    assert min(stats.kstest(x, "norm").pvalue for x in scores.T) > 0.001

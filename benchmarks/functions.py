@@ -98,7 +98,7 @@ def one(kind: str, method: str, seed: int) -> dict[str, float]:
     problem = udeuq.define(MODEL | {"functions": {"beta": beta}}, table)
     # Through `Method`, as `udeuq.fit` goes, but without a store, which would take most of the time.
     own, inputs = METHODS[method], problem._inputs
-    settings = own.settings(**{"hmc": {"draws": 100}, "ensemble": {"starts": 128}}.get(method, {}))
+    settings = own.settings(**{"hmc": {"draws": 100}}.get(method, {}))
     inputs.settings.__dict__[method] = settings
     with tempfile.TemporaryDirectory() as folder:
         fitter = own.fitter(settings, Prepared(problem._system, problem._observations, ""))

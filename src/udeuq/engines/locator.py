@@ -21,7 +21,7 @@ from udeuq.engines.safeguards import shielded, stable_step
 from udeuq.engines.stiffness import feedback
 from udeuq.engines.timeline import CHATTERING, DIVERGED, FIRST_STEP, OK, TOO_MANY_STEPS, is_forced
 from udeuq.model.calculus import jacobian
-from udeuq.model.evaluate import Values, evaluate, run_network, evaluate_vector
+from udeuq.model.evaluate import Values, evaluate, evaluate_vector, run_network
 from udeuq.model.graph import TIME, Node, ordered
 from udeuq.model.switches import Dynamics
 from udeuq.model.symbolic import Model

@@ -20,7 +20,7 @@ EXACT_STEPS = 32
 
 @shared
 def draw_scales(target: Target, labels: tuple[str | int, ...]) -> np.ndarray | None:
-    """`[draw, dim]` in random order, and NaN but for the scales. None if there are none."""
+    """`[draw, dim]` in random order, and NaN but for the scales and the noise. None if there are none."""
     if target.is_scale is None or not target.is_scale.any():
         return None
     try:
@@ -33,4 +33,6 @@ def draw_scales(target: Target, labels: tuple[str | int, ...]) -> np.ndarray | N
     )
     free = sampler.result(run.finish(), PILOT, DRAWS)["unconstrained_posterior/free"][1]
     draws = stream(*labels, "scales").permutation(free.reshape(-1, target.dim))
-    return np.where(target.is_scale, draws, np.nan)
+    # The noise goes with them: a function that is flexible leaves residuals that understate it.
+    assert target.noise
+    return np.where(target.is_scale | target.noise.is_noise, draws, np.nan)

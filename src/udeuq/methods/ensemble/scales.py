@@ -20,7 +20,7 @@ EXACT_STEPS = 32
 
 @shared
 def draw_scales(target: Target, labels: tuple[str | int, ...]) -> np.ndarray | None:
-    """`[draw, dim]` in random order, and NaN but for the scales and the noise. None if there are none."""
+    """`[draw, dim]` in random order, with NaN but for scales and noise. None without scales."""
     if target.is_scale is None or not target.is_scale.any():
         return None
     try:

@@ -133,7 +133,12 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
             forcing.do(f"memo[{row}][k] = {value}")
         of_state[x] = f"forcing[{i}]"
 
-    rate = Printer(networks, Memo(), dict(of_state), wide=False, fills_memo=True)
+    def of_states(memo: Memo, fills_memo: bool = False) -> Printer:
+        # Straight code runs faster, so a model that is written by hand keeps it while it can.
+        loops = large or bool(model.indices)
+        return Printer(networks, memo, dict(of_state), False, fills_memo, may_loop=loops)
+
+    rate = of_states(Memo(), fills_memo=True)
     rate.prepare(rates)
     for i, x in enumerate(rates):
         rate.do(f"rate[{i}] = {rate.value(x)}")
@@ -144,7 +149,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     forcing_vjp = Printer(networks, forcing.memo, dict(of_time), wide=True)
     _print_vjp(forcing_vjp, forcings, "forcing_bar[{}][k]", lambda x: x.static, sums)
 
-    rate_vjp = Printer(networks, rate.memo, dict(of_state), wide=False)
+    rate_vjp = of_states(rate.memo)
     sums |= {x: f"forcing_bar[{i}]" for i, x in enumerate(forcings)}
     cotangents = _print_vjp(
         rate_vjp, rates, "rate_bar[{}]", lambda x: stateless(x) and x in of_state, sums, states
@@ -152,7 +157,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     for i, x in enumerate(states):
         rate_vjp.do(f"y_bar[{i}] = {rate_vjp.value(cotangents.get(x, ZERO))}")
 
-    stiffness = Printer(networks, rate.memo, dict(of_state), wide=False)
+    stiffness = of_states(rate.memo)
     coupled, sparse = coupling(rates, states) if large else ([], True)
     entries = jacobian(rates, states) if sparse else {}
     if large:
@@ -166,7 +171,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
 
     pattern = {entry: e for e, entry in enumerate(with_fill_in(list(entries), len(states)))}
     row_start = np.searchsorted([i for i, _ in pattern], range(len(states) + 1))
-    matrix = Printer(networks, rate.memo, dict(of_state), wide=False)
+    matrix = of_states(rate.memo)
     matrix.prepare(entries.values())
     for entry, x in entries.items():
         matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")

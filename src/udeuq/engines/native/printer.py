@@ -52,6 +52,7 @@ class Printer:
     wide: bool
     fills_memo: bool = False
     lines: list[str] = field(default_factory=list)
+    may_loop: bool = False
     looped: bool = False
 
     @property
@@ -74,7 +75,7 @@ class Printer:
 
     def prepare(self, roots: Iterable[Node]) -> None:
         """Before any `value`: if all these make a large graph, print it as loops over `pool`."""
-        plan = None if self.wide else make_batches(list(roots), self._available)
+        plan = self.may_loop and make_batches(list(roots), self._available)
         if not plan:
             return
         self.looped, start, slots = True, len(self.lines), count()

@@ -1,5 +1,5 @@
 # A room with a thermostat. The heater goes off above `high`, and on again below `low`.
-constants: {low: 18, high: 22}
+constants: {low: 18, high: 22, sigma: 0.2}
 states: {T: 15, heater: 1}
 expressions:
   loss: 0.2 + 0.02 * (T - 10)
@@ -10,4 +10,4 @@ events:
   - {when: "T > high", set: {heater: 0}}
   - {when: "T < low", set: {heater: 1}}
 observables:
-  T: normal(T, 0.2)
+  T: normal(T, sigma)

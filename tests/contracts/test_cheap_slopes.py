@@ -16,6 +16,7 @@ from udeuq.model.graph import node
 
 ALL = FAMILIES | {"logistic": TOY}
 ARGUMENTS = {"uniform": (0.05, 6.0), "loguniform": (0.05, 6.0), "student_t": (4.0, 1.0, 2.0)}
+ARGUMENTS["negbin_outliers"] = (1.5, 2.5, 0.2)
 # The arguments that are in the data's units, with the power of those units.
 UNITS = {
     **dict.fromkeys(["normal", "laplace", "cauchy", "uniform"], (1, 1)),
@@ -100,5 +101,6 @@ def test_a_prior_pushes_finitely_where_float32_rounds_onto_a_bound(found, use):
 def test_only_censoring_by_an_incomplete_gamma_or_beta_function_is_refused(family):
     needs = {"gamma": "igamma", "poisson": "igamma"}
     needs |= dict.fromkeys(["beta", "student_t", "negbin", "negbin_ratio"], "incomplete_beta")
+    needs["negbin_outliers"] = "incomplete_beta"
     reason = refusal(family)
     assert needs[family] in reason if family in needs else not reason

@@ -18,7 +18,7 @@ from udeuq.model.terms import TERMS
 
 KINDS = [*TERMS, "polynomial"]
 # What an entry needs besides its inputs.
-SETTINGS = {"network": {"hidden": [2]}} | {x: {"size": 4} for x in ("gp", "spline", "random_walk")}
+SETTINGS = {"network": {"hidden": [2]}} | {x: {"size": 3} for x in ("gp", "spline", "random_walk")}
 MODEL = """\
 states: {y: 2}
 parameters: {k: {prior: "lognormal(0, 0.3)"}}

@@ -49,6 +49,11 @@ def test_it_runs_again_without_refitting_and_gives_the_same_draws(released, tmp_
         added = {"log_likelihood", "posterior_predictive", "term_prior_rate"}
         assert set(new.children) == {*old.children, *added}
         assert "solver_doubt" not in new.attrs
+        if "starts" in old.children:  # a new status may follow the released ones, and no more
+            was, now = (x["starts"]["status"].attrs for x in (old, new))
+            assert now["flag_meanings"].startswith(was["flag_meanings"])
+            now["flag_values"] = now["flag_values"][: len(was["flag_values"])]
+            now["flag_meanings"] = was["flag_meanings"]
         for group, node in old.children.items():
             if group in COPIED:
                 xr.testing.assert_identical(new[group].dataset, node.dataset)

@@ -11,7 +11,7 @@ from udeuq.bundle import bundled
 @pytest.mark.filterwarnings("ignore:room, ensemble")
 def test_the_thresholds_are_recovered():
     problem = udeuq.load(bundled("examples/threshold/config.yaml"), "room")
-    posterior = udeuq.fit(problem, "ensemble", seed=1, starts=16)["posterior"]
+    posterior = udeuq.fit(problem, "ensemble", seed=1, starts=32)["posterior"]
     assert posterior.sizes["draw"] >= 8
     for name, truth in {"low": 18, "high": 22}.items():
         assert abs(np.median(posterior[name]) - truth) < 0.2  # the noise of one reading

@@ -23,6 +23,7 @@ from udeuq.model.switches import find_switches
 PYTHON = {
     **{x: getattr(math, x) for x in ("exp", "log", "log10", "sqrt", "sin", "cos", "tan", "tanh")},
     "floor": math.floor,
+    "lgamma": math.lgamma,
     "mod": lambda a, b: a % b,
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
     "softplus": lambda x: math.log1p(math.exp(x)),
@@ -37,7 +38,7 @@ ACTIVATIONS = {
 # Each is defined for any {a} and {b}, and jumps only at T or a multiple of 1/2.
 TERMS = [
     *(f"{name}({{a}})" for name in ("sin", "cos", "tanh", "abs", "sigmoid", "softplus")),
-    *(f"{name}(1 + ({{a}})**2)" for name in ("log", "log10", "sqrt")),
+    *(f"{name}(1 + ({{a}})**2)" for name in ("log", "log10", "sqrt", "lgamma")),
     "exp(-({a})**2)",
     "tan(1 / (1 + ({a})**2))",
     "min({a}, {b}, 0.4)",

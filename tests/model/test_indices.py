@@ -1,6 +1,8 @@
 """Indexed models against their written-out twins, their files and tables, and their mistakes."""
 
 import json
+import math
+import operator
 import shutil
 
 import jax
@@ -20,7 +22,7 @@ from udeuq.engines.native import codegen
 from udeuq.indices import read_model_document
 from udeuq.model import batches
 from udeuq.model.evaluate import Values, evaluate
-from udeuq.model.graph import TIME, apply, evaluate_numpy, number
+from udeuq.model.graph import TIME, node
 from udeuq.model.load import build_model
 from udeuq.pipeline.config import load_config
 from udeuq.problem.inputs import read_inputs
@@ -138,20 +140,26 @@ def test_a_long_stiff_chain_is_its_matrix_exponential(tmp_path):
 
 @given(st.integers(0, 10**6))
 def test_batches_compute_what_the_graph_does(seed):
-    rng, nodes = np.random.default_rng(seed), [TIME, number(0.5), apply("cos", TIME)]
-    for op in rng.choice(["add", "sub", "mul", "mul", "mul", "neg", "sin", "max"], 40):
-        args = rng.choice(len(nodes), 1 if op in ("neg", "sin") else 2, p=_recent(len(nodes)))
-        nodes.append(apply(op, *(nodes[i] for i in args)))
+    """Modulo a prime, so that the order of the operations changes nothing."""
+    prime, rng, nodes = (
+        2**61 - 1,
+        np.random.default_rng(seed),
+        [node("state", label=i) for i in (3, 7)],
+    )
+    rules = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "max": max}
+    rules |= {"neg": operator.neg, "sin": lambda x: x // 3 + 1}
+    exact = {x: x.label for x in nodes}
+    for op in rng.choice(["mul", "mul", *rules], 40).tolist():
+        picks = rng.choice(len(nodes), 1 if op in ("neg", "sin") else 2, p=_recent(len(nodes)))
+        nodes.append(node(op, tuple(nodes[i] for i in picks)))
+        exact[nodes[-1]] = rules[op](*map(exact.get, nodes[-1].args)) % prime
     leaves, plan = batches.make_batches(roots := nodes[-3:], lambda _: False, 0)
-    found = {x: evaluate_numpy(x, {}, 0.3) for x in leaves}
+    found = {x: x.label for x in leaves}
     for batch in plan:
-        for i, x in enumerate(batch.nodes):
-            if batch.op == batches.SUM:
-                found[x] = sum(s * np.prod([found[y] for y in own]) for s, own in batch.terms[i])
-            else:
-                found[x] = evaluate_numpy(x, {}, None, {y: found[y] for y in x.args})
-    exact = [float(evaluate_numpy(x, {}, 0.3)) for x in roots]
-    assert [found[x] for x in roots] == pytest.approx(exact, rel=1e-9, abs=1e-9)
+        sums = [sum(s * math.prod(map(found.get, own)) for s, own in x) for x in batch.terms]
+        values = sums or [rules[x.op](*map(found.get, x.args)) for x in batch.nodes]
+        found |= {x: value % prime for x, value in zip(batch.nodes, values, strict=True)}
+    assert [found[x] for x in roots] == [exact[x] for x in roots]
 
 
 def _recent(count):

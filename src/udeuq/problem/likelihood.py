@@ -64,11 +64,17 @@ def score_arguments(
 ) -> Array:
     """The terms `[observation]`, from what `observed_arguments` gives."""
     families, terms = [each.family for each in model.observables.values()], []
+    formulas = [each.args for each in model.observables.values()]
     # The entries of an indexed observable are scored together.
     for _, run in groupby(arguments, lambda i: families[i] if model.indices else i):
         own = list(run)
         rows = slice(observations.rows(own[0]).start, observations.rows(own[-1]).stop)
         args = [jnp.concatenate(x) for x in zip(*(arguments[i] for i in own), strict=True)]
+        if len(own) > 1 and len(model.conditions) == 1 and not observations.censoring[rows].any():
+            # An argument that all rows share, such as a size, needs its special functions once.
+            roots = zip(*(formulas[i] for i in own), strict=True)
+            shared = [len(set(x)) == 1 and x[0].static for x in roots]
+            args = [x[0] if same else x for x, same in zip(args, shared, strict=True)]
         seen = (observations.value if data is None else data)[rows]
         terms.append(log_probabilities(families[own[0]], observations.subset(rows), seen, args))
     return jnp.where(status == 0, jnp.concatenate(terms), jnp.nan)

@@ -98,7 +98,7 @@ def continued(times: np.ndarray, origin: str, end: float) -> np.ndarray:
 
         dates, rule = pd.DatetimeIndex([zero + timedelta(days=x) for x in recent.tolist()]), None
         if gap < 28:
-            rule = pd.offsets.BusinessDay() if dates.dayofweek.max() < 5 else None
+            rule = pd.offsets.BusinessDay() if dates.day_of_week.max() < 5 else None
         elif dates.is_month_end.all():
             rule = pd.offsets.MonthEnd(round(gap / 30.44))
         elif len(set(dates.day)) == 1:

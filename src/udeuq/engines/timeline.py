@@ -44,6 +44,7 @@ class Engine:
     solver: Solver
     integrate: Integrate
     fallback: str = ""  # why `auto` did not get the native engine
+    until: Any = None  # if given, solves stop there, and later states are the same
 
     def solve(self, values: Values, initial: Array, schedule: Schedule) -> tuple[Array, Array]:
         """States by segment and stop, and the status."""
@@ -97,6 +98,7 @@ class Engine:
 
     def _segment(self, values: Values, y: Array, fixed: Any, levels: Any) -> tuple[Array, Array]:
         fixed, levels = jnp.asarray(fixed), jnp.asarray(levels)
+        fixed = fixed if self.until is None else jnp.minimum(fixed, self.until)
         longest = self.solver.max_step or np.inf
         if not self.dynamics.switches:
             modes = levels if levels.size else jnp.zeros((len(fixed), 1))

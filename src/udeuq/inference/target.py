@@ -52,6 +52,34 @@ class Target:
     is_scale: np.ndarray | None = None
     is_scaled: np.ndarray | None = None
     interweaving: Interweaving | None = None
+    scoring: "Scoring | None" = None
+
+
+class Expansion(NamedTuple):
+    """The negative log-likelihood of some of the terms about one point, to second order."""
+
+    terms: Array  # as `Target.pointwise`
+    status: Array
+    gradient: Array  # [dim]
+    curvature: Array  # [dim, dim]: about the Fisher information, and the square of `slopes`
+    slopes: Array  # [dim, residual]: of residuals that have unit variance
+    frame: Any  # for `Scoring.probe`
+
+
+class Scoring(Protocol):
+    """What Fisher scoring needs. Solves stop at the time `until`, so later terms mean nothing."""
+
+    # Whether every learned term is a function of time, so that early data say nothing of later ones.
+    follows_time: bool
+
+    def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
+        """Of the terms that are `counted`."""
+
+    def probe(self, u: Array, data: Array, frame: Any, until: Array | None) -> tuple[Array, Array]:
+        """How far the residuals of an expansion have moved at `u`; and the terms there."""
+
+    def shuffled(self, data: Array, frame: Any) -> Array:
+        """The terms of an expansion, were each observable's data in a random order."""
 
 
 class Shortcuts(Protocol):
@@ -107,6 +135,12 @@ class Ranks(Protocol):
 
 # One chain's part of a store: "group/variable" -> (dimensions, values).
 Result = dict[str, tuple[tuple[str, ...], np.ndarray]]
+
+
+def prior_widths(quantiles: Callable[[np.ndarray], np.ndarray], dim: int) -> np.ndarray:
+    """Half the width of the central 68% of each coordinate's prior."""
+    low, high = quantiles(np.repeat([[0.1587], [0.8413]], dim, axis=1))
+    return np.asarray((high - low) / 2)
 
 
 def choose(condition: Array, yes: Any, no: Any) -> Any:

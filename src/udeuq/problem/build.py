@@ -25,6 +25,7 @@ from udeuq.problem.interweaving import interweaving
 from udeuq.problem.likelihood import log_likelihood, pointwise_log_likelihood, score
 from udeuq.problem.noise import build_noise
 from udeuq.problem.scales import smallest_scale
+from udeuq.problem.scoring import ProblemScoring
 from udeuq.problem.shortcuts import ProblemShortcuts
 from udeuq.problem.tolerances import LEAST_ATOL
 from udeuq.problem.window import withdraw
@@ -101,6 +102,7 @@ def build_target(system: System, observations: Observations) -> Target:
         is_scale=is_scale,
         is_scaled=is_scaled,
         interweaving=interweaving(system),
+        scoring=ProblemScoring(system, observations),
     )
 
 

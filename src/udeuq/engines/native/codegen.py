@@ -101,6 +101,11 @@ class Kernel:
     networks: tuple[str, ...]
     sparse: bool  # whether it has the Jacobian, which the implicit method needs
 
+    @property
+    def definition(self) -> str:
+        """The source without its entry points."""
+        return self.source[: self.source.index("EXPORT_HANDLER")]
+
 
 def generate(model: Model, dynamics: Dynamics) -> Kernel:
     """The source of the model's kernel, and the layout of its coefficients."""

@@ -11,7 +11,7 @@ from jax import Array
 
 from udeuq.config.settings import Solver
 from udeuq.engines.native.build import BuildError, build
-from udeuq.engines.native.codegen import generate
+from udeuq.engines.native.codegen import Kernel, generate
 from udeuq.engines.timeline import Integrate, is_forced
 from udeuq.model.evaluate import Values, evaluate, evaluate_vector
 from udeuq.model.switches import Dynamics
@@ -29,14 +29,23 @@ def _register(library: Path) -> str:
     return f"udeuq_{library.stem}"
 
 
+def options(model: Model, kernel: Kernel, solver: Solver) -> list[float]:
+    """The first of those that `handlers.h` lists."""
+    choice = ("auto", "explicit", "implicit").index(solver.method if kernel.sparse else "explicit")
+    return [solver.rtol, solver.absolute, solver.max_steps, choice, is_forced(model)]
+
+
+def coefficients(model: Model, kernel: Kernel, values: Values) -> Array:
+    vectors = [evaluate_vector(model, kernel.coefficients, values)]
+    vectors += evaluate(model, kernel.tables, values)
+    return jnp.concatenate([*vectors, *(values.weights[x] for x in kernel.networks)])
+
+
 def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
     kernel = generate(model, dynamics)
     if solver.method == "implicit" and not kernel.sparse:
         raise BuildError("too many states act on one another. Set solver.method to explicit")
-    choice = ("auto", "explicit", "implicit").index(solver.method if kernel.sparse else "explicit")
-    target = _register(build(kernel.source))
-
-    settings = [solver.rtol, solver.absolute, solver.max_steps, choice, is_forced(model)]
+    target, settings = _register(build(kernel.source)), options(model, kernel, solver)
 
     def call(
         name: str, results: list[jax.ShapeDtypeStruct], longest: float, taped: bool, *args: Array
@@ -60,10 +69,8 @@ def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate
     def integrate(
         values: Values, initial: Array, stops: Array, modes: Array, longest: float
     ) -> tuple[Array, Array]:
-        vectors = [evaluate_vector(model, kernel.coefficients, values)]
-        vectors += evaluate(model, kernel.tables, values)
-        coefficients = jnp.concatenate([*vectors, *(values.weights[x] for x in kernel.networks)])
-        states, status = solve(longest, (coefficients, initial, stops, modes))
+        inputs = (coefficients(model, kernel, values), initial, stops, modes)
+        states, status = solve(longest, inputs)
         return states, status
 
     return integrate

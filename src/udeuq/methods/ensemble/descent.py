@@ -64,20 +64,17 @@ class Fit(NamedTuple):
 
 
 class State(NamedTuple):
-    fits: Fit
+    fits: Any
     steps: Array
 
 
-class Descent:
-    """The compiled loops. They take the data from each fit's task, so one serves many data sets."""
+class Optimiser:
+    """Compiled loops. They take the data from each fit's task, so one serves many data sets.
 
-    def __init__(self, loss: Loss, settings: Ensemble, observations: int) -> None:
-        adam = optax.adam(settings.adam.rate)
-        self.adam_steps, self.bfgs_steps = settings.adam.steps, settings.bfgs.steps
-        self._init = jax.jit(jax.vmap(partial(_init, adam)))
-        self._adam = _loop(partial(_adam_step, loss, adam))
-        tolerance = settings.bfgs.tolerance / observations
-        self._bfgs = _loop(partial(_bfgs_step, loss, settings.bfgs.steps, tolerance))
+    Its fits have a `record` and a `task`.
+    """
+
+    _init: Callable[..., Any]  # from rows of points, tasks, whether wanted, and failures so far
 
     def init(
         self,
@@ -108,6 +105,26 @@ class Descent:
                 )
             failures[rows] += 1
         return state
+
+    def advance(self, state: State, budget: int) -> State:
+        raise NotImplementedError
+
+    def progress(self, state: State) -> float:
+        raise NotImplementedError
+
+    def reopen(self, state: State, tasks: Any) -> State:
+        """Each fit goes on from where it is, under a new task."""
+        raise NotImplementedError
+
+
+class Descent(Optimiser):
+    def __init__(self, loss: Loss, settings: Ensemble, observations: int) -> None:
+        adam = optax.adam(settings.adam.rate)
+        self.adam_steps, self.bfgs_steps = settings.adam.steps, settings.bfgs.steps
+        self._init = jax.jit(jax.vmap(partial(_init, adam)))
+        self._adam = loop(partial(_adam_step, loss, adam))
+        tolerance = settings.bfgs.tolerance / observations
+        self._bfgs = loop(partial(_bfgs_step, loss, settings.bfgs.steps, tolerance))
 
     def advance(self, state: State, budget: int) -> State:
         steps = int(state.steps)
@@ -146,17 +163,21 @@ class Descent:
         return State(fits, np.array(self.adam_steps))  # type: ignore[arg-type]
 
 
+def first_record(point: Array, wanted: Array, failures: Array) -> Record:
+    zero, infinite = jnp.int32(0), jnp.full((), jnp.inf, float)
+    ending = jnp.where(wanted, RUNNING, FAILED).astype(jnp.int32)
+    return Record(point, infinite, infinite, infinite * jnp.nan, zero, ending, failures, zero)
+
+
 def _init(
     adam: optax.GradientTransformation, point: Array, task: Any, wanted: Array, failures: Array
 ) -> Fit:
     zero, infinite = jnp.int32(0), jnp.full((), jnp.inf, float)
-    ending = jnp.where(wanted, RUNNING, FAILED).astype(jnp.int32)
-    record = Record(point, infinite, infinite, infinite * jnp.nan, zero, ending, failures, zero)
-    search = bfgs.init(point)
+    record, search = first_record(point, wanted, failures), bfgs.init(point)
     return Fit(record, task, infinite, point, point, adam.init(point), search, zero, infinite)
 
 
-def _loop(step: Callable[[Fit], Fit]) -> Callable[[State, int], State]:
+def loop(step: Callable[[Any], Any]) -> Callable[[State, int], State]:
     def unfinished(until: int, state: State) -> Array:
         return (state.steps < until) & jnp.any(state.fits.record.termination == RUNNING)
 
@@ -196,7 +217,7 @@ def _evaluate(objective: Loss, fit: Fit, point: Array) -> tuple[Fit, Fit, Array,
     return fit._replace(record=record), offered, jnp.where(good, loss, jnp.inf), gradient
 
 
-def _end(fit: Fit, condition: Array, termination: Array | int) -> Fit:
+def end(fit: Any, condition: Array, termination: Array | int) -> Any:
     now = jnp.where(condition & (fit.record.termination == RUNNING), termination, RUNNING)
     ending = jnp.maximum(fit.record.termination, now).astype(jnp.int32)
     return fit._replace(record=fit.record._replace(termination=ending))
@@ -211,7 +232,7 @@ def _adam_step(objective: Loss, adam: optax.GradientTransformation, fit: Fit) ->
     fit = fit._replace(
         point=point, last_good=last_good, adam=moments, search=fit.search._replace(point=last_good)
     )
-    return _end(fit, fit.record.failed_solves >= MAX_FAILED_SOLVES, FAILED)
+    return end(fit, fit.record.failed_solves >= MAX_FAILED_SOLVES, FAILED)
 
 
 def _bfgs_step(objective: Loss, limit: int, tolerance: float, fit: Fit) -> Fit:
@@ -229,6 +250,6 @@ def _bfgs_step(objective: Loss, limit: int, tolerance: float, fit: Fit) -> Fit:
         iterations=fit.iterations + info.accepted,
         reviewed=jnp.where(review, loss, fit.reviewed),
     )
-    fit = _end(fit, info.converged | settled, CONVERGED)
-    fit = _end(fit, fit.iterations > limit, ITERATION_LIMIT)
-    return _end(fit, info.stalled, STALLED)
+    fit = end(fit, info.converged | settled, CONVERGED)
+    fit = end(fit, fit.iterations > limit, ITERATION_LIMIT)
+    return end(fit, info.stalled, STALLED)

@@ -1,7 +1,7 @@
 """The multistart ensemble of Schmid et al. (2024), arXiv:2406.08853.
 
 Each start holds out its own time points, minimises the mean NLL of the rest plus a weight penalty
-by Adam and then BFGS, and offers the iterate that did best on the points held out.
+and offers the iterate that did best on the points held out.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from udeuq.inference.marquardt import Goal
 from udeuq.inference.outcomes import BLOCK
 from udeuq.inference.target import Run, Target
-from udeuq.methods.ensemble.descent import Descent, Reading
+from udeuq.methods.ensemble.descent import Reading
+from udeuq.methods.ensemble.second_order import choose_optimiser
 from udeuq.methods.ensemble.settings import Ensemble
 
 Stream = Callable[[int], np.random.Generator]  # one for each start
@@ -51,7 +53,9 @@ def hold_out(term_times: np.ndarray, share: float, rng: np.random.Generator) -> 
 
 def multistart(target: Target, settings: Ensemble, stream: Stream, width: int = BLOCK) -> BlockRun:
     count, noise = len(target.term_times), target.noise
-    descent = Descent(partial(_loss, target, settings.weight_penalty), settings, count)
+    loss, goal = (partial(x, target, settings.weight_penalty) for x in (_loss, _goal))
+    descent = choose_optimiser(target, settings, loss, goal)
+    spread = target.spread_quantiles if settings.marquardt else None
 
     def run(
         starts: range, data: np.ndarray | None = None, stream: Stream = stream, _: Any = None
@@ -63,9 +67,8 @@ def multistart(target: Target, settings: Ensemble, stream: Stream, width: int = 
             quantiles[row] = rng.random(target.dim)
             held_out[row] = hold_out(target.term_times, settings.validation, rng)
         values = noise and np.tile(noise.observed if data is None else data, (width, 1))
-        first = descent.init(
-            target, target.start_quantiles(quantiles), Split(held_out, values), rngs
-        )
+        points = (spread or target.start_quantiles)(quantiles)
+        first = descent.init(target, points, Split(held_out, values), rngs)
         return Run(first, descent.advance, descent.progress)
 
     return run
@@ -82,3 +85,10 @@ def _loss(target: Target, penalty: float, split: Split, u: Array) -> tuple[Array
     validation = -jnp.sum(jnp.where(split.held_out, terms, 0)) / jnp.sum(split.held_out)
     loss = training + penalty * jnp.sum(target.is_weight * u**2)
     return loss, Reading(-jnp.sum(terms), validation, status)
+
+
+def _goal(target: Target, penalty: float, split: Split, _: Array) -> Goal:
+    """The same loss, summed."""
+    factors = 2 * penalty * jnp.sum(~split.held_out) * target.is_weight
+    free = np.full(target.dim, np.nan)
+    return Goal(split.data, ~split.held_out, free, lambda u: (factors @ u**2 / 2, factors))

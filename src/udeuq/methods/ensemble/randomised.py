@@ -16,10 +16,12 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtr
 
+from udeuq.inference.marquardt import Goal
 from udeuq.inference.outcomes import BLOCK
 from udeuq.inference.target import Noise, Run, Target, to_numpy
 from udeuq.methods.ensemble import descent
 from udeuq.methods.ensemble.multistart import BlockRun, Stream, multistart
+from udeuq.methods.ensemble.second_order import choose_optimiser
 from udeuq.methods.ensemble.settings import Ensemble
 
 # An optimum underrates the noise, and each round shrinks that bias by (fitted values) / (data).
@@ -38,7 +40,7 @@ class Task(NamedTuple):
 
 
 class State(NamedTuple):
-    fits: descent.Fit
+    fits: Any
     steps: Any
     round: int  # 0 fits the real data
     contrast: Any  # before this round's refit: the NLL on the real data less that on its own
@@ -59,7 +61,8 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
     rounds = 1 if bootstrap else ROUNDS
     moving = np.flatnonzero(noise.is_noise & (not bootstrap))
     scores = normal_scores(target)
-    optimiser = descent.Descent(partial(_loss, noise, scores), settings, count)
+    loss, goal = partial(_loss, noise, scores), partial(_goal, scores)
+    optimiser = choose_optimiser(target, settings, loss, goal, gradual=True)
 
     @jax.jit
     @jax.vmap
@@ -162,6 +165,16 @@ def _loss(
     nll = -terms.sum()
     loss = (nll + 0.5 * jnp.sum((scores(u) - task.anchor) ** 2)) / len(terms)
     return loss, descent.Reading(nll, jnp.full((), jnp.nan, float), status)
+
+
+def _goal(scores: Callable[[Array], Array], task: Task, strengths: Array) -> Goal:
+    """The same loss, summed, with each coordinate's prior at some strength."""
+
+    def penalty(u: Array) -> tuple[Array, Array]:
+        z, slopes = jax.jvp(scores, (u,), (jnp.ones_like(u),))
+        return strengths @ (z - task.anchor) ** 2 / 2, strengths * slopes**2
+
+    return Goal(task.data, np.ones(len(task.data), bool), task.fixed, penalty)
 
 
 def _metropolis(

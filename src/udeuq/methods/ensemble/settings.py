@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
 from udeuq.config.document import Schema
 from udeuq.config.fields import Count, CountOrAuto, MethodSettings, Natural, Positive, Share
@@ -17,6 +17,7 @@ RECIPES: dict[str, dict[str, dict[str, float]]] = {
     "published": {"adam": {"steps": 4000, "rate": 0.01}, "bfgs": {"steps": 1000, "tolerance": 0}},
     "fast": {"adam": {"steps": 200, "rate": 0.01}, "bfgs": {"steps": 1000, "tolerance": 0.2}},
 }
+RECIPES["second_order"] = RECIPES["fast"] | {"marquardt": {}}  # a large model takes `fast`
 
 
 def _rule_or_margin(value: Any) -> Any:
@@ -43,6 +44,12 @@ class Bfgs(Schema):
     tolerance: Annotated[float, Field(ge=0)] = 0
 
 
+class Marquardt(Schema):
+    steps: Natural = 100
+    tolerance: Annotated[float, Field(ge=0)] = 0.5
+    window: Literal["auto"] | bool = "auto"
+
+
 class Ensemble(MethodSettings):
     outside_identity = {
         "starts",
@@ -56,10 +63,11 @@ class Ensemble(MethodSettings):
     starts: Count = 256
     starts_per_shard: CountOrAuto = None
     scheme: Literal["randomised", "multistart", "bootstrap"] = "randomised"
-    recipe: Literal["published", "fast"] = "published"
+    recipe: Literal["published", "fast", "second_order"] = "published"
     validation: Annotated[float, Field(ge=0, lt=1)] = 0.17
     adam: Adam = Adam()
     bfgs: Bfgs = Bfgs()
+    marquardt: Marquardt | None = None
     weight_penalty: Annotated[float, Field(ge=0)] = 1e-5
     threshold: Threshold = "joint"
     significance: Share = 0.05
@@ -71,12 +79,19 @@ class Ensemble(MethodSettings):
     def notes(self) -> tuple[str, ...]:
         return self._notes
 
+    @model_serializer(mode="wrap")
+    def _as_released(self, handler: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """The first-order recipes keep their identities, and so their shards."""
+        return {k: x for k, x in handler(self).items() if k != "marquardt" or x is not None}
+
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_scheme(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
         filled = {"scheme": "multistart" if VALIDATED & given.keys() else "randomised"} | given
+        if "marquardt" in given and filled.setdefault("recipe", "second_order") != "second_order":
+            del filled["marquardt"]
         if filled["scheme"] != "multistart":
             # Its members are meant to differ from the best, so only gross misfits are cut.
             filled = {"recipe": "fast", "threshold": "effective", "significance": 1e-4} | filled

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from udeuq.model.families.lazy import jnp
+from udeuq.model.families.lazy import jax, jnp
 
 # A count's mean is at least this, so a state that is zero or slightly negative scores finitely.
 COUNT_FLOOR = 1e-12
@@ -54,6 +54,14 @@ class Family:
         small = tail < 1e-280
         edge = jnp.minimum(self.log_density(nearest, *args), -644.0)
         return jnp.where(small, edge, jnp.log(jnp.where(small, 1, tail)))
+
+    def curvature(self, y: Any, /, *args: Any) -> list[list[Any]]:
+        """In JAX: the rows of R, where RᵀR is about the Fisher information in the arguments.
+
+        It sets the length of a second-order step and not where the fit ends, so a rough one does.
+        By default it is the score, whose square has the information as its mean.
+        """
+        return [list(jax.grad(lambda own: self.log_density(y, *own).sum())(args))]
 
     def scipy(self, *args: Any) -> tuple[Any, ...]:
         """A distribution of `scipy.stats`, then its shapes, location and scale.
@@ -127,6 +135,9 @@ class Symmetric(Family):
         z = (limit - location) / scale
         return jnp.where(scale > 0, self.log_cdf(jnp.where(above, -z, z)), jnp.nan)
 
+    def curvature(self, y: Any, /, *args: Any) -> list[list[Any]]:
+        return diagonal(*reweighted(lambda z: self.log_density(z, 0.0, 1.0), y, *args))
+
 
 class OfLog(Family):
     """The distribution whose logarithm follows `inner`."""
@@ -139,6 +150,9 @@ class OfLog(Family):
 
     def log_tail(self, limit: np.ndarray, above: np.ndarray, *args: Any) -> Any:
         return self.inner.log_tail(np.log(limit), above, *args)
+
+    def curvature(self, y: Any, /, *args: Any) -> list[list[Any]]:
+        return self.inner.curvature(jnp.log(y), *args)
 
     def centre(self, *args: Any) -> Any:
         return np.exp(self.inner.centre(*args))
@@ -158,6 +172,28 @@ class Count(Family):
 
     def admits(self, y: float) -> bool:
         return y >= 0 and y == round(y)
+
+
+def diagonal(*curvatures: Any) -> list[list[Any]]:
+    """`Family.curvature`, for arguments that the data determine independently."""
+    size = len(curvatures)
+    return [[jnp.sqrt(x) if i == j else 0 for j in range(size)] for i, x in enumerate(curvatures)]
+
+
+def reweighted(standard: Callable[[Any], Any], y: Any, location: Any, scale: Any) -> list[Any]:
+    """The curvatures in a location and a scale, from the log density at 0 and 1.
+
+    These are the weights of iteratively reweighted least squares. Unlike Fisher's, they suit a fit
+    that is still far off: an outlier counts for little, and a scale changes by at most a factor e.
+    """
+    z = jnp.maximum(jnp.abs(y - location) / scale, 0.1)
+    pull = -jax.grad(lambda x: standard(x).sum())(z)
+    return [pull / z / scale**2, (1 + pull * z) / scale**2]
+
+
+def count_curvature(y: Any, mean: Any, variance: Any) -> Any:
+    """In a count's mean. It is raised where y is far above, or a step would overshoot."""
+    return jnp.maximum(1, y / mean - 1) / variance
 
 
 def log_or_lowest(y: Any) -> Any:

@@ -17,6 +17,12 @@ class Beta(Family):
     def log_density(self, y: Any, a: Any, b: Any) -> Any:
         return jax_stats.beta.logpdf(y, a, b)
 
+    def curvature(self, y: Any, a: Any, b: Any) -> list[list[Any]]:
+        """The Cholesky factor of the information."""
+        first, second, both = (jax_special.polygamma(1, x) for x in (a, b, a + b))
+        top = jnp.sqrt(first - both)
+        return [[top, -both / top], [0, jnp.sqrt(jnp.abs(second - both - (both / top) ** 2))]]
+
     def tail(self, above: Any, y: Any, a: Any, b: Any) -> Any:
         return beta_tail(above, y, 1 - y, a, b)
 

@@ -16,6 +16,9 @@ class Exponential(Family):
     def log_density(self, y: Any, rate: Any) -> Any:
         return jnp.where(y >= 0, jnp.log(rate) - rate * y, -jnp.inf)
 
+    def curvature(self, y: Any, rate: Any) -> list[list[Any]]:
+        return [[1 / rate]]
+
     def tail(self, above: Any, y: Any, rate: Any) -> Any:
         return jnp.where(above, jnp.exp(-rate * y), -jnp.expm1(-rate * y))
 

@@ -17,6 +17,11 @@ class Gamma(Family):
     def log_density(self, y: Any, shape: Any, rate: Any) -> Any:
         return jax_stats.gamma.logpdf(y, shape, scale=1 / rate)
 
+    def curvature(self, y: Any, shape: Any, rate: Any) -> list[list[Any]]:
+        # The mean, and then the shape at a fixed mean, where ψ'(shape) - 1/shape is near this.
+        root = jnp.sqrt(shape)
+        return [[1 / root, -root / rate], [jnp.sqrt(0.5 + 0.5 / (1 + 2 * shape)) / shape, 0]]
+
     def tail(self, above: Any, y: Any, shape: Any, rate: Any) -> Any:
         x = rate * y
         return jnp.where(above, jax_special.gammaincc(shape, x), jax_special.gammainc(shape, x))

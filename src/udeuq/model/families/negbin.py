@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Count
+from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Count, count_curvature, diagonal
 from udeuq.model.families.beta import beta_tail
 from udeuq.model.families.lazy import jax_special, jnp, special, stats
 
@@ -26,6 +26,13 @@ class NegativeBinomial(Count):
         ratio = jnp.where(size < 1e4, direct, series)
         value = ratio + y * jnp.log(mean) - (size + y) * jnp.log1p(mean / size) - gammaln(y + 1)
         return jnp.where(size > 0, value, jnp.nan)
+
+    def curvature(self, y: Any, mean: Any, size: Any) -> list[list[Any]]:
+        mean, size = jnp.maximum(mean, COUNT_FLOOR), jnp.minimum(size, MAX_SIZE)
+        variance = mean + mean**2 / size
+        # The size sets the variance, which is known about as well as a normal one.
+        spread = (mean / size / (size + mean)) ** 2 / 2
+        return diagonal(count_curvature(y, mean, variance), spread)
 
     def tail(self, above: Any, y: Any, mean: Any, size: Any) -> Any:
         # Past this size the distribution is Poisson to seven digits, and betainc loses more.

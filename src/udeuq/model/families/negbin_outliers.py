@@ -26,6 +26,10 @@ class NegativeBinomialOutliers(Count):
         both = jnp.maximum(usual, wild) + jnp.log1p(jnp.exp(-jnp.abs(usual - wild)))
         return jnp.where((share >= 0) & (share <= 1), both, jnp.nan)
 
+    def curvature(self, y: Any, mean: Any, size: Any, share: Any) -> list[list[Any]]:
+        (scores,) = super().curvature(y, mean, size, share)
+        return [*([*row, 0] for row in NEGBIN.curvature(y, mean, size)), [0, 0, scores[2]]]
+
     def tail(self, above: Any, y: Any, mean: Any, size: Any, share: Any) -> Any:
         usual, wild = (NEGBIN.tail(above, y, mean, x + 0 * mean) for x in (size, WILD))
         return (1 - share) * usual + share * wild

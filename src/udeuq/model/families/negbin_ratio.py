@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Constraint
+from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Constraint, count_curvature, diagonal
 from udeuq.model.families.lazy import jnp
 from udeuq.model.families.negbin import MAX_SIZE, NegativeBinomial
 
@@ -14,6 +14,10 @@ class NegativeBinomialRatio(NegativeBinomial):
 
     def log_density(self, y: Any, mean: Any, d: Any) -> Any:
         return jnp.where(d >= 1, super().log_density(y, mean, _size(jnp, mean, d)), jnp.nan)
+
+    def curvature(self, y: Any, mean: Any, d: Any) -> list[list[Any]]:
+        mean = jnp.maximum(mean, COUNT_FLOOR)
+        return diagonal(count_curvature(y, mean, d * mean), 0.5 / d**2)
 
     def tail(self, above: Any, y: Any, mean: Any, d: Any) -> Any:
         return super().tail(above, y, mean, _size(jnp, mean, d))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Count
+from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Count, count_curvature, diagonal
 from udeuq.model.families.gamma import Gamma
 from udeuq.model.families.lazy import jax_special, jnp, special
 
@@ -15,6 +15,10 @@ class Poisson(Count):
     def log_density(self, y: Any, mean: Any) -> Any:
         mean = jnp.maximum(mean, COUNT_FLOOR)
         return y * jnp.log(mean) - mean - jax_special.gammaln(y + 1)
+
+    def curvature(self, y: Any, mean: Any) -> list[list[Any]]:
+        mean = jnp.maximum(mean, COUNT_FLOOR)
+        return diagonal(count_curvature(y, mean, mean))
 
     def tail(self, above: Any, y: Any, mean: Any) -> Any:
         return Gamma().tail(~above, jnp.maximum(mean, COUNT_FLOOR), y + 1, 1)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from udeuq.model.families.base import POSITIVE, REAL, Family
+from udeuq.model.families.base import POSITIVE, REAL, Family, diagonal, reweighted
 from udeuq.model.families.beta import betainc
 from udeuq.model.families.lazy import jax_stats, jnp, stats
 
@@ -13,6 +13,10 @@ class StudentT(Family):
 
     def log_density(self, y: Any, df: Any, mean: Any, scale: Any) -> Any:
         return jnp.where(scale > 0, jax_stats.t.logpdf(y, df, mean, scale), jnp.nan)
+
+    def curvature(self, y: Any, df: Any, mean: Any, scale: Any) -> list[list[Any]]:
+        tails = 3.5 / (df**2 * (df + 1) * (df + 3.5))  # within a fifth of the information
+        return diagonal(tails, *reweighted(lambda z: self.log_density(z, df, 0, 1), y, mean, scale))
 
     def tail(self, above: Any, y: Any, df: Any, mean: Any, scale: Any) -> Any:
         z = jnp.where(above, mean - y, y - mean) / scale

@@ -1,0 +1,1 @@
+"""Forward-mode derivatives of a solve, in native code."""

@@ -1,0 +1,155 @@
+// The derivatives of every state at every stop, with respect to all coefficients and initial states.
+//
+// They follow S' = M S + B from step to step. M and B are the exact derivatives of one step, and
+// come a row at a time from the step's adjoint. So a network's weights cost one pass per state,
+// where the sensitivity equations would take them through every stage.
+#pragma once
+#include "squares.h"
+
+namespace udeuq {
+
+template <class Model, class Method>
+class Sensitivities : public Solver<Model, Method> {
+  using Base = Solver<Model, Method>;
+  using Base::arrivals, Base::departures, Base::load, Base::modes, Base::p;
+  static constexpr int N = Base::N, P = Base::P, M = Base::M, COLUMNS = P + N;
+  V carried[N][COLUMNS] = {}, added[N][COLUMNS] = {};
+
+  // Fills `matrix`, and adds to `added`. A step is also given the rate at its start, which is a
+  // function of the state there.
+  INLINE void differentiate(const typename Base::Record& r, const V* y, V (*matrix)[N]) {
+    static constexpr double AT_START[1] = {0};
+    Forcing<Model, 1, false> start;
+    V forcing[Model::FORCINGS], memo[Model::RATE_MEMO][1], rate[N];
+    start.evaluate(p, modes, AT_START, r.t, r.h);
+    start.read(0, forcing);
+    Model::template rate<false>(p, forcing, y, memo, rate);
+    for (int i = 0; i < N; ++i) {
+      V y_bar[N] = {}, rate_bar[N] = {}, through_rate[N], forcing_bar[1][Model::FORCINGS] = {};
+      y_bar[i] = all(1);
+      this->method.step_vjp(p, modes, r, y_bar, rate_bar, added[i], added[i]);
+      Model::template rate_vjp<false>(p, forcing, y, memo, rate_bar, through_rate, forcing_bar[0],
+                                      added[i]);
+      start.vjp(p, modes, AT_START, r.t, r.h, forcing_bar, added[i]);
+      for (int j = 0; j < N; ++j) matrix[i][j] = y_bar[j] + through_rate[j];
+    }
+  }
+
+ public:
+  // Along the tape, into slopes[fit][column][stop][state]. Rows of failed fits are left as they are.
+  __attribute__((noinline)) void carry(const Batch& batch, double* slopes) {
+    V y[N] = {}, matrix[N][N];
+    const Event *arrival = arrivals.begin(), *departure = departures.begin();
+    for (size_t step = 0; step < this->length; ++step) {
+      for (; departure != departures.end() && departure->step == step; ++departure) {
+        const auto [_, fit, stop, lane] = *departure;
+        load(modes, lane, batch.modes + (fit * batch.stops + stop) * M, M);
+        if (stop) continue;
+        load(p, lane, batch.coefficients + fit * P, P);
+        load(y, lane, batch.initial + fit * N, N);
+        for (int i = 0; i < N; ++i)
+          for (int c = 0; c < COLUMNS; ++c) carried[i][c][lane] = c == P + i;
+      }
+      const auto& r = this->tape[step];
+      this->tape.prefetch(step + 1);
+      differentiate(r, y, matrix);
+      // A step of no length changes nothing, whatever the slopes are where it stands.
+      const Mask moves = r.h > 0;
+      for (int c = 0; c < COLUMNS; ++c) {
+        V before[N];
+        UNROLL for (int j = 0; j < N; ++j) before[j] = carried[j][c];
+        UNROLL for (int i = 0; i < N; ++i) {
+          V sum = added[i][c];
+          UNROLL for (int j = 0; j < N; ++j) sum += matrix[i][j] * before[j];
+          carried[i][c] = select(moves, sum, before[i]), added[i][c] = V{};
+        }
+      }
+      for (int i = 0; i < N; ++i) y[i] = select(r.accepted, r.y[Base::LAST][i], y[i]);
+      for (; arrival != arrivals.end() && arrival->step == step; ++arrival) {
+        const auto [_, fit, stop, lane] = *arrival;
+        if (this->status[fit] != OK) continue;
+        double* row = slopes + (fit * COLUMNS * batch.stops + stop) * N;
+        for (int c = 0; c < COLUMNS; ++c, row += batch.stops * N)
+          UNROLL for (int i = 0; i < N; ++i) row[i] = carried[i][c][lane];
+      }
+    }
+  }
+};
+
+// As in `workspace.h`, a fit that proves stiff is solved again by the implicit method.
+template <class Model>
+struct Linearisation {
+  Sensitivities<Model, Tsit5<Model, false>> first;
+  Sensitivities<Model, Esdirk<Model, false>> second;
+  List<int64_t> fits;
+
+  template <class Solver>
+  void run(Solver& solver, const Batch& batch, double* states, int32_t* status, double* slopes) {
+    solver.schedule(batch, fits);
+    for (bool done = false; !done; solver.carry(batch, slopes))
+      done = solver.solve(batch, true, states);
+    size_t stiff = 0;
+    for (int64_t fit : fits)
+      if ((status[fit] = solver.status[fit]) == STIFF) fits[stiff++] = fit;
+    fits.size = stiff;
+  }
+};
+
+// Arguments and options as for `forward`. Results: states, status, slopes.
+template <class Model>
+void linearise(XLA_FFI_CallFrame* frame) {
+  static thread_local struct Held {
+    Linearisation<Model>* work = new Linearisation<Model>();
+    ~Held() { delete work; }
+  } held;
+  Linearisation<Model>& work = *held.work;
+  const Batch batch = Call(frame).batch;
+  double *states = Buffer<>(frame->rets.rets[0]).data, *slopes = Buffer<>(frame->rets.rets[2]).data;
+  int32_t* status = Buffer<int32_t>(frame->rets.rets[1]).data;
+  work.fits.resize(batch.fits);
+  for (int64_t fit = 0; fit < batch.fits; ++fit) work.fits[fit] = fit;
+  if (batch.choice != ONLY_IMPLICIT) work.run(work.first, batch, states, status, slopes);
+  if (work.fits.size) work.run(work.second, batch, states, status, slopes);
+  const int64_t size = batch.stops * Model::STATES, columns = Model::COEFFICIENTS + Model::STATES;
+  for (int64_t fit = 0; fit < batch.fits; ++fit) {
+    if (status[fit] == OK) continue;
+    fill(states + fit * size, size, NOT_A_NUMBER);
+    fill(slopes + fit * columns * size, columns * size, NOT_A_NUMBER);
+  }
+}
+
+// tangents[..., column] times slopes[..., column, stop, state], whose leading axes broadcast.
+// Nearly all of a tangent is zero, which a general product would not know.
+template <class>
+void push(XLA_FFI_CallFrame* frame) {
+  const auto& slopes = *static_cast<XLA_FFI_Buffer*>(frame->args.args[0]);
+  const auto& tangents = *static_cast<XLA_FFI_Buffer*>(frame->args.args[1]);
+  const auto& result = *static_cast<XLA_FFI_Buffer*>(frame->rets.rets[0]);
+  const int64_t axes = tangents.rank - 1, columns = tangents.dims[axes];
+  const int64_t size = result.dims[axes] * result.dims[axes + 1];
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < axes; ++axis) count *= result.dims[axis];
+  const auto part = [&](const XLA_FFI_Buffer& buffer, int64_t index, int64_t stride) {
+    const double* found = static_cast<const double*>(buffer.data);
+    for (int64_t axis = axes; axis--; index /= result.dims[axis], stride *= buffer.dims[axis])
+      if (buffer.dims[axis] > 1) found += index % result.dims[axis] * stride;
+    return found;
+  };
+  for (int64_t index = 0; index < count; ++index) {
+    const double *matrix = part(slopes, index, columns * size), *x = part(tangents, index, columns);
+    double* __restrict sum = static_cast<double*>(result.data) + index * size;
+    std::memset(sum, 0, size * sizeof(double));
+    for (int64_t c = 0; c < columns; ++c) {
+      if (x[c] == 0) continue;
+      const double *__restrict row = matrix + c * size, factor = x[c];
+      int64_t i = 0;
+      for (; i + LANES <= size; i += LANES) {
+        const V added = fetch(sum + i) + factor * fetch(row + i);
+        std::memcpy(sum + i, &added, sizeof(V));
+      }
+      for (; i < size; ++i) sum[i] += factor * row[i];
+    }
+  }
+}
+
+}  // namespace udeuq

@@ -1,0 +1,47 @@
+"""A window of the first times, which grows as far as a fit predicts the next ones.
+
+A solution that is out of phase with the data has a poor optimum at every turn, and a short window
+has no turns. But a fit can interpolate a short window, and so shrink the noise until all else looks
+wrong. So its rules count in a *unit* that follows the data's contrast and not their noise.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+FIRST, FEWEST_TIMES = 0.05, 4
+LEAST_GROWTH, MOST_GROWTH = 1.1, 2
+CONTRAST = 300  # in units: how much worse a term is, on average, if the data are shuffled
+ASTRAY = 200  # in units: how much worse than the window's terms a new one may be
+# It grows after so many steps, or once `REVIEW` of them gain less than a unit.
+PATIENCE, REVIEW = 60, 5
+
+
+class Windows:
+    """Each is known by the index of its last time."""
+
+    def __init__(self, term_times: np.ndarray, growing: bool) -> None:
+        self.times, self.places = np.unique(term_times, return_inverse=True)
+        self.last = len(self.times) - 1
+        first = max(round(FIRST * self.last), FEWEST_TIMES - 1)
+        self.first = min(first, self.last) if growing else self.last
+        self.grows = self.first < self.last
+
+    def until(self, window: Array | int) -> Array | None:
+        return jnp.asarray(self.times)[window] if self.grows else None
+
+    def grown(self, window: Array, factor: float | None = None) -> Array:
+        return jnp.minimum(jnp.ceil((factor or MOST_GROWTH) * window), self.last).astype(jnp.int32)
+
+    def unit(self, inside: Array, terms: Array, shuffled: Array) -> Array:
+        """In nats."""
+        contrast = jnp.where(inside, terms - shuffled, 0).sum() / inside.sum()
+        return jnp.where(jnp.isfinite(contrast), jnp.maximum(contrast, 1), CONTRAST) / CONTRAST
+
+    def following(self, window: Array, counted: Array, terms: Array, unit: Array) -> Array:
+        """Up to and with the first time whose `terms` are astray."""
+        inside = counted & (self.places <= window)
+        usual = jnp.where(inside, terms, 0).sum() / inside.sum()
+        astray = counted & ~inside & ~(terms > usual - ASTRAY * unit)
+        first = jnp.where(astray, self.places, self.last).min().astype(jnp.int32)
+        return jnp.clip(first, self.grown(window, LEAST_GROWTH), self.grown(window))

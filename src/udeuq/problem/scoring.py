@@ -1,0 +1,120 @@
+"""A problem's likelihood to second order, as `inference.target.Scoring` describes it.
+
+The *arguments* are those of each row's distribution, as an array `[argument, row]`. The curvature
+is their Jacobian, squared under the information that each row has about its own.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from udeuq.data.observations import Observations
+from udeuq.engines.forward.engine import Forward, forward_engine
+from udeuq.engines.system import System
+from udeuq.engines.timeline import OK, Engine
+from udeuq.inference.target import Expansion, prior_widths
+from udeuq.model.families import FAMILIES
+from udeuq.model.prior import prior_quantiles
+from udeuq.problem.likelihood import observed_arguments, score_arguments
+from udeuq.runtime.streams import stream
+
+NUDGE = 1e-4  # for differences, in the prior's standard deviations
+
+
+class ProblemScoring:
+    def __init__(self, system: System, rows: Observations) -> None:
+        self.system, self.rows, self.model = system, rows, system.model
+        families = enumerate(FAMILIES[x.family] for x in self.model.observables.values())
+        self.families = {i: x for i, x in families if i in rows.observable}
+        self.width = max((len(x.arguments) for x in self.families.values()), default=0)
+        inputs = [x for term in self.model.terms.values() for x in term.inputs]
+        self.follows_time = bool(inputs) and not any("state" in x.uses for x in inputs)
+
+    @functools.cached_property
+    def forward(self) -> Forward | None:
+        return forward_engine(self.system.engine)
+
+    def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
+        linearise = self._by_sensitivities if self.forward else self._by_differences
+        arguments, status, square = linearise(u, until)
+
+        def nll(x: Array) -> tuple[Array, Array]:
+            terms = self._terms(x, status, data)
+            return -terms.sum(), terms
+
+        scores, terms = jax.grad(nll, has_aux=True)(arguments)
+        # A row that does not count may be undefined.
+        scores = jnp.where(counted[None], jnp.where(status == OK, scores, jnp.nan), 0)
+        roots = jnp.where(counted[None, None], self._roots(arguments, data, terms), 0)
+        slopes, curvature, gradient = square(roots, scores)
+        return Expansion(terms, status, gradient, curvature, slopes, (arguments, roots))
+
+    def probe(self, u: Array, data: Array, frame: Any, until: Array | None) -> tuple[Array, Array]:
+        before, roots = frame
+        arguments, status = self._arguments(self.system.engine, until, u)
+        return _whiten(roots, arguments - before), self._terms(arguments, status, data)
+
+    def shuffled(self, data: Array, frame: Any) -> Array:
+        order = np.lexsort([stream("shuffle").random(len(self.rows)), self.rows.observable])
+        return self._terms(frame[0], jnp.int32(OK), data[order])
+
+    def _by_sensitivities(self, u: Array, until: Array | None) -> tuple[Array, Array, Callable]:
+        """The arguments, the status, and what `Forward.square` does with their Jacobian."""
+        assert self.forward
+        read = partial(self._arguments, self.forward.engine, until)
+        push = jax.vmap(lambda x: jax.jvp(read, (u,), (x,), has_aux=True), out_axes=(None, 0, None))
+        arguments, jacobian, status = push(jnp.eye(len(u)))
+        return arguments, status, partial(self.forward.square, jacobian)
+
+    def _by_differences(self, u: Array, until: Array | None) -> tuple[Array, Array, Callable]:
+        """Differences are good enough for the curvature. The gradient is still exact."""
+        read = partial(self._arguments, self.system.engine, until)
+        arguments, pull_back, status = jax.vjp(read, u, has_aux=True)
+        widths = prior_widths(partial(prior_quantiles, self.model), len(u))
+        steps = NUDGE * jnp.minimum(widths, jnp.maximum(jnp.abs(u), 1))
+        moved, _ = jax.vmap(read)(u[None] + jnp.diag(steps))
+        jacobian = (moved - arguments[None]) / steps[:, None, None]
+
+        def square(roots: Array, scores: Array) -> tuple[Array, ...]:
+            slopes = jax.vmap(partial(_whiten, roots))(jnp.where(jnp.isfinite(jacobian), jacobian, 0))
+            return slopes, slopes @ slopes.T, pull_back(scores)[0]
+
+        return arguments, status, square
+
+    def _arguments(self, engine: Engine, until: Array | None, u: Array) -> tuple[Array, Array]:
+        system = replace(self.system, engine=replace(engine, until=until))
+        found, status = observed_arguments(system, self.rows, system.values(u))
+        padded = [[*x, *[jnp.zeros(len(x[0]))] * (self.width - len(x))] for x in found.values()]
+        return jnp.stack([jnp.concatenate(x) for x in zip(*padded, strict=True)]), status
+
+    def _split(self, arguments: Array) -> dict[int, list[Array]]:
+        rows = self.rows.rows
+        return {i: list(arguments[: len(x.arguments), rows(i)]) for i, x in self.families.items()}
+
+    def _terms(self, arguments: Array, status: Array, data: Array) -> Array:
+        return score_arguments(self.model, self.rows, self._split(arguments), status, data)
+
+    def _roots(self, arguments: Array, data: Array, terms: Array) -> Array:
+        """`[residual, argument, row]`, from each family's `curvature`."""
+        censored, parts = self.rows.censoring != 0, []
+        values = jnp.where(censored, self.rows.value, data)
+        for i, args in self._split(arguments).items():
+            y = values[self.rows.rows(i)]
+            found = self.families[i].curvature(y, *args)
+            root = jnp.array([[jnp.broadcast_to(x, y.shape) for x in row] for row in found], float)
+            parts.append(jnp.pad(root, [*((0, self.width - n) for n in root.shape[:2]), (0, 0)]))
+        # A limit informs as a value does when the prediction is far on its wrong side.
+        share = jnp.where(censored, jnp.sqrt(jnp.abs(jnp.expm1(terms))), 1)
+        return jnp.concatenate(parts, axis=-1) * share[None, None]
+
+
+def _whiten(roots: Array, change: Array) -> Array:
+    """From a change `[argument, row]` to that of the residuals, flat."""
+    return jnp.where(roots == 0, 0, roots * change[None]).sum(axis=1).ravel()

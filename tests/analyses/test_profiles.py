@@ -11,7 +11,7 @@ from plans import perform
 from problems import NAME, write_problem
 from scipy import optimize, stats
 
-from udeuq.analyses.profile import Profile
+from udeuq.analyses.profile import Profile, minimisers
 from udeuq.analyses.profile import shard as profile_shard
 from udeuq.analyses.profile import walk as profile
 from udeuq.analyses.profile.fisher import _factors
@@ -101,7 +101,7 @@ SETTINGS = Profile(parameters=["any"], starts=2)
 def walks():
     fields = dict.fromkeys(Target.__dataclass_fields__)
     fields |= {"pointwise": lambda u: (-rugged(u)[None], 0), "term_times": np.zeros(1)}
-    minimiser = profile.Minimiser(Target(**fields), lambda u: u[4] ** 2 / 6)
+    minimiser = minimisers.Bfgs(Target(**fields), lambda u: u[4] ** 2 / 6)
     starts = np.array([[1, 0.5, 7, 1, 0], [1, 0.5, 1, 1, 0]])
     optima = profile.refined(
         minimiser, SETTINGS, profile.refine(minimiser, SETTINGS, starts).finish()

@@ -8,7 +8,7 @@ from scipy import stats
 
 from udeuq.inference.outcomes import BLOCK, STATUS, TERMINATION, explain_failures
 from udeuq.inference.target import Target
-from udeuq.methods.ensemble import descent
+from udeuq.methods.ensemble import descent, optimiser
 from udeuq.methods.ensemble import multistart as ensemble
 from udeuq.methods.ensemble.settings import Ensemble
 from udeuq.methods.ensemble.threshold import cutoff
@@ -182,7 +182,7 @@ def test_each_way_to_fail_has_its_status_and_spares_the_other_starts():
     assert set(found["termination"][:4]) == {"failed"}
     assert set(found["nll"][:4]) == {np.inf}
     assert set(found["gradients"][:4]) == {1}
-    assert set(found["failed_solves"][:4]) == {1 + descent.OTHER_NETWORKS}
+    assert set(found["failed_solves"][:4]) == {1 + optimiser.OTHER_NETWORKS}
     assert set(found["status"][4:]) == {"ok"}
     np.testing.assert_allclose(found["free"][4:] - least_squares(), 0, atol=1e-6)
 

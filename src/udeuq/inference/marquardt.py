@@ -15,7 +15,6 @@ from jax import Array
 from udeuq.inference import window as windows
 from udeuq.inference.target import Expansion, Target, choose, prior_widths
 
-MAX_UNKNOWNS = 300  # the work grows with their cube
 RADIUS, WIDEN = 0.3, 1.1  # in the prior's standard deviations. Long steps saturate a network
 PROBE, MOST_BEND = 0.3, 0.5  # as shares of the step
 # A network can stand in for parameters, which then drift to where the fit is lost.
@@ -46,6 +45,7 @@ class State(NamedTuple):
     radius: Array
     window: Array
     age: Array  # of the window, in steps
+    steps: Array
     gained: Array  # since the window's last review, in its units
 
 
@@ -53,8 +53,9 @@ class Info(NamedTuple):
     loss: Array  # at the new state's point
     whole: Array  # whether its window holds all the data
     fresh: Array  # whether this step only expanded the point: at first, or in another window
-    trial: Expansion
     good: Array  # whether the trial could be evaluated
+    status: Array  # of its solve
+    trial_nll: Array
     converged: Array
     stalled: Array
 
@@ -72,20 +73,22 @@ class Marquardt:
         self.scoring, self.observed = target.scoring, target.noise.observed
         self.is_noise = target.noise.is_noise
         self.widths = prior_widths(target.prior_quantiles, target.dim)
-        in_network = target.is_weight & ~target.is_scaled
+        self.in_network = in_network = target.is_weight & ~target.is_scaled
         reluctant = in_network.any() & ~target.is_weight
         self.stiffness = np.where(reluctant, RELUCTANCE, 1) / self.widths**2
         self.ridge = SMOOTHING * in_network / self.widths**2
         self.centre = target.prior_quantiles(np.full(target.dim, 0.5))
         self.windows = windows.Windows(target.term_times, windowed)
 
-    def init(self, point: Array) -> State:
+    def init(self, point: Array, damping: float = 1) -> State:
         counted = np.ones(len(self.observed), bool)
         shapes = jax.eval_shape(self.scoring.expand, point, self.observed, counted, None)
         empty = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         infinite, one, zero = jnp.full((), jnp.inf, float), jnp.ones(()), jnp.int32(0)
         first = zero + self.windows.first
-        return State(point, empty, infinite, one, zero, RADIUS * one, first, zero, 0 * one)
+        return State(
+            point, empty, infinite, damping * one, zero, RADIUS * one, first, zero, zero, 0 * one
+        )
 
     def step(self, state: State, goal: Goal, running: Array) -> tuple[State, Info]:
         """One that is not `running` asks for NaN, which costs nothing."""
@@ -104,15 +107,16 @@ class Marquardt:
         moved, ahead = self.scoring.probe(asked, goal.data, expansion.frame, until)
         window = state.window
         if span.grows:
-            window = jnp.where(growing, span.following(window, goal.counted, ahead, unit), window)
+            heeded = goal.counted & (state.steps < windows.HURRY)
+            window = jnp.where(growing, span.following(window, heeded, ahead, unit), window)
 
         fresh, counted = unseen | growing, goal.counted & (span.places <= window)
         bend = self._bend(expansion, solve, step.signal, moved)
         tried = point + jnp.where(fresh, 0, step.velocity + bend)
         asked = jnp.where(running, tried, jnp.nan)
         trial = self.scoring.expand(asked, goal.data, counted, span.until(window))
-        nll = -jnp.where(counted, trial.terms, 0).sum()
-        before, after = state.nll + before, nll + penalty(tried)[0]
+        tried_nll = -jnp.where(counted, trial.terms, 0).sum()
+        before, after = state.nll + before, tried_nll + penalty(tried)[0]
         good = jnp.isfinite(after + trial.gradient @ trial.gradient)
         accepted = good & (fresh | (after < before))
 
@@ -121,29 +125,15 @@ class Marquardt:
         stepped = running & ~fresh
         idle = stepped & (step.expected < NEGLIGIBLE)
         gain = jnp.where(stepped & accepted, before - after, 0)
-        eased = jnp.maximum(jnp.where(step.limited, 1, 1 / 3), 1 - (2 * gain / step.expected - 1) ** 3)
-        raised = 2.0 ** (state.rejections + 1)
-        factor = jnp.select([~stepped, idle, accepted], [1, 1e-3, eased], raised)
-        gained, review = state.gained + gain / unit, (state.age + 1) % windows.REVIEW == 0
-        age = jnp.select([fresh, review & (gained < 1)], [0, windows.PATIENCE], state.age + 1)
-        kept = (point, expansion, state.nll, state.window)
-        point, expansion, nll, window = choose(accepted, (tried, trial, nll, window), kept)
-        new = State(
-            point,
-            expansion,
-            nll,
-            jnp.clip(state.damping * factor, LEAST_DAMPING, 1e30),
-            jnp.where(accepted, 0, state.rejections + (stepped & ~idle)),
-            state.radius * jnp.where(step.limited & (gain > 0.75 * step.expected), WIDEN, 1),
-            window,
-            age.astype(jnp.int32),
-            jnp.where(fresh | review, 0, gained),
+        new = _aged(_adapted(state, step, gain, stepped, idle), gain / unit, fresh, running)
+        moved_on = new._replace(
+            point=tried, expansion=trial, nll=tried_nll, window=window, rejections=jnp.int32(0)
         )
-        whole = window == span.last
+        new = choose(accepted, moved_on, new._replace(point=point))
+        whole, loss = new.window == span.last, jnp.where(accepted, after, before)
         converged = whole & idle & (state.damping <= LEAST_DAMPING)
         stalled = whole & stepped & (state.rejections > jnp.where(idle, 0, MAX_REJECTIONS))
-        loss = jnp.where(accepted, after, before)
-        return new, Info(loss, whole, fresh, trial, good, converged, stalled)
+        return new, Info(loss, whole, fresh, good, trial.status, tried_nll, converged, stalled)
 
     def _within_window(self, state: State, goal: Goal) -> tuple[Array, Penalty]:
         """The window's unit, and the penalty with its ridge."""
@@ -187,3 +177,27 @@ class Marquardt:
         bend = solve(PROBE * expansion.curvature @ signal - expansion.slopes @ moved) / PROBE**2
         share = jnp.linalg.norm(bend / self.widths) / jnp.linalg.norm(signal / self.widths)
         return jnp.where(jnp.isfinite(share), bend * jnp.minimum(1, MOST_BEND / share), 0)
+
+
+def _adapted(state: State, step: Step, gain: Array, stepped: Array, idle: Array) -> State:
+    """The damping and the radius follow how well the gain was foreseen."""
+    ratio = gain / step.expected
+    eased = jnp.maximum(jnp.where(step.limited, 1, 1 / 3), 1 - (2 * ratio - 1) ** 3)
+    raised = 2.0 ** (state.rejections + 1)
+    factor = jnp.select([~stepped, idle, gain > 0], [1, 1e-3, eased], raised)
+    return state._replace(
+        damping=jnp.clip(state.damping * factor, LEAST_DAMPING, 1e30),
+        rejections=state.rejections + (stepped & ~idle),
+        radius=state.radius * jnp.where(stepped & step.limited & (ratio > 0.75), WIDEN, 1),
+    )
+
+
+def _aged(state: State, gain: Array, fresh: Array, running: Array) -> State:
+    """A window that has been fitted is at the end of its patience."""
+    gained, review = state.gained + gain, (state.age + 1) % windows.REVIEW == 0
+    age = jnp.select([fresh, review & (gained < 1)], [0, windows.PATIENCE], state.age + 1)
+    return state._replace(
+        age=age.astype(jnp.int32),
+        steps=state.steps + running,
+        gained=jnp.where(fresh | review, 0, gained),
+    )

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-FIRST, FEWEST_TIMES = 0.05, 4
+FIRST, FEWEST_TIMES = 0.05, 2
 LEAST_GROWTH, MOST_GROWTH = 1.1, 2
 CONTRAST = 300  # in units: how much worse a term is, on average, if the data are shuffled
-ASTRAY = 200  # in units: how much worse than the window's terms a new one may be
+ASTRAY = 40  # in units: how much worse than the window's terms a new one may be
 # It grows after so many steps, or once `REVIEW` of them gain less than a unit.
-PATIENCE, REVIEW = 60, 5
+PATIENCE, REVIEW = 100, 5
+HURRY = 400  # a fit that has taken so many steps is lost, and its window grows all it can
 
 
 class Windows:
@@ -30,18 +31,18 @@ class Windows:
     def until(self, window: Array | int) -> Array | None:
         return jnp.asarray(self.times)[window] if self.grows else None
 
-    def grown(self, window: Array, factor: float | None = None) -> Array:
-        return jnp.minimum(jnp.ceil((factor or MOST_GROWTH) * window), self.last).astype(jnp.int32)
+    def grown(self, window: Array, factor: float = MOST_GROWTH) -> Array:
+        return jnp.minimum(jnp.ceil(factor * window), self.last).astype(jnp.int32)
 
     def unit(self, inside: Array, terms: Array, shuffled: Array) -> Array:
         """In nats."""
         contrast = jnp.where(inside, terms - shuffled, 0).sum() / inside.sum()
         return jnp.where(jnp.isfinite(contrast), jnp.maximum(contrast, 1), CONTRAST) / CONTRAST
 
-    def following(self, window: Array, counted: Array, terms: Array, unit: Array) -> Array:
-        """Up to and with the first time whose `terms` are astray."""
-        inside = counted & (self.places <= window)
+    def following(self, window: Array, heeded: Array, terms: Array, unit: Array) -> Array:
+        """Up to and with the first time at which one of the `heeded` terms is astray."""
+        inside = heeded & (self.places <= window)
         usual = jnp.where(inside, terms, 0).sum() / inside.sum()
-        astray = counted & ~inside & ~(terms > usual - ASTRAY * unit)
+        astray = heeded & ~inside & ~(terms > usual - ASTRAY * unit)
         first = jnp.where(astray, self.places, self.last).min().astype(jnp.int32)
         return jnp.clip(first, self.grown(window, LEAST_GROWTH), self.grown(window))

@@ -83,7 +83,9 @@ class ProblemScoring:
         jacobian = (moved - arguments[None]) / steps[:, None, None]
 
         def square(roots: Array, scores: Array) -> tuple[Array, ...]:
-            slopes = jax.vmap(partial(_whiten, roots))(jnp.where(jnp.isfinite(jacobian), jacobian, 0))
+            slopes = jax.vmap(partial(_whiten, roots))(
+                jnp.where(jnp.isfinite(jacobian), jacobian, 0)
+            )
             return slopes, slopes @ slopes.T, pull_back(scores)[0]
 
         return arguments, status, square

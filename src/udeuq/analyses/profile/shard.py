@@ -11,6 +11,7 @@ from udeuq.analyses.profile import OPTIMUM
 from udeuq.analyses.profile import walk as profile
 from udeuq.analyses.profile.fisher import information_root
 from udeuq.analyses.profile.intervals import ENDINGS, standard_errors
+from udeuq.analyses.profile.minimisers import Bfgs, Fits, Minimiser, Scoring
 from udeuq.errors import InputError
 from udeuq.inference.compiling import shared
 from udeuq.inference.outcomes import explain_failures
@@ -51,7 +52,7 @@ def run(job: Job) -> None:
         runner.publish(fits._asdict() | {"standard_errors": errors}, facts)
     else:
         stored, _ = read_shard(work.inputs[1])
-        optima = profile.Fits(*(stored[name] for name in profile.Fits._fields))
+        optima = Fits(*(stored[name] for name in Fits._fields))
         name, side = work.options["parameter"], work.options["side"]
         index = list(model.parameters).index(name)
         limit, stride = _extent(model.parameters[name], optima.free[0, index], side)
@@ -61,12 +62,14 @@ def run(job: Job) -> None:
 
 
 @shared
-def _minimiser(layout: Layout) -> profile.Minimiser:
+def _minimiser(layout: Layout) -> Minimiser:
     """Its penalty is minus the log prior of the weights. The parameters' priors play no part."""
     system, observations, _ = load_prepared(layout)
     networks, first = replace(system.model, parameters={}), len(system.model.parameters)
     target = build_target(system, observations)
-    return profile.Minimiser(target, lambda u: -log_prior(networks, u[first:]))
+    ensemble = layout.inputs.settings.section("ensemble")
+    second_order = ensemble.is_second_order(target.dim, len(observations))
+    return (Scoring if second_order else Bfgs)(target, lambda u: -log_prior(networks, u[first:]))
 
 
 def _best_starts(inputs: Inputs, shards: Sequence[Path], count: int) -> tuple[np.ndarray, float]:

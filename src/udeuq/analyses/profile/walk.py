@@ -5,19 +5,14 @@ A point's height is the square root of twice its rise above the best. That is li
 coordinate if the likelihood is normal, so the walk aims at equal gains in height.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from udeuq.analyses.profile import Profile
 from udeuq.analyses.profile.intervals import ENDINGS, height, height_at
-from udeuq.inference import bfgs
-from udeuq.inference.target import Run, Target, choose
+from udeuq.analyses.profile.minimisers import Fits, Lane, Minimiser
+from udeuq.inference.target import Run
 
 WALKING = -1
 RISEN, AT_LIMIT, OUT_OF_POINTS, FAILED = range(len(ENDINGS))
@@ -27,33 +22,6 @@ OVERSHOOT = 0.5  # in height, beyond the interval's end
 FINEST = 0.01  # a cliff is located to this share of its distance from the optimum
 # Every rise is measured from the optimum, so it gets this many times the iterations of a point.
 OPTIMUM_STEPS = 4
-# A network's fit creeps on for ever. It has settled once so many iterations gain so few nats.
-WINDOW, CREEP = 100, 1e-3
-
-Penalty = Callable[[Array], Array]
-
-
-class Lane(NamedTuple):
-    """One start's search."""
-
-    search: bfgs.State
-    nll: Array
-    running: Array
-    mark: Array  # the value when the current window began
-    iterations: Array
-    failed_solves: Array
-    gradients: Array
-
-
-class Fits(NamedTuple):
-    """A row per start, or per point of a walk. `objective` is infinite where there is no fit."""
-
-    free: np.ndarray
-    objective: np.ndarray
-    nll: np.ndarray
-    settled: np.ndarray  # False if the search ran out of iterations
-    failed_solves: np.ndarray
-    gradients: np.ndarray
 
 
 class Direction(NamedTuple):
@@ -73,62 +41,6 @@ class Walk(NamedTuple):
     accepted: np.ndarray
     tried: int
     ending: int
-
-
-class Minimiser:
-    """Minimises the NLL plus a penalty from a batch of starts, with some coordinates held."""
-
-    def __init__(self, target: Target, penalty: Penalty) -> None:
-        self._target, self._penalty, self._terms = target, penalty, len(target.term_times)
-        self.begin = jax.jit(jax.vmap(_begin))
-        self.advance = jax.jit(self._advance)
-
-    def _advance(self, lanes: Lane, held: Array, iterations: Array, budget: Array) -> Lane:
-        step = jax.vmap(partial(self._step, held, iterations))
-        return jax.lax.while_loop(
-            lambda state: (state[1] < budget) & state[0].running.any(),
-            lambda state: (step(state[0]), state[1] + 1),
-            (lanes, 0),
-        )[0]
-
-    def _objective(self, u: Array) -> tuple[Array, Array]:
-        nll = -self._target.pointwise(u)[0].sum()
-        # Per observation, the scale that BFGS's tolerances and first step suit.
-        return (nll + self._penalty(u)) / self._terms, nll
-
-    def _step(self, held: Array, iterations: Array, lane: Lane) -> Lane:
-        # A search that has ended asks for NaN, which costs nothing.
-        point = jnp.where(lane.running, bfgs.trial(lane.search), jnp.nan)
-        (value, nll), gradient = jax.value_and_grad(self._objective, has_aux=True)(point)
-        gradient = jnp.where(held, 0, gradient)
-        good = jnp.isfinite(value) & jnp.isfinite(gradient @ gradient)
-        search, info = bfgs.step(lane.search, jnp.where(good, value, jnp.inf), gradient)
-        done = lane.iterations + info.accepted
-        due = info.accepted & (done % WINDOW == 0)
-        creeping = due & ((lane.mark - search.value) * self._terms < CREEP)
-        moved = Lane(
-            search,
-            jnp.where(info.accepted, nll, lane.nll),
-            ~(info.converged | info.stalled | creeping) & (done <= iterations),
-            jnp.where(due, search.value, lane.mark),
-            done,
-            lane.failed_solves + ~good,
-            lane.gradients + 1,
-        )
-        return choose(lane.running, moved, lane)
-
-    def fits(self, lanes: Lane, iterations: int) -> Fits:
-        """Best first."""
-        objective = np.asarray(lanes.search.value) * self._terms
-        columns = (lanes.search.point, objective, lanes.nll, lanes.iterations <= iterations)
-        columns += (lanes.failed_solves, lanes.gradients)  # type: ignore[assignment]
-        return Fits(*(np.asarray(x)[np.argsort(objective, kind="stable")] for x in columns))
-
-
-def _begin(start: Array) -> Lane:
-    zero = jnp.int32(0)
-    infinite = jnp.full((), jnp.inf, float)
-    return Lane(bfgs.init(start), infinite, jnp.isfinite(start).all(), infinite, zero, zero, zero)
 
 
 def refine(minimiser: Minimiser, settings: Profile, starts: np.ndarray) -> Run:

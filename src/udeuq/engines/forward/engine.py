@@ -57,7 +57,9 @@ def forward_engine(engine: Engine) -> Forward | None:
 
     def jvp(longest: float, primals: tuple[Inputs], tangents: tuple[Inputs]) -> tuple:
         states, status, slopes = linearise(longest, *primals)
-        push = jax.ffi.ffi_call(f"{target}_push", _doubles(*states.shape), vmap_method="expand_dims")
+        push = jax.ffi.ffi_call(
+            f"{target}_push", _doubles(*states.shape), vmap_method="expand_dims"
+        )
         moved = push(slopes, jnp.concatenate(tangents[0][:2]))
         return (states, status), (moved, np.zeros((), jax.dtypes.float0))
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from udeuq.problem.prepared import Prepared
 
 STARTS_PER_GPU = 4096
+JACOBIAN_MB = 400
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
 GPU_MB = 6000  # of the host's memory, for CUDA's libraries and their compiler
 
@@ -50,6 +51,10 @@ class EnsembleMethod(Method):
         own, gpu = inputs.settings.section(self.name), _on_gpu(inputs, placement)
         gradients = pieces * (own.adam.steps + 1.3 * own.bfgs.steps)
         memory = megabytes(inputs, 4000) + GPU_MB * gpu
+        if own.marquardt:
+            # A Jacobian costs about a gradient for each state, and a fit takes a few hundred.
+            gradients += pieces * own.marquardt.steps * 2 * (2 + len(inputs.model.initial))
+            memory += JACOBIAN_MB
         return Cost(gradients, megabytes=memory, ranks=1 if gpu else pieces, gpu=gpu)
 
     def fitter(self, settings: Ensemble, prepared: "Prepared") -> Fitter:
@@ -60,7 +65,7 @@ class EnsembleMethod(Method):
     def combine(self, inputs: Inputs, count: int, shards: Sequence[Path], store: Path) -> None:
         from udeuq.methods.ensemble.gather import gather_starts, select
 
-        gather_starts(inputs, shards, store)
+        gather_starts(inputs, count, shards, store)
         select(inputs, count, store)
 
     def more_groups(

@@ -1,6 +1,6 @@
 """Adam and then BFGS on a block of fits, each at its own pace. A scheme supplies the loss."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,18 +11,26 @@ import optax
 from jax import Array
 
 from udeuq.inference import bfgs
-from udeuq.inference.outcomes import STATUS, TERMINATION
-from udeuq.inference.target import Target, choose
+from udeuq.inference.target import choose
+from udeuq.methods.ensemble.optimiser import (
+    BAD_GRADIENT,
+    BAD_LIKELIHOOD,
+    CONVERGED,
+    FAILED,
+    ITERATION_LIMIT,
+    RUNNING,
+    STALLED,
+    Optimiser,
+    Record,
+    State,
+    end,
+    first_record,
+    loop,
+)
 from udeuq.methods.ensemble.settings import Ensemble
 
-RUNNING = -1
-CONVERGED, ITERATION_LIMIT, STALLED, FAILED = range(len(TERMINATION))
-BAD_LIKELIHOOD, BAD_GRADIENT = map(
-    list(STATUS).index, ("likelihood_not_finite", "gradient_not_finite")
-)
 # A failed solve is the slowest kind, so Adam may push against a region of them only so often.
 MAX_FAILED_SOLVES = 100
-OTHER_NETWORKS = 16  # tried in turn, each further from the first, if a start cannot be evaluated
 REVIEW = 50  # BFGS iterations over which `bfgs.tolerance` must be gained
 
 
@@ -38,19 +46,6 @@ class Reading(NamedTuple):
 Loss = Callable[[Any, Array], tuple[Array, Reading]]
 
 
-class Record(NamedTuple):
-    """What is reported of one start."""
-
-    free: Array
-    nll: Array
-    validation_nll: Array
-    degrees: Array  # of freedom, where the scheme measures them
-    status: Array
-    termination: Array
-    failed_solves: Array
-    gradients: Array
-
-
 class Fit(NamedTuple):
     record: Record
     task: Any
@@ -61,60 +56,6 @@ class Fit(NamedTuple):
     search: bfgs.State
     iterations: Array  # of BFGS
     reviewed: Array  # the loss at the last review
-
-
-class State(NamedTuple):
-    fits: Any
-    steps: Array
-
-
-class Optimiser:
-    """Compiled loops. They take the data from each fit's task, so one serves many data sets.
-
-    Its fits have a `record` and a `task`.
-    """
-
-    _init: Callable[..., Any]  # from rows of points, tasks, whether wanted, and failures so far
-
-    def init(
-        self,
-        target: Target,
-        points: np.ndarray,
-        tasks: Any,
-        rngs: Mapping[int, np.random.Generator],
-    ) -> State:
-        """The rows of `points[row, dim]` that have a generator are fitted.
-
-        A network starts at zero output, under which a solution may blow up: it may be the loss
-        term. Such a start moves its weights in a direction drawn from their prior.
-        """
-        wanted, tried = np.isin(np.arange(len(points)), list(rngs)), points.copy()
-        failures = np.zeros(len(points), np.int32)
-        for attempt in range(OTHER_NETWORKS + 1):
-            fits = self._init(tried.copy(), tasks, wanted, failures.copy())
-            state = State(fits, np.zeros((), int))  # type: ignore[arg-type]
-            if attempt == OTHER_NETWORKS or not target.is_weight.any():
-                break
-            rows = np.flatnonzero(self.advance(state, 1).fits.record.status)
-            if not rows.size:
-                break
-            for row in rows.tolist():
-                draws = target.prior_quantiles(rngs[row].random((2, target.dim)))
-                tried[row] = points[row] + 0.2 * 1.3**attempt * target.is_weight * np.subtract(
-                    *draws
-                )
-            failures[rows] += 1
-        return state
-
-    def advance(self, state: State, budget: int) -> State:
-        raise NotImplementedError
-
-    def progress(self, state: State) -> float:
-        raise NotImplementedError
-
-    def reopen(self, state: State, tasks: Any) -> State:
-        """Each fit goes on from where it is, under a new task."""
-        raise NotImplementedError
 
 
 class Descent(Optimiser):
@@ -163,28 +104,12 @@ class Descent(Optimiser):
         return State(fits, np.array(self.adam_steps))  # type: ignore[arg-type]
 
 
-def first_record(point: Array, wanted: Array, failures: Array) -> Record:
-    zero, infinite = jnp.int32(0), jnp.full((), jnp.inf, float)
-    ending = jnp.where(wanted, RUNNING, FAILED).astype(jnp.int32)
-    return Record(point, infinite, infinite, infinite * jnp.nan, zero, ending, failures, zero)
-
-
 def _init(
     adam: optax.GradientTransformation, point: Array, task: Any, wanted: Array, failures: Array
 ) -> Fit:
     zero, infinite = jnp.int32(0), jnp.full((), jnp.inf, float)
     record, search = first_record(point, wanted, failures), bfgs.init(point)
     return Fit(record, task, infinite, point, point, adam.init(point), search, zero, infinite)
-
-
-def loop(step: Callable[[Any], Any]) -> Callable[[State, int], State]:
-    def unfinished(until: int, state: State) -> Array:
-        return (state.steps < until) & jnp.any(state.fits.record.termination == RUNNING)
-
-    def body(state: State) -> State:
-        return State(jax.vmap(step)(state.fits), state.steps + 1)
-
-    return jax.jit(lambda state, until: jax.lax.while_loop(partial(unfinished, until), body, state))
 
 
 def _evaluate(objective: Loss, fit: Fit, point: Array) -> tuple[Fit, Fit, Array, Array]:
@@ -215,12 +140,6 @@ def _evaluate(objective: Loss, fit: Fit, point: Array) -> tuple[Fit, Fit, Array,
         record=choose(better, candidate, record), score=jnp.where(better, score, fit.score)
     )
     return fit._replace(record=record), offered, jnp.where(good, loss, jnp.inf), gradient
-
-
-def end(fit: Any, condition: Array, termination: Array | int) -> Any:
-    now = jnp.where(condition & (fit.record.termination == RUNNING), termination, RUNNING)
-    ending = jnp.maximum(fit.record.termination, now).astype(jnp.int32)
-    return fit._replace(record=fit.record._replace(termination=ending))
 
 
 def _adam_step(objective: Loss, adam: optax.GradientTransformation, fit: Fit) -> Fit:

@@ -20,7 +20,7 @@ from udeuq.runtime.units import combine_facts
 VALUES_AT_ONCE = 2**17
 
 
-def gather_starts(inputs: Inputs, shards: Sequence[Path], store: Path) -> None:
+def gather_starts(inputs: Inputs, count: int, shards: Sequence[Path], store: Path) -> None:
     total = inputs.settings.section("ensemble").starts
     index = np.concatenate([np.array(x) for x in sources((x.stem for x in shards), total).values()])
     sizes = {"start": len(index), "free_index": inputs.model.dim}
@@ -35,13 +35,8 @@ def gather_starts(inputs: Inputs, shards: Sequence[Path], store: Path) -> None:
             for name, array in arrays.items():
                 columns[name].append(array)
         file.attrs.update(combine_facts(facts))
-        scheme = inputs.settings.section("ensemble").scheme
-        if scheme != "randomised" and any(x.scales for x in inputs.model.terms.values()):
-            note = (
-                f"The scheme `{scheme}` does not vary the prior, on which a function's bands rest, "
-                "above all past the data. Use the scheme `randomised`, or the method hmc."
-            )
-            file.attrs["notes"] = json.dumps([note])
+        if notes := _notes(inputs, count):
+            file.attrs["notes"] = json.dumps(notes)
     table = xr.Dataset({name: ("start", np.concatenate(x)) for name, x in columns.items()})
     for name, meanings in (("status", list(STATUS)), ("termination", TERMINATION)):
         table[name].attrs = {
@@ -49,6 +44,21 @@ def gather_starts(inputs: Inputs, shards: Sequence[Path], store: Path) -> None:
             "flag_meanings": " ".join(meanings),
         }
     add_group(store, "starts", table)
+
+
+def _notes(inputs: Inputs, count: int) -> list[str]:
+    settings, model, notes = inputs.settings.section("ensemble"), inputs.model, []
+    if settings.scheme != "randomised" and any(x.scales for x in model.terms.values()):
+        notes.append(
+            f"The scheme `{settings.scheme}` does not vary the prior, on which a function's bands "
+            "rest, above all past the data. Use the scheme `randomised`, or the method hmc."
+        )
+    if settings.marquardt and not settings.is_second_order(model.dim, count):
+        notes.append(
+            f"{model.dim:,} free values and {count:,} observations are too many for the recipe "
+            "`second_order`, so the recipe `fast` took its place. Write `recipe: fast` to confirm it."
+        )
+    return notes
 
 
 def select(inputs: Inputs, count: int, store: Path) -> None:

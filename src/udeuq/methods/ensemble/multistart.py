@@ -55,7 +55,7 @@ def multistart(target: Target, settings: Ensemble, stream: Stream, width: int = 
     count, noise = len(target.term_times), target.noise
     loss, goal = (partial(x, target, settings.weight_penalty) for x in (_loss, _goal))
     descent = choose_optimiser(target, settings, loss, goal)
-    spread = target.spread_quantiles if settings.marquardt else None
+    spread = target.spread_quantiles if settings.is_second_order(target.dim, count) else None
 
     def run(
         starts: range, data: np.ndarray | None = None, stream: Stream = stream, _: Any = None

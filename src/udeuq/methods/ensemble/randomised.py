@@ -19,8 +19,9 @@ from scipy.special import ndtr
 from udeuq.inference.marquardt import Goal
 from udeuq.inference.outcomes import BLOCK
 from udeuq.inference.target import Noise, Run, Target, to_numpy
-from udeuq.methods.ensemble import descent
+from udeuq.methods.ensemble.descent import Reading
 from udeuq.methods.ensemble.multistart import BlockRun, Stream, multistart
+from udeuq.methods.ensemble.optimiser import State as Fits
 from udeuq.methods.ensemble.second_order import choose_optimiser
 from udeuq.methods.ensemble.settings import Ensemble
 
@@ -122,18 +123,18 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
             made = np.where(np.isfinite(made), made, real)
             fixed = np.where(np.isin(np.arange(target.dim), moving), free, held)
             task = Task(made, anchors[state.round + 1], fixed)
-            inner = optimiser.reopen(descent.State(fits, state.steps), task)
+            inner = optimiser.reopen(Fits(fits, state.steps), task)
             return State(*inner, state.round + 1, nll - density(drawn, made)[0])
 
         def advance(state: State, budget: int) -> State:
-            inner = optimiser.advance(descent.State(*state[:2]), budget)
+            inner = optimiser.advance(Fits(*state[:2]), budget)
             state = State(*inner, *state[2:])
             return conclude(state) if optimiser.progress(inner) == 1 else state
 
         def progress(state: State) -> float:
             if state.round:
                 return 0.5 + 0.5 * (state.round - 1) / rounds
-            return 0.5 * optimiser.progress(descent.State(*state[:2]))
+            return 0.5 * optimiser.progress(Fits(*state[:2]))
 
         return Run(State(*first, 0, np.zeros(width)), advance, progress)
 
@@ -159,12 +160,12 @@ def normal_scores(target: Target) -> Callable[[Array], Array]:
 
 def _loss(
     noise: Noise, scores: Callable[[Array], Array], task: Task, u: Array
-) -> tuple[Array, descent.Reading]:
+) -> tuple[Array, Reading]:
     u = jnp.where(jnp.isnan(task.fixed), u, task.fixed)
     terms, status = noise.pointwise(u, task.data)
     nll = -terms.sum()
     loss = (nll + 0.5 * jnp.sum((scores(u) - task.anchor) ** 2)) / len(terms)
-    return loss, descent.Reading(nll, jnp.full((), jnp.nan, float), status)
+    return loss, Reading(nll, jnp.full((), jnp.nan, float), status)
 
 
 def _goal(scores: Callable[[Array], Array], task: Task, strengths: Array) -> Goal:

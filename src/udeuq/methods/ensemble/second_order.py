@@ -10,15 +10,16 @@ from jax import Array
 
 from udeuq.inference import marquardt
 from udeuq.inference.target import Target, choose, to_numpy
-from udeuq.methods.ensemble import descent
-from udeuq.methods.ensemble.descent import FAILED, RUNNING, Record, State, end
+from udeuq.methods.ensemble import optimiser
+from udeuq.methods.ensemble.descent import Descent, Loss
+from udeuq.methods.ensemble.optimiser import FAILED, RUNNING, Optimiser, Record, State, end
 from udeuq.methods.ensemble.settings import Ensemble, Marquardt
 
-CHECK = 10  # steps over which `marquardt.tolerance` must be gained
+REVIEW = 10  # steps over which `marquardt.tolerance` must be gained
 MAX_FAILED_WINDOWS = 5
 # A network's prior comes in over so many steps. While the noise is still overrated, the whole
 # prior would hold the network at its flat start.
-RAMP, WEAKEST = 20, 1e-3
+RAMP, WEAKEST = 30, 1e-3
 
 # From a fit's own task, and the strength of each coordinate's prior.
 Aim = Callable[[Any, Array], marquardt.Goal]
@@ -29,28 +30,28 @@ class Fit(NamedTuple):
     task: Any
     score: Array  # of the candidate in `record`
     search: marquardt.State
-    iterations: Array  # since the goal was whole
+    iterations: Array  # with all the data and the whole prior
     reviewed: Array  # the loss at the last review
     failed_windows: Array
-    ramp: Array  # steps since the window was whole
+    ramp: Array  # steps with all the data
 
 
 def choose_optimiser(
-    target: Target, settings: Ensemble, loss: descent.Loss, aim: Aim, gradual: bool = False
-) -> descent.Optimiser:
-    if settings.marquardt and target.dim <= marquardt.MAX_UNKNOWNS:
+    target: Target, settings: Ensemble, loss: Loss, aim: Aim, gradual: bool = False
+) -> Optimiser:
+    """`loss` and `aim` say the same, to a first-order and a second-order recipe."""
+    if settings.marquardt and settings.is_second_order(target.dim, len(target.term_times)):
         return SecondOrder(target, settings.marquardt, aim, gradual)
-    return descent.Descent(loss, settings, len(target.term_times))
+    return Descent(loss, settings, len(target.term_times))
 
 
-class SecondOrder(descent.Optimiser):
+class SecondOrder(Optimiser):
     def __init__(self, target: Target, settings: Marquardt, aim: Aim, gradual: bool) -> None:
-        assert target.scoring and target.is_scaled is not None
+        assert target.scoring
         windowed = not target.scoring.follows_time if settings.window == "auto" else settings.window
-        self.search = marquardt.Marquardt(target, windowed)
-        self.settings, self.aim = settings, aim
-        self.ramped = gradual & target.is_weight & ~target.is_scaled
-        self._init, self._loop = jax.jit(jax.vmap(self._first)), descent.loop(self._step)
+        self.method = marquardt.Marquardt(target, windowed)
+        self.settings, self.aim, self.ramped = settings, aim, gradual & self.method.in_network
+        self._init, self._loop = jax.jit(jax.vmap(self._first)), optimiser.loop(self._step)
 
     def advance(self, state: State, budget: int) -> State:
         return self._loop(state, int(state.steps) + budget)
@@ -64,53 +65,56 @@ class SecondOrder(descent.Optimiser):
         fits = to_numpy(state.fits)
         infinite, zero = np.full_like(fits.score, np.inf), np.zeros_like(fits.iterations)
         ending = np.where(fits.record.termination == FAILED, FAILED, RUNNING).astype(np.int32)
-        search = fits.search._replace(
-            nll=infinite, rejections=zero, damping=np.clip(fits.search.damping, 1e-9, 1e-3)
-        )
+        damping = np.clip(fits.search.damping, 1e-9, 1e-3)
+        search = fits.search._replace(nll=infinite, rejections=zero, damping=damping)
         record = fits.record._replace(termination=ending)
-        return State(Fit(record, tasks, infinite, search, zero, infinite, zero, fits.ramp), state.steps)
+        fit = Fit(record, tasks, infinite, search, zero, infinite, zero, fits.ramp)
+        return State(fit, state.steps)
 
     def _first(self, point: Array, task: Any, wanted: Array, failures: Array) -> Fit:
         zero, infinite = jnp.int32(0), jnp.full((), jnp.inf, float)
-        record = descent.first_record(point, wanted, failures)
-        return Fit(record, task, infinite, self.search.init(point), zero, infinite, zero, zero)
+        record = optimiser.first_record(point, wanted, failures)
+        return Fit(record, task, infinite, self.method.init(point), zero, infinite, zero, zero)
 
     def _step(self, fit: Fit) -> Fit:
-        record, running = fit.record, fit.record.termination == RUNNING
+        running = fit.record.termination == RUNNING
         left = jnp.maximum(1 - fit.ramp / RAMP, 0) * self.ramped.any()
         goal = self.aim(fit.task, WEAKEST ** (left * self.ramped))
-        search, info = self.search.step(fit.search, goal, running)
-
-        terms, failed = info.trial.terms, running & ~info.good
-        cause = jnp.where(jnp.isfinite(search.nll + terms.sum()), descent.BAD_GRADIENT, descent.BAD_LIKELIHOOD)
-        cause = jnp.where(info.trial.status != 0, info.trial.status, cause).astype(jnp.int32)
-        failed_windows = fit.failed_windows + (failed & info.fresh)
-        lost = failed & (jnp.isinf(search.nll) | (failed_windows >= MAX_FAILED_WINDOWS))
-        record = record._replace(
-            status=jnp.where(lost & jnp.isinf(record.nll), cause, record.status),
-            failed_solves=record.failed_solves + failed,
-            gradients=record.gradients + running,
+        search, info = self.method.step(fit.search, goal, running)
+        failed, final = running & ~info.good, running & info.whole & (left == 0)
+        record = fit.record._replace(
+            failed_solves=fit.record.failed_solves + failed,
+            gradients=fit.record.gradients + running,
         )
 
-        whole = running & info.whole & (left == 0)
         terms = search.expansion.terms
         validation = -jnp.where(goal.counted, 0, terms).sum() / jnp.sum(~goal.counted)
-        score = jnp.where(jnp.isnan(validation), info.loss, validation)
-        better = whole & jnp.isfinite(search.nll + terms.sum()) & (score < fit.score)
+        score = jnp.where(goal.counted.all(), info.loss, validation)
+        better = final & jnp.isfinite(search.nll + terms.sum()) & (score < fit.score)
         candidate = record._replace(free=search.point, nll=-terms.sum(), validation_nll=validation)
-        review = whole & (fit.iterations % CHECK == 0)
+        review = final & (fit.iterations % REVIEW == 0)
         settled = review & (fit.reviewed - info.loss < self.settings.tolerance)
         fit = Fit(
             choose(better, candidate, record),
             fit.task,
             jnp.where(better, score, fit.score),
             search,
-            fit.iterations + whole,
+            fit.iterations + final,
             jnp.where(review, info.loss, fit.reviewed),
-            failed_windows,
+            fit.failed_windows + (failed & info.fresh),
             fit.ramp + (running & info.whole),
         )
-        fit = end(fit, lost, FAILED)
-        fit = end(fit, whole & (info.converged | settled), descent.CONVERGED)
-        fit = end(fit, fit.iterations > self.settings.steps, descent.ITERATION_LIMIT)
-        return end(fit, whole & info.stalled, descent.STALLED)
+        fit = end(fit, jnp.isinf(search.nll) | (fit.failed_windows >= MAX_FAILED_WINDOWS), FAILED)
+        fit = end(fit, final & (info.converged | settled), optimiser.CONVERGED)
+        fit = end(fit, fit.iterations > self.settings.steps, optimiser.ITERATION_LIMIT)
+        fit = end(fit, final & info.stalled, optimiser.STALLED)
+        return fit._replace(record=_explained(fit.record, info, running))
+
+
+def _explained(record: Record, info: marquardt.Info, was_running: Array) -> Record:
+    """A fit that has just ended without a candidate has failed, and says why."""
+    empty = was_running & (record.termination != RUNNING) & jnp.isinf(record.nll)
+    sloped = jnp.isfinite(info.trial_nll) & ~info.good
+    cause = jnp.where(sloped, optimiser.BAD_GRADIENT, optimiser.BAD_LIKELIHOOD)
+    cause = jnp.where(info.status != 0, info.status, cause).astype(jnp.int32)
+    return choose(empty, record._replace(status=cause, termination=jnp.int32(FAILED)), record)

@@ -11,6 +11,9 @@ from udeuq.config.fields import Count, CountOrAuto, MethodSettings, Natural, Pos
 RULES = ("effective", "joint", "pointwise", "mean", "none")
 # The range of n draws spans (n - 1)/(n + 1) of their distribution on average: 90% at about 20.
 FEWEST_MEMBERS = 20
+# The work of a second-order step grows with the cube of the first, and its memory with the second:
+# the entries of the Jacobian.
+MAX_UNKNOWNS, MAX_ENTRIES = 300, 250_000
 # Only `multistart` reads these.
 VALIDATED = {"validation", "weight_penalty"}
 RECIPES: dict[str, dict[str, dict[str, float]]] = {
@@ -45,7 +48,7 @@ class Bfgs(Schema):
 
 
 class Marquardt(Schema):
-    steps: Natural = 100
+    steps: Natural = 200
     tolerance: Annotated[float, Field(ge=0)] = 0.5
     window: Literal["auto"] | bool = "auto"
 
@@ -78,6 +81,9 @@ class Ensemble(MethodSettings):
     @property
     def notes(self) -> tuple[str, ...]:
         return self._notes
+
+    def is_second_order(self, unknowns: int, observations: int) -> bool:
+        return bool(self.marquardt) and unknowns <= min(MAX_UNKNOWNS, MAX_ENTRIES // observations)
 
     @model_serializer(mode="wrap")
     def _as_released(self, handler: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
@@ -118,6 +124,8 @@ class Ensemble(MethodSettings):
                     f"The scheme `{found.scheme}` ignores {named}. Remove the setting, or choose "
                     "the scheme `multistart`.",
                 )
+        if isinstance(given, dict) and (unread := _unread(given, found)):
+            found._notes += (unread,)
         return found
 
     @model_validator(mode="after")
@@ -128,3 +136,12 @@ class Ensemble(MethodSettings):
                 "make. Choose another threshold or scheme."
             )
         return self
+
+
+def _unread(given: dict[str, Any], found: Ensemble) -> str:
+    """Of the settings of an optimiser that the recipe does not run."""
+    keys = sorted(given.keys() & ({"adam", "bfgs"} if found.marquardt else {"marquardt"}))
+    named = " and ".join(f"ensemble.{key}" for key in keys)
+    return named and (
+        f"The recipe `{found.recipe}` ignores {named}. Remove the setting, or choose another recipe."
+    )

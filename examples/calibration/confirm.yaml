@@ -18,11 +18,12 @@ problems:
       active: {quantity: I, above: 0.01}
       methods: [ensemble, vi]
       # The published recipe, with as many starts as cost about the same CPU time.
-      variants: &thresholds
+      variants: &others
         mean: {ensemble: {scheme: multistart, starts: 32, threshold: mean}}
         joint: {ensemble: {scheme: multistart, starts: 32, threshold: joint}}
         pointwise: {ensemble: {scheme: multistart, starts: 32, threshold: pointwise}}
         30 nats: {ensemble: {scheme: multistart, starts: 32, threshold: 30}}
+        second_order: {ensemble: {recipe: second_order}}
   pulse:
     model: ../study/models/seir.yaml
     simulate: {model: ../study/truths/pulse_0.01.yaml, times: *times}
@@ -36,4 +37,4 @@ problems:
       seed: 2
       replicates_per_shard: 10
       methods: [ensemble, vi, nuts, tempering]
-      variants: *thresholds
+      variants: *others

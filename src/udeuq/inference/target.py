@@ -69,7 +69,7 @@ class Expansion(NamedTuple):
 class Scoring(Protocol):
     """What Fisher scoring needs. Solves stop at the time `until`, so later terms mean nothing."""
 
-    # Whether every learned term is a function of time, so that early data say nothing of later ones.
+    # Whether there are learned terms, and all are of time: then early data foretell nothing.
     follows_time: bool
 
     def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:

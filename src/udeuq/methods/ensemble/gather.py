@@ -56,7 +56,7 @@ def _notes(inputs: Inputs, count: int) -> list[str]:
     if settings.marquardt and not settings.is_second_order(model.dim, count):
         notes.append(
             f"{model.dim:,} free values and {count:,} observations are too many for the recipe "
-            "`second_order`, so the recipe `fast` took its place. Write `recipe: fast` to confirm it."
+            "`second_order`, so `fast` took its place. Write `recipe: fast` to confirm it."
         )
     return notes
 

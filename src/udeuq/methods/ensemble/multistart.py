@@ -53,7 +53,8 @@ def hold_out(term_times: np.ndarray, share: float, rng: np.random.Generator) -> 
 
 def multistart(target: Target, settings: Ensemble, stream: Stream, width: int = BLOCK) -> BlockRun:
     count, noise = len(target.term_times), target.noise
-    loss, goal = (partial(x, target, settings.weight_penalty) for x in (_loss, _goal))
+    penalty = settings.weight_penalty
+    loss, goal = partial(_loss, target, penalty), partial(_goal, target, penalty)
     descent = choose_optimiser(target, settings, loss, goal)
     spread = target.spread_quantiles if settings.is_second_order(target.dim, count) else None
 

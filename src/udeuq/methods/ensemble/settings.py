@@ -142,6 +142,5 @@ def _unread(given: dict[str, Any], found: Ensemble) -> str:
     """Of the settings of an optimiser that the recipe does not run."""
     keys = sorted(given.keys() & ({"adam", "bfgs"} if found.marquardt else {"marquardt"}))
     named = " and ".join(f"ensemble.{key}" for key in keys)
-    return named and (
-        f"The recipe `{found.recipe}` ignores {named}. Remove the setting, or choose another recipe."
-    )
+    remedy = "Remove the setting, or choose another recipe."
+    return named and f"The recipe `{found.recipe}` ignores {named}. {remedy}"

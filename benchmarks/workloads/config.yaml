@@ -16,3 +16,8 @@ problems:
   wide:
     model: wide.yaml
     simulate: *predation
+  five_periods:
+    model: narrow.yaml
+    simulate:
+      model: predation.yaml
+      times: {stop: 25, count: 101}

@@ -41,13 +41,14 @@ TIMES = np.arange(1.0, 13)
 VALUES = (1 + 0.5 * TIMES + np.random.default_rng(0).normal(0, 0.2, 12)).round(4)
 
 
-@pytest.fixture(scope="module")
-def line(tmp_path_factory):
+@pytest.fixture(scope="module", params=["fast", "second_order"])
+def line(tmp_path_factory, request):
     """The stages of a profile of a straight line, from two poor fits and a failed one."""
     table = pd.DataFrame({"time": TIMES, "y": VALUES}).to_csv(index=False)
     settings = {"parameters": ["a", "b"], "starts": 4}
     folder = tmp_path_factory.mktemp("line")
-    config = load_config(write_problem(folder, LINE, table, profile=settings))
+    recipe = {"recipe": request.param}
+    config = load_config(write_problem(folder, LINE, table, profile=settings, ensemble=recipe))
     fits = {
         "free": np.array([[2, -1, 0], [0, 0, 0], [0, -2, 1.0]]),
         "nll": np.array([9, np.inf, 8]),

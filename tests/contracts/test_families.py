@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import DECAY, load
-from scipy import integrate, stats
+from scipy import integrate, linalg, stats
 from toys.family import FAMILY as TOY
 
 from udeuq.model.distributions import Distribution, sample
@@ -94,6 +94,20 @@ def test_the_density_integrates_to_one(family):
         y = np.linspace(edges[:-1], edges[1:], 41)
         total = integrate.simpson(np.exp(log_density(family, y, *args)), x=y, axis=0).sum()
     assert total == pytest.approx(1, abs=1e-7)
+
+
+@pytest.mark.parametrize("family", [x for x in CASES if "uniform" not in x])
+def test_the_curvature_is_about_the_fisher_information(family):
+    args, exact = CASES[family]
+    y = exact.ppf((np.arange(2000) + 0.5) / 2000).astype(float)
+    steps = 1e-5 * np.eye(len(args))
+    logs = [[log_density(family, y, *(args + h)) for h in x] for x in (steps, -steps)]
+    scores = np.subtract(*logs) / 2e-5
+    rows = jax.jit(ALL[family].curvature)(y, *(np.full(len(y), x) for x in args))
+    root = np.array([[np.broadcast_to(x, y.shape) for x in row] for row in rows])
+    ratios = linalg.eigvalsh(np.einsum("kay,kby->ab", root, root), scores @ scores.T)
+    # Reweighting overstates it for heavy tails, and the shape of those is partly their scale.
+    assert 0.5 < ratios.min() <= ratios.max() < 5
 
 
 @pytest.mark.parametrize("family", CASES)

@@ -50,9 +50,9 @@ def runner(target, **settings):
     return block_runner(target, recipe, partial(stream, "test"))
 
 
-@pytest.fixture(scope="module")
-def block_run(target):
-    return runner(target)
+@pytest.fixture(scope="module", params=["fast", "second_order"])
+def block_run(target, request):
+    return runner(target, recipe=request.param)
 
 
 def fit(block_run, starts, *data):

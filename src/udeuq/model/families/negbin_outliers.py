@@ -28,7 +28,10 @@ class NegativeBinomialOutliers(Count):
 
     def curvature(self, y: Any, mean: Any, size: Any, share: Any) -> list[list[Any]]:
         (scores,) = super().curvature(y, mean, size, share)
-        return [*([*row, 0] for row in NEGBIN.curvature(y, mean, size)), [0, 0, scores[2]]]
+        usual = NEGBIN.log_density(y, mean, size) - self.log_density(y, mean, size, share)
+        usual = jnp.minimum((1 - share) * jnp.exp(usual), 1)  # the chance that y is no error
+        tame, wild = (NEGBIN.curvature(y, mean, x)[0][0] ** 2 for x in (size, WILD))
+        return [[jnp.sqrt(usual * tame + (1 - usual) * wild), 0, 0], [0, *scores[1:]]]
 
     def tail(self, above: Any, y: Any, mean: Any, size: Any, share: Any) -> Any:
         usual, wild = (NEGBIN.tail(above, y, mean, x + 0 * mean) for x in (size, WILD))

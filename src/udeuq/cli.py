@@ -90,15 +90,31 @@ def loglik(
     ] = None,
     engine: Annotated[str | None, typer.Option(help="auto, native or diffrax.")] = None,
     gradient: Annotated[bool, typer.Option("--gradient", help="On the natural scale.")] = False,
+    posterior: Annotated[
+        bool, typer.Option("--posterior", help="Add the priors, also to the gradient.")
+    ] = False,
 ) -> None:
-    """Print the log-likelihood at given parameter values, as JSON. Weights are zero."""
+    """Print the log-likelihood at given values, as JSON. Weights are nominal, or else zero."""
     from udeuq.problem.inputs import read_inputs
 
     inputs = read_inputs(load_config(config), problem)
     values = dict(map(_assignment, assignments or []))
     from udeuq.problem.loglik import loglik as compute
 
-    print(json.dumps(compute(inputs, values, engine, gradient)))
+    print(json.dumps(compute(inputs, values, engine, gradient, posterior)))
+
+
+@app.command()
+def export(
+    config: ConfigPath,
+    problem: str,
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    results: Results = None,
+) -> None:
+    """Write a problem as PEtab version 2, with its best fit as the nominal values."""
+    from udeuq.pipeline.export import export_problem
+
+    print(export_problem(load_config(config, results), problem, folder))
 
 
 def _assignment(text: str) -> tuple[str, float]:

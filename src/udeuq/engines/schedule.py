@@ -75,7 +75,8 @@ def levels_at(
         columns += condition.covariates[name].line(times)
     columns += [np.full(times.shape, float(running))] * dynamics.clocked
     for event in dynamics.triggers:
-        columns.append(np.full(times.shape, float(running and event in condition.events)))
+        armed = (running or event in dynamics.settling) and event in condition.events
+        columns.append(np.full(times.shape, float(armed)))
     return np.stack(columns, axis=-1) if columns else np.zeros((*times.shape, 0))
 
 

@@ -36,7 +36,7 @@ class System:
         return Values(
             model.constants,
             dict(zip(model.parameters, natural, strict=True)),
-            {name: u[where] for name, where in model.weight_slices.items()},
+            {name: model.terms[name].expand(u[at]) for name, at in model.weight_slices.items()},
         )
 
     def localise(self, values: Values, overrides: Mapping[str, Node]) -> Values:

@@ -16,14 +16,14 @@ from udeuq.model.operations import operations
 from udeuq.model.pool import Column, by_row, run_batch, side_by_side, whole
 from udeuq.model.reporting.weighing import known_share
 from udeuq.model.symbolic import Model
+from udeuq.model.terms.activations import ACTIVATIONS
 from udeuq.model.terms.network import Network
 
 OPERATIONS = operations(jnp) | {"sigmoid": jax.nn.sigmoid}
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": jnp.tanh,
-    "rbf": lambda x: jnp.exp(-(x**2)),
-    "softplus": jax.nn.softplus,
-    "relu": jax.nn.relu,
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    **{name: partial(x, OPERATIONS) for name, x in ACTIVATIONS.items()},
+    # JAX's own forms of these, whose rounding released fits have.
+    **{"rbf": lambda x: jnp.exp(-(x**2)), "softplus": jax.nn.softplus, "relu": jax.nn.relu},
 }
 
 
@@ -61,11 +61,11 @@ class Values(NamedTuple):
 
 
 def run_network(network: Network, weights: Array, inputs: list[Array]) -> Array:
-    """Raw outputs `[..., output]`, from `weights[size]` and inputs that broadcast to `[...]`."""
+    """Raw outputs `[..., output]`, from `weights[length]` and inputs that broadcast to `[...]`."""
     x = jnp.stack(jnp.broadcast_arrays(*inputs), axis=-1)
     for i, (offset, n_in, n_out) in enumerate(network.layers):
         if i:
-            x = ACTIVATIONS[network.activation](x)
+            x = _ACTIVATIONS[network.activations[i - 1]](x)
         matrix = weights[offset : offset + n_out * n_in].reshape(n_out, n_in)
         bias = weights[offset + n_out * n_in : offset + n_out * (n_in + 1)]
         x = x @ matrix.T + jnp.broadcast_to(bias, (*x.shape[:-1], n_out))

@@ -19,6 +19,7 @@ class EventEntry(Schema):
     set: Annotated[dict[str, str], Field(min_length=1)]
     observe: Literal["after", "before"] = "after"
     conditions: Annotated[list[str], Field(min_length=1), OneOrMore] | None = None
+    equilibrate: bool = False
 
 
 def build_event(scope: Scope, states: Collection[str], entry: EventEntry, keys: Keys) -> Event:
@@ -41,7 +42,12 @@ def build_event(scope: Scope, states: Collection[str], entry: EventEntry, keys: 
                 (*keys, "set", name), f"an event sets only states. {suggest(name, states)}"
             )
         assignments[name] = scope.expression(text, (*keys, "set", name))
-    return Event(times, assignments, entry.observe == "before", _trigger(scope, entry, keys))
+    if entry.equilibrate and entry.when is None:
+        raise scope.document.error(
+            (*keys, "equilibrate"), "time stands still then, so this needs a `when`. Remove it."
+        )
+    when = _trigger(scope, entry, keys)
+    return Event(times, assignments, entry.observe == "before", when, settles=entry.equilibrate)
 
 
 def _trigger(scope: Scope, entry: EventEntry, keys: Keys) -> Node | None:

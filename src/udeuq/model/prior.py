@@ -1,11 +1,13 @@
 """The prior of the free vector: its density, exact draws from it, and multistart values."""
 
 import math
+from collections.abc import Mapping
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from udeuq.errors import InputError
 from udeuq.model.evaluate import Values, evaluate
 from udeuq.model.graph import evaluate_numpy, node
 from udeuq.model.symbolic import Model, Parameter
@@ -32,6 +34,23 @@ def _log_density(model: Model, parameter: Parameter, u: Array) -> Array:
     maps = [parameter.transform.constrain(free), parameter.transform.log_jacobian(free)]
     value, log_jacobian = evaluate(model, maps, Values({}, {}, {}), {free: u})
     return parameter.prior.log_density(value) + log_jacobian - math.log(parameter.prior.mass)
+
+
+def natural_log_priors(
+    model: Model, parameters: Mapping[str, Array], weights: Mapping[str, Array]
+) -> dict[str, Array]:
+    """By parameter and term, the normalised log density of these natural values."""
+    found = {name: jnp.asarray(term.log_prior(weights[name])) for name, term in model.terms.items()}
+    for name, parameter in model.parameters.items():
+        if parameter.prior_on_free:
+            raise InputError(
+                f"the prior of {name} is on its free value, so it has no density to give here. "
+                "Leave out --posterior."
+            )
+        (low, high), x = parameter.prior.support, parameters[name]
+        density = parameter.prior.log_density(x) - math.log(parameter.prior.mass)
+        found[name] = jnp.where((low <= x) & (x <= high), density, -jnp.inf)
+    return found
 
 
 def with_new_subjects(model: Model, u: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -45,6 +45,7 @@ class Dynamics:
     clocked: bool
     # The indices of the events with `when`. The mode ("trigger", i) is 1 where that event applies.
     triggers: tuple[int, ...] = ()
+    settling: tuple[int, ...] = ()  # those of them that also fire on the way to a steady state
     # If any jump must be found during the solve, the system to solve in place of `rates`.
     located: Located | None = None
 
@@ -88,7 +89,8 @@ def find_dynamics(model: Model) -> Dynamics:
     ]
     own = found.rates[: len(rates)]
     located = locate(list(states.values()), own, triggers)
-    return replace(found, rates=own, triggers=tuple(events), located=located)
+    settling = tuple(i for i in events if model.events[i].settles)
+    return replace(found, rates=own, triggers=tuple(events), settling=settling, located=located)
 
 
 def _is_operand(each: Node) -> bool:

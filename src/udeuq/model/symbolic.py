@@ -99,6 +99,7 @@ class Event(NamedTuple):
     observe_before: bool
     when: Node | None = None  # if given, it fires each time this turns true, and has no `times`
     doses: str = ""  # if given, its times are each condition's `doses` of this name
+    settles: bool = False  # whether it also fires on the way to a steady state
 
 
 class Covariate(NamedTuple):

@@ -1,4 +1,4 @@
-"""One condition for each way in which the measurements were taken."""
+"""In PEtab version 1: one condition for each way in which the measurements were taken."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -53,22 +53,12 @@ def write_conditions(
 
 
 def _overrides(symbols: Symbols, row: Row) -> dict[str, str]:
-    sbml, found = symbols.sbml, dict[str, str]()
+    found: dict[str, str] = {}
     for column, cell in row.cells.items():
-        if column in LABELS:
-            continue
-        with at(f"{row.place}, {column}"):
-            if column in sbml.tabled:
-                raise InputError("the parameter table also gives this. Keep it in one of the two.")
-            if column in sbml.symbols:
-                found |= sbml.setting(column, symbols.in_cell(cell))
-            elif column in symbols.used and column not in sbml.reactions:
-                found[sbml.draft.name(column)] = symbols.in_cell(cell)
-            else:
-                raise InputError(
-                    "this is no parameter, species or compartment of the model or its observables. "
-                    + suggest(column, sbml.symbols)
-                )
+        if column not in LABELS:
+            with at(f"{row.place}, {column}"):
+                symbols.require_settable(column, later=False)
+                found |= symbols.setting(column, symbols.in_cell(cell))
     return found
 
 

@@ -42,6 +42,13 @@ class Draft:
             self.notes.append(f"'{identifier}' is reserved, so it is {self.renamed[identifier]}.")
         return self.renamed.get(identifier, identifier)
 
+    def prepend(self, events: list[dict[str, Any]]) -> None:
+        """Events that fire before the others of their time. Each has a `place`."""
+        places = [x.pop("place") for x in events]
+        places += [self.places[f"events.{i}"] for i in range(len(self.events))]
+        self.places |= {f"events.{i}": x for i, x in enumerate(places)}
+        self.events[:0] = events
+
     def fresh(self, name: str) -> str:
         while name in self.taken:
             name += "_"

@@ -43,12 +43,13 @@ class Triggered(NamedTuple):
     early: bool
 
 
-def read_events(sbml: Sbml) -> tuple[list[Event], list[Triggered]]:
+def read_events(sbml: Sbml, settling: bool = False) -> tuple[list[Event], list[Triggered]]:
+    """`settling` says that events on a state also fire on the way to a steady state."""
     events, triggered = [], []
     for event in sbml.model.getListOfEvents():
         with at(where := place(sbml.path, event)):
             timing = _timing(sbml, event.getTrigger())
-            jumps = tuple(map(sbml.jump, event.getListOfEventAssignments()))
+            jumps = sbml.jumps(event)
             if len({x.state for x in jumps}) < len(set(jumps)):
                 raise InputError("it gives one variable two values. Keep one.")
         priority = event.getPriority()
@@ -58,7 +59,8 @@ def read_events(sbml: Sbml) -> tuple[list[Event], list[Triggered]]:
             events.append(Event(where, *timing, jumps, early, ranked))
         else:
             with at(where):
-                triggered.append(Triggered(where, _when(sbml, event, ranked), jumps, early))
+                when = _when(sbml, event, ranked, settling)
+                triggered.append(Triggered(where, when, jumps, early))
     return [x for x in events if x.jumps], [x for x in triggered if x.jumps]
 
 
@@ -85,19 +87,20 @@ def write_events(draft: Draft, events: Sequence[Event], conditions: Sequence[str
         )
 
 
-def write_triggered(draft: Draft, events: Sequence[Triggered]) -> None:
+def write_triggered(draft: Draft, events: Sequence[Triggered], settling: bool = False) -> None:
     """Those with one trigger whose values date from before any of them fired become one event."""
     found: dict[str | int, Triggered] = {}
+    settles = {"equilibrate": "true"} if settling else {}
     for i, event in enumerate(sorted(events, key=lambda x: not x.early)):
         first = found.setdefault(key := event.when if event.early else i, event._replace(jumps=()))
         found[key] = first._replace(jumps=first.jumps + event.jumps)
     for event in found.values():
         draft.places[f"events.{len(draft.events)}"] = event.place
         values = {x.state: product(x.value, x.size) for x in event.jumps}
-        draft.events.append({"when": event.when, "set": values})
+        draft.events.append({"when": event.when, "set": values} | settles)
 
 
-def _when(sbml: Sbml, event: Any, priority: Any) -> str:
+def _when(sbml: Sbml, event: Any, priority: Any, settling: bool) -> str:
     trigger = event.getTrigger()
     if trigger is None or not sbml.changes(trigger.getMath()):
         raise InputError("its trigger never changes. Compare time or a state with something.")
@@ -108,7 +111,13 @@ def _when(sbml: Sbml, event: Any, priority: Any) -> str:
         )
     when = sbml.formula(trigger)
     # `initialValue` is the trigger's value before t = 0. If that is false, it can turn true at 0.
-    return when if trigger.getInitialValue() else call("and", [when, "t > 0"])
+    if trigger.getInitialValue():
+        return when
+    draft, clock = sbml.draft, "t"
+    if settling:  # t stands still then, and starts from 0 afterwards
+        clock = draft.fresh("begun")
+        draft.states[clock], draft.equations[clock] = "0", f"1 - {clock}"
+    return call("and", [when, f"{clock} > 0"])
 
 
 def _timing(sbml: Sbml, trigger: Any) -> tuple[str, str, bool] | None:
@@ -120,6 +129,7 @@ def _timing(sbml: Sbml, trigger: Any) -> tuple[str, str, bool] | None:
         if inclusive is None or not _is_time(sbml, sides[side]) or sbml.changes(other):
             continue
         time = from_sbml(other, sbml.model, sbml.now, "t")
+        time = time if sbml.origin == "0" else call("minus", [time, sbml.origin])
         if not sbml.draft.parameters.keys().isdisjoint(names_in(time)):
             return None
         # An event fires when its trigger turns true, and `initialValue` is its value before t = 0.

@@ -1,9 +1,10 @@
 """A PEtab problem's YAML file: which files it is made of."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from udeuq.config.document import Document, Keys, Schema, read_document
 from udeuq.config.fields import OneOrMore
@@ -11,6 +12,7 @@ from udeuq.config.fields import OneOrMore
 MAX_FILE_BYTES = 100_000_000
 
 Names = Annotated[list[str], Field(min_length=1), OneOrMore]
+Optional = Annotated[list[str], OneOrMore] | None
 
 
 class _Problem(Schema):
@@ -18,78 +20,187 @@ class _Problem(Schema):
     condition_files: Names
     measurement_files: Names
     observable_files: Names
-    visualization_files: Annotated[list[str], OneOrMore] | None = None
+    visualization_files: Optional = None
 
 
-class _Index(Schema):
+class _Version1(Schema):
     format_version: str
     parameter_file: Names
     problems: Annotated[list[_Problem], Field(min_length=1)]
 
 
+class _Model(Schema):
+    location: str
+    language: str
+
+
+class _Version2(Schema):
+    format_version: str
+    id: str | None = None
+    model_files: Annotated[dict[str, _Model], Field(min_length=1)]
+    parameter_files: Names
+    measurement_files: Names
+    observable_files: Names
+    condition_files: Optional = None
+    experiment_files: Optional = None
+    mapping_files: Optional = None
+    visualization_files: Optional = None
+
+
+class _Network(Schema):
+    location: str
+    format: str
+    pre_initialization: bool
+
+
+class _Sciml(Schema):
+    version: str | None = None
+    required: bool = True
+    # The test suite and the benchmark collection spell it differently, under one version.
+    neural_networks: dict[str, _Network] = Field(
+        validation_alias=AliasChoices("neural_networks", "neural_nets")
+    )
+    hybridization_files: Optional = None
+    array_files: Optional = None
+
+
+class NetworkFile(NamedTuple):
+    name: str
+    path: Path
+    beforehand: bool  # whether it runs once, before the simulation
+
+
 class Files(NamedTuple):
+    version: int
     sbml: Path
     parameters: list[Path]
     conditions: list[Path]
     observables: list[Path]
     measurements: list[Path]
+    experiments: tuple[Path, ...] = ()
+    mappings: tuple[Path, ...] = ()
+    hybridizations: tuple[Path, ...] = ()
+    arrays: tuple[Path, ...] = ()
+    networks: tuple[NetworkFile, ...] = ()
 
     @property
     def all(self) -> list[Path]:
-        tables = (self.parameters, self.conditions, self.observables, self.measurements)
-        return [self.sbml, *(path for paths in tables for path in paths)]
+        listed = (path for paths in self[2:-1] for path in paths)
+        return [self.sbml, *listed, *(x.path for x in self.networks)]
 
 
 def read_index(path: Path) -> Files:
     document = read_document(path)
-    _refuse_unsupported(document)
-    index = document.validate(_Index, {k: x for k, x in document.data.items() if k != "extensions"})
-    if len(index.problems) > 1 or len(index.problems[0].sbml_files) > 1:
+    version = document.data.get("format_version")
+    if version is None:
+        raise document.error((), "this has no `format_version`. Name a PEtab problem's YAML file.")
+    if (major := str(version).split(".")[0]) not in ("1", "2"):
         raise document.error(
-            ("problems",), "several models are not supported. Make each a problem in the config."
+            ("format_version",), f"PEtab version {version} is not supported. Use version 1 or 2."
         )
+    sections = {k: x for k, x in document.data.items() if k != "extensions"}
+    return (_version_1 if major == "1" else _version_2)(document, sections)
+
+
+def _version_1(document: Document, sections: dict[str, Any]) -> Files:
+    if document.data.get("extensions"):
+        raise document.error(
+            ("extensions",), "extensions are not supported in PEtab version 1. Use version 2."
+        )
+    problems = sections.get("problems")
+    for i, problem in enumerate(problems if isinstance(problems, list) else []):
+        for key, what in (("model_files", "other model languages"), ("mapping_files", "mappings")):
+            if isinstance(problem, dict) and key in problem:
+                raise document.error(
+                    ("problems", i, key),
+                    f"{what} are not supported in version 1. Give an SBML model in `sbml_files`, "
+                    "and use its ids in the tables.",
+                )
+    index = document.validate(_Version1, sections)
+    if len(index.problems) > 1 or len(index.problems[0].sbml_files) > 1:
+        raise _several(document, "problems")
 
     def listed(key: str) -> list[Path]:
-        return [_file(document, x, ("problems", 0, key)) for x in getattr(index.problems[0], key)]
+        return _files(document, getattr(index.problems[0], key), ("problems", 0, key))
 
     return Files(
+        1,
         listed("sbml_files")[0],
-        [_file(document, name, ("parameter_file",)) for name in index.parameter_file],
+        _files(document, index.parameter_file, ("parameter_file",)),
         listed("condition_files"),
         listed("observable_files"),
         listed("measurement_files"),
     )
 
 
-def _refuse_unsupported(document: Document) -> None:
-    version = document.data.get("format_version")
-    if version is None:
-        raise document.error((), "this has no `format_version`. Name a PEtab problem's YAML file.")
-    if str(version).split(".")[0] != "1":
+def _version_2(document: Document, sections: dict[str, Any]) -> Files:
+    if "problems" in sections:
         raise document.error(
-            ("format_version",), f"PEtab version {version} is not supported. Use version 1."
+            ("problems",),
+            "this is the layout of version 1, or of a draft of version 2. Set `format_version: 1`, "
+            "or convert the problem with the petab library.",
         )
-    if document.data.get("extensions"):
-        raise document.error(("extensions",), "PEtab extensions are not supported. Remove them.")
-    problems = document.data.get("problems")
-    for i, problem in enumerate(problems if isinstance(problems, list) else []):
-        for key, what in (("model_files", "other model languages"), ("mapping_files", "mappings")):
-            if isinstance(problem, dict) and key in problem:
-                raise document.error(
-                    ("problems", i, key),
-                    f"{what} are not supported. Give an SBML model in `sbml_files`, and use its "
-                    "ids in the tables.",
-                )
+    index = document.validate(_Version2, sections)
+    if len(index.model_files) > 1:
+        raise _several(document, "model_files")
+    ((name, model),) = index.model_files.items()
+    if model.language.lower() != "sbml":
+        raise document.error(
+            ("model_files", name, "language"),
+            f"the model language {model.language} is not supported. Export the model as SBML.",
+        )
+    kinds = ("parameter", "condition", "observable", "measurement", "experiment", "mapping")
+    parameters, conditions, observables, measurements, experiments, mappings = (
+        _files(document, getattr(index, f"{x}_files"), (f"{x}_files",)) for x in kinds
+    )
+    (sbml,) = _files(document, [model.location], ("model_files", name))
+    found = Files(2, sbml, parameters, conditions, observables, measurements)
+    return _extended(document, found._replace(experiments=(*experiments,), mappings=(*mappings,)))
 
 
-def _file(document: Document, name: str, keys: Keys) -> Path:
-    if "://" in name:
-        raise document.error(keys, f"URLs are not supported. Save {name} beside this file.")
-    path = document.path.parent / name
-    if not path.is_file():
-        raise document.error(keys, f"there is no file {path}. Paths are relative to this file.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise document.error(
-            keys, f"{name} is over {MAX_FILE_BYTES:,} bytes. Is it the right file?"
-        )
-    return path
+def _extended(document: Document, files: Files) -> Files:
+    extensions = document.data.get("extensions") or {}
+    if not isinstance(extensions, dict):
+        raise document.error(("extensions",), "expected entries of the form `name: …`.")
+    for name, entry in extensions.items():
+        optional = isinstance(entry, dict) and str(entry.get("required")).lower() == "false"
+        if name != "sciml" and not optional:
+            raise document.error(
+                ("extensions", name), f"the extension {name} is not supported. Remove it."
+            )
+    if "sciml" not in extensions:
+        return files
+    keys = ("extensions", "sciml")
+    sciml, networks = document.validate(_Sciml, extensions["sciml"], keys), []
+    for name, network in sciml.neural_networks.items():
+        if network.format.lower() != "yaml":
+            raise document.error(
+                keys, f"the format {network.format} of {name} is not supported. Export it as YAML."
+            )
+        (path,) = _files(document, [network.location], keys)
+        networks.append(NetworkFile(name, path, network.pre_initialization))
+    return files._replace(
+        hybridizations=(*_files(document, sciml.hybridization_files, keys),),
+        arrays=(*_files(document, sciml.array_files, keys),),
+        networks=tuple(networks),
+    )
+
+
+def _several(document: Document, key: str) -> Exception:
+    message = "several models are not supported. Make each a problem in the config."
+    return document.error((key,), message)
+
+
+def _files(document: Document, names: Iterable[str] | None, keys: Keys) -> list[Path]:
+    paths = []
+    for name in names or ():
+        if "://" in name:
+            raise document.error(keys, f"URLs are not supported. Save {name} beside this file.")
+        paths.append(path := document.path.parent / name)
+        if not path.is_file():
+            raise document.error(keys, f"there is no file {path}. Paths are relative to this file.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise document.error(
+                keys, f"{name} is over {MAX_FILE_BYTES:,} bytes. Is it the right file?"
+            )
+    return paths

@@ -34,9 +34,11 @@ class _Translated(Document):
     problem: Keys
 
     def place(self, keys: Keys) -> str:
+        if known := self.places.get(".".join(map(str, keys[:2]))):
+            return known
         if keys[:1] == ("networks",):
             return self.config.place((*self.problem, *keys))
-        return self.places.get(".".join(map(str, keys[:2]))) or super().place(keys)
+        return super().place(keys)
 
 
 def load_petab(
@@ -79,6 +81,6 @@ def load_petab(
 def _key(files: Files, *settings: Any) -> str:
     """A hash of all that the translation depends on. Its messages name the files."""
     package = Path(__file__).parents[1]
-    code = sorted([*package.glob("petab/*.py"), *package.glob("model/**/*.py")])
+    code = sorted([*package.glob("petab/**/*.py"), *package.glob("model/**/*.py")])
     contents = [hashlib.sha256(x.read_bytes()).hexdigest() for x in (*files.all, *code)]
     return hashlib.sha256(json.dumps([files, contents, settings], default=str).encode()).hexdigest()

@@ -13,6 +13,8 @@ from udeuq.petab.parameters import SCALES, TO_NATURAL_LOG
 from udeuq.petab.symbols import Symbols
 from udeuq.petab.tables import Row
 
+DISTRIBUTIONS = ("normal", "laplace", "log-normal", "log-laplace", "log10-normal")
+
 
 class Measured(NamedTuple):
     """One entry per measurement."""
@@ -21,7 +23,9 @@ class Measured(NamedTuple):
     variant: list[int]
 
 
-def write_observables(symbols: Symbols, table: Mapping[str, Row], rows: Sequence[Row]) -> Measured:
+def write_observables(
+    symbols: Symbols, table: Mapping[str, Row], rows: Sequence[Row], version: int
+) -> Measured:
     """Observables that are never measured are checked, and left out."""
     draft, own = symbols.sbml.draft, {identifier: list[int]() for identifier in table}
     for i, row in enumerate(rows):
@@ -31,21 +35,23 @@ def write_observables(symbols: Symbols, table: Mapping[str, Row], rows: Sequence
         own[identifier].append(i)
     found, variants = Measured([0] * len(rows), [0] * len(rows)), dict[tuple, int]()
     for identifier, entry in table.items():
-        placeholders = _placeholders(identifier, entry)
+        placeholders = _placeholders(identifier, entry) if version == 1 else _declared(entry)
         filled = [_fill(symbols, placeholders, rows[i]) for i in own[identifier]]
         # A placeholder with one value throughout is simply replaced by it.
         names = [name for each in placeholders.values() for name in each]
         varying = [name for name in names if len({each[name] for each in filled}) > 1]
         values = filled[0] if filled else dict.fromkeys(names, "1")
+        # In version 2, another observable's placeholder may have the same name.
+        own_names = {x: x if version == 1 else draft.fresh(x) for x in varying}
         with at(entry.place):
-            text = _distribution(symbols, identifier, entry, values | {x: x for x in varying})
+            text = _distribution(symbols, identifier, entry, values | own_names)
         if not filled:
             continue
-        draft.fixed |= dict.fromkeys(varying, "1")
+        draft.fixed |= dict.fromkeys(own_names.values(), "1")
         for i, each in zip(own[identifier], filled, strict=True):
             found.observable[i] = len(draft.observables)
             found.variant[i] = variants.setdefault(
-                tuple((name, each[name]) for name in varying), len(variants)
+                tuple((name, each[x]) for x, name in own_names.items()), len(variants)
             )
         name = draft.fresh("statistic_") if identifier == "statistic" else draft.name(identifier)
         draft.observables[name], draft.places[f"observables.{name}"] = text, entry.place
@@ -66,11 +72,31 @@ def _placeholders(identifier: str, entry: Row) -> dict[str, list[str]]:
             raise InputError("its placeholders skip a number. Count them from 1.") from None
 
 
+def _declared(entry: Row) -> dict[str, list[str]]:
+    return {
+        f"{kind}Parameters": _listed(entry.get(f"{kind}Placeholders"))
+        for kind in ("observable", "noise")
+    }
+
+
+def _listed(cell: str) -> list[str]:
+    return [x.strip() for x in cell.split(";")] if cell else []
+
+
+def noise_of(entry: Row) -> tuple[str, str]:
+    """The family, and the scale on which it holds. Version 2 writes them as one: `log-normal`."""
+    scale, _, family = entry.choice("noiseDistribution", DISTRIBUTIONS).rpartition("-")
+    transformation = entry.choice("observableTransformation", SCALES)
+    if scale and transformation != "lin":
+        raise InputError("both its distribution and its transformation take a logarithm. Keep one.")
+    return family, scale or transformation
+
+
 def _fill(symbols: Symbols, placeholders: Mapping[str, list[str]], row: Row) -> dict[str, str]:
     values: dict[str, str] = {}
     with at(row.place):
         for column, names in placeholders.items():
-            given = [x.strip() for x in row.get(column).split(";")] if row.get(column) else []
+            given = _listed(row.get(column))
             if len(given) != len(names):
                 raise InputError(
                     f"{column} has {len(given)} value(s), and {row.get('observableId')} has "
@@ -88,8 +114,7 @@ def _distribution(symbols: Symbols, identifier: str, entry: Row, values: Mapping
     spread = from_petab(
         entry.text("noiseFormula"), lambda x: centre if x == identifier else lookup(x)
     )
-    family = entry.choice("noiseDistribution", ("normal", "laplace"))
-    scale = entry.choice("observableTransformation", SCALES)
+    family, scale = noise_of(entry)
     if scale == "lin":
         return f"{family}({centre}, {spread})"
     return f"log{family}(log({centre}), {product(spread, literal(TO_NATURAL_LOG[scale]))})"

@@ -1,7 +1,7 @@
 """The parameter table: fixed values, bounds, scales and priors."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from udeuq.errors import InputError
@@ -20,20 +20,34 @@ PRIORS = (
 )
 
 
-def write_parameters(draft: Draft, table: Mapping[str, Row]) -> None:
+# Of version 2: each with its number of arguments, and what it is in a model file.
+DISTRIBUTIONS: dict[str, tuple[int, Callable[..., str]]] = {
+    **{
+        name: (2, lambda a, b, name=name: _written(name.replace("-", ""), a, b))
+        for name in "uniform normal laplace cauchy log-normal log-laplace log-uniform".split()
+    },
+    "chisquare": (1, lambda df: _written("gamma", df / 2, 0.5)),
+    "exponential": (1, lambda scale: f"exponential(1 / {literal(scale)})"),
+    "gamma": (2, lambda shape, scale: f"gamma({literal(shape)}, 1 / {literal(scale)})"),
+    "rayleigh": (1, lambda scale: f"rayleigh({literal(scale)})"),
+}
+WIDE = 100  # positive bounds that differ by this factor are searched on a log scale
+
+
+def write_parameters(draft: Draft, table: Mapping[str, Row], version: int) -> None:
     for identifier, row in table.items():
         name = draft.name(identifier)
         draft.places[f"parameters.{name}"] = row.place
         with at(row.place):
-            if row.number("estimate") not in (0, 1):
+            if version == 1 and row.number("estimate") not in (0, 1):
                 raise InputError(f"estimate is {row.get('estimate')}. Give 0 or 1.")
-            if not row.number("estimate"):
+            if not (row.number if version == 1 else row.flag)("estimate"):
                 draft.fixed[name] = literal(row.number("nominalValue"))
                 continue
-            draft.parameters[name] = _entry(row)
+            draft.parameters[name] = _entry(row) if version == 1 else _entry_2(draft, name, row)
             if row.get("nominalValue"):
                 draft.nominal[name] = row.number("nominalValue")
-    if any(row.get("priorType") for row in table.values()):
+    if version == 1 and any(row.get("priorType") for row in table.values()):
         draft.notes.append("priorType is not a PEtab v1 column. Priors are in objectivePriorType.")
 
 
@@ -56,6 +70,44 @@ def _entry(row: Row) -> dict[str, Any]:
     }
     start = start or default
     return entry | ({"start": start} if start and start != entry["prior"] else {})
+
+
+def _entry_2(draft: Draft, name: str, row: Row) -> dict[str, Any]:
+    low, high = (row.number(x) for x in BOUNDS)
+    prior, finite = stated_prior(row), math.isfinite(high - low)
+    log = low > 0 and finite and (high >= WIDE * low or row.get(ON_SCALE, "lin") != "lin")
+    entry = {"prior": prior, "bounds": [literal(low), literal(high)]}
+    if prior:
+        return entry | ({"scale": "log"} if log else {})
+    if not finite:
+        centre = row.number("nominalValue") if row.get("nominalValue") else min(max(0, low), high)
+        entry["prior"] = _written("normal", centre, 10 * max(abs(centre), 1))
+        draft.notes.append(f"{name} has no prior and an infinite bound, so it gets {entry['prior']}.")
+        return entry | {"start": _written("normal", centre, max(abs(centre), 1))}
+    entry["prior"] = _written("uniform", low, high)
+    if log:
+        draft.notes.append(
+            "A parameter without a priorDistribution is uniform between its bounds, which favours "
+            "large values where those span decades. For bands, consider log-uniform."
+        )
+    return entry | ({"scale": "log", "start": _written("loguniform", low, high)} if log else {})
+
+
+def stated_prior(row: Row) -> str | None:
+    """That of a row of version 2, if it has one."""
+    if not row.get("priorDistribution"):
+        return None
+    kind = row.choice("priorDistribution", list(DISTRIBUTIONS))
+    count, write = DISTRIBUTIONS[kind]
+    if "uniform" in kind and not row.get("priorParameters"):
+        return write(*map(row.number, BOUNDS))
+    args = [to_number(x) for x in row.text("priorParameters").split(";")]
+    if len(args) != count or None in args:
+        raise InputError(
+            f"priorParameters is '{row.get('priorParameters')}'. Give the {count} number(s) of "
+            f"{kind}, separated by semicolons."
+        )
+    return write(*args)
 
 
 def _prior(row: Row, purpose: str, scale: str) -> str | None:

@@ -5,7 +5,7 @@ is an amount per time. See section 4 of the SBML Level 3 specification.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,10 +30,20 @@ class Sbml:
     """Writes a model into a draft, and says what its ids mean there."""
 
     def __init__(
-        self, path: Path, draft: Draft, tabled: Collection[str], learned: Collection[str]
+        self,
+        path: Path,
+        draft: Draft,
+        tabled: Collection[str],
+        learned: Collection[str],
+        switched: Collection[str] = (),
+        shifted: bool = False,
     ) -> None:
-        """`tabled` are the ids in the parameter table; networks will replace those `learned`."""
+        """`tabled` are the ids in the parameter table; networks will replace those `learned`.
+
+        Experiments set those `switched` as they go, and if `shifted`, some do not start at 0.
+        """
         self.path, self.draft, self.tabled, self.learned = path, draft, tabled, learned
+        self.preset: dict[str, str] = {}  # initial values that take the place of the model's
         self._document = read_sbml(path)
         self.model = model = self._document.getModel()
         self.species = {x.getId(): x for x in model.getListOfSpecies()}
@@ -48,9 +58,13 @@ class Sbml:
         self.initial = {x.getSymbol(): x for x in model.getListOfInitialAssignments()}
         jumps = [x for event in model.getListOfEvents() for x in event.getListOfEventAssignments()]
         self._check_ids(others, [*rules, *self.initial.values(), *jumps])
-        moving = {*self.species, *self.rate_rules, *(x.getVariable() for x in jumps)}
+        moving = {*self.species, *self.rate_rules, *switched, *(x.getVariable() for x in jumps)}
         self.states = [x for x in self.symbols if x in moving and x not in self.assigned]
         draft.taken |= {*self.symbols, *self.reactions}
+        # The model's own time at t = 0, and at t.
+        self.origin = draft.fresh("t_start") if shifted else "0"
+        self.time = total(["t", self.origin]) if shifted else "t"
+        draft.fixed |= {self.origin: "0"} if shifted else {}
         self._varies = dict.fromkeys([*self.states, *self.reactions], True)
         self._at_zero: dict[str, str] = {}
         # The parameter table gives the initial value of a parameter that moves, and keeps the id.
@@ -147,7 +161,7 @@ class Sbml:
         )
 
     def formula(self, element: Any, initially: bool = False) -> str:
-        lookup, time = (self.first, "0") if initially else (self.now, "t")
+        lookup, time = (self.first, self.origin) if initially else (self.now, self.time)
         with at(place(self.path, element)):
             return from_sbml(element.getMath(), self.model, lookup, time)
 
@@ -161,17 +175,30 @@ class Sbml:
         overrides = {self.state(identifier): product(value, size)}
         return overrides | ({self.first(identifier): value} if identifier in self._at_zero else {})
 
-    def jump(self, assignment: Any) -> Jump:
-        x = assignment.getVariable()
-        if x in self.assigned:
+    def changing(self, values: Mapping[str, str]) -> dict[str, str]:
+        """The event by which a period gives ids these values. It keeps concentrations."""
+        found = {self.state(x): value for x, value in values.items()}
+        for x in self.amounts:
+            if {x, box := self._volume(x)} & values.keys():
+                now = [values.get(each) or self.now(each) for each in (x, box)]
+                found[self.state(x)] = product(*now)
+        return found
+
+    def jumps(self, event: Any) -> tuple[Jump, ...]:
+        """An event's assignments. One that resizes a compartment keeps the amounts in it."""
+        values = [(x.getVariable(), self.formula(x)) for x in event.getListOfEventAssignments()]
+        for x in (x for x, _ in values if x in self.assigned):
             raise InputError(f"a rule of the model also assigns {x}. Remove one of the two.")
-        if any(self._volume(each) == x for each in self.rate_rules):
-            raise InputError(
-                f"resizing {x}, in which a concentration has a rate rule, is not supported. Give "
-                "that species only substance units."
-            )
-        size = self.now(self._volume(x)) if x in self.amounts else "1"
-        return Jump(self.state(x), self.formula(assignment), size)
+        given, found = dict(values), []
+        diluted = {x: box for x in self.rate_rules if (box := self._volume(x)) in given}
+        for x, value in values:
+            if x not in diluted:
+                size = self.now(self._volume(x)) if x in self.amounts else "1"
+                found.append(Jump(self.state(x), value, size))
+        for x, box in diluted.items():
+            size = product("1" if x in given else self.now(x), self.now(box))
+            found.append(Jump(self.state(x), ratio(given.get(x, "1"), given[box]), size))
+        return tuple(found)
 
     def _volume(self, identifier: str) -> str:
         """The compartment of a species whose id means a concentration; otherwise empty."""
@@ -184,6 +211,8 @@ class Sbml:
         return "" if compartment.getSpatialDimensionsAsDouble() == 0 else compartment.getId()
 
     def _start(self, x: str) -> str | None:
+        if x in self.preset:
+            return self.preset[x]
         if x in self.tabled:
             return self.draft.name(x)
         if x in self.reactions:
@@ -212,7 +241,7 @@ class Sbml:
 
     def _rate(self, identifier: str, initially: bool = False) -> str:
         reaction = self.reactions[identifier]
-        lookup, time = (self.first, "0") if initially else (self.now, "t")
+        lookup, time = (self.first, self.origin) if initially else (self.now, self.time)
         with at(place(self.path, reaction)):
             law = reaction.getKineticLaw()
             if law is None:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,12 @@ class Row(NamedTuple):
             raise InputError(f"{column} is '{self.cells[column]}'. Give a number.")
         return value
 
+    def flag(self, column: str) -> bool:
+        words = {"true": True, "1": True, "false": False, "0": False}
+        if (found := words.get(self.text(column).lower())) is None:
+            raise InputError(f"{column} is {self.get(column)}. Give true or false.")
+        return found
+
     def choice(self, column: str, choices: Sequence[str]) -> str:
         """The first choice is the default."""
         if (found := self.get(column, choices[0])) not in choices:
@@ -42,14 +48,46 @@ class Tables(NamedTuple):
     conditions: dict[str, Row]
     observables: dict[str, Row]
     measurements: list[Row]
+    # Of version 2, whose conditions are a row for each change.
+    changes: Sequence[Row] = ()
+    experiments: Sequence[Row] = ()
+    mappings: Mapping[str, Row] = {}
+    hybridizations: Mapping[str, Row] = {}
 
 
 def read_tables(files: Files) -> Tables:
+    if files.version == 2:
+        return _version_2(files)
     return Tables(
         _by_id(_rows(files.parameters, petab.get_parameter_df), "parameterId"),
         _by_id(_rows(files.conditions, petab.get_condition_df), "conditionId"),
         _by_id(_rows(files.observables, petab.get_observable_df), "observableId"),
         _rows(files.measurements, petab.get_measurement_df),
+    )
+
+
+def _version_2(files: Files) -> Tables:
+    def rows(paths: Iterable[Path], *required: str) -> list[Row]:
+        def checked(table: pd.DataFrame) -> pd.DataFrame:
+            table = table.rename(columns=str.strip)
+            for column in (x for x in required if x not in table):
+                raise KeyError(f"it has no column {column}")
+            return table
+
+        return _rows(paths, checked)
+
+    def keyed(paths: Iterable[Path], *required: str) -> dict[str, Row]:
+        return _by_id(rows(paths, *required), required[0])
+
+    return Tables(
+        keyed(files.parameters, "parameterId", "estimate"),
+        {},
+        keyed(files.observables, "observableId", "observableFormula"),
+        rows(files.measurements, "observableId", "time", "measurement"),
+        rows(files.conditions, "conditionId", "targetId", "targetValue"),
+        rows(files.experiments, "experimentId", "time"),
+        keyed(files.mappings, "petabEntityId"),
+        keyed(files.hybridizations, "targetId", "targetValue"),
     )
 
 

@@ -15,42 +15,60 @@ from udeuq.petab.draft import Draft, Networks, at, make_room, model_file, needed
 from udeuq.petab.events import merged, read_events, write_events, write_triggered
 from udeuq.petab.formulas import is_number
 from udeuq.petab.index import Files
-from udeuq.petab.observables import write_observables
+from udeuq.petab.observables import noise_of, write_observables
 from udeuq.petab.parameters import write_parameters
+from udeuq.petab.mapping import unmapped
+from udeuq.petab.periods import read_experiments, switched, write_experiments
 from udeuq.petab.sbml import Sbml
+from udeuq.petab.sciml.hybrid import Hybrid
 from udeuq.petab.symbols import Symbols
-from udeuq.petab.tables import Row, Tables, read_tables
+from udeuq.petab.tables import Row, Tables, read_tables, to_number
 
 
 def translate(files: Files, networks: Networks, config: Document, keys: Keys) -> dict[str, Any]:
     """The networks stand in `config` at `keys`."""
-    tables = read_tables(files)
-    rows = tables.measurements
+    tables, aliases = unmapped(read_tables(files), [x.name for x in files.networks])
+    rows, modern = tables.measurements, files.version == 2
     if not rows:
         raise InputError(f"{files.measurements[0]}: there are no measurements. Add some.")
+    hybrid = Hybrid(files, tables)
+    tables = tables._replace(parameters=hybrid.mechanistic, changes=hybrid.changes)
+    experiments = read_experiments(tables, hybrid.conditions) if modern else {}
     columns = {x for row in tables.conditions.values() for x in row.cells if x not in LABELS}
-    draft = Draft(taken={*tables.parameters, *tables.observables, *columns, *outputs(networks)})
-    sbml = Sbml(files.sbml, draft, tables.parameters, outputs(networks))
-    symbols = Symbols(sbml, columns)
-    write_parameters(draft, tables.parameters)
+    columns |= {row.get("targetId") for row in tables.changes}
+    learned = [*outputs(networks), *hybrid.learned]
+    draft = Draft(taken={*tables.parameters, *tables.observables, *columns, *learned, *hybrid.ids})
+    later, shifted = switched(experiments), any(x.start for x in experiments.values())
+    sbml = Sbml(files.sbml, draft, tables.parameters, learned, later, shifted)
+    symbols = Symbols(sbml, columns, aliases=aliases)
+    write_parameters(draft, tables.parameters, files.version)
+    hybrid.declare(symbols)
     sbml.write()
-    events, triggered = read_events(sbml)
-    write_triggered(draft, triggered)
+    every = {**hybrid.write(symbols), **networks}
+    steady = any(to_number(row.get("time")) == math.inf for row in rows)
+    settling = modern and (steady or any(x.rests for x in experiments.values()))
+    events, triggered = read_events(sbml, settling)
+    write_triggered(draft, triggered, settling)
     write_events(draft, merged(events))
-    measured = write_observables(symbols, tables.observables, rows)
-    autonomous = not draft.events and "t" not in needed(draft, networks)
-    conditions = write_conditions(symbols, tables.conditions, rows, autonomous)
+    measured = write_observables(symbols, tables.observables, rows, files.version)
+    autonomous = not (events if modern else draft.events) and "t" not in needed(draft, every)
+    if modern:
+        conditions, times, periods = write_experiments(symbols, experiments, rows, autonomous)
+    else:
+        conditions, periods = write_conditions(symbols, tables.conditions, rows, autonomous), []
+        times = [time if (time := row.number("time")) < math.inf else 0 for row in rows]
     _check_parameters(symbols, tables)
     for name in networks:
         with config.at((*keys, name)):
             _check_network(sbml, {name: networks[name]})
-    order_events(sbml, events, networks)
-    make_room(draft, networks)
-    file = model_file(draft, networks, str(files.sbml))
-    times = [row.number("time") for row in rows]
+    order_events(sbml, events, every)
+    draft.prepend(periods)
+    make_room(draft, every)
+    file = model_file(draft, every, str(files.sbml))
     if draft.equilibrate and not autonomous:
-        draft.notes.append("During pre-equilibration, time is held at 0 and no event fires.")
-    if math.inf in times:
+        silent = "no event at a known time" if modern else "no event"
+        draft.notes.append(f"During pre-equilibration, time is held at 0 and {silent} fires.")
+    if steady:
         draft.notes.append("Steady-state measurements are at t = 0 of conditions named *_steady.")
     return {
         "file": file,
@@ -62,7 +80,7 @@ def translate(files: Files, networks: Networks, config: Document, keys: Keys) ->
         "columns": {
             **measured._asdict(),
             "condition": conditions,
-            "time": [time if time < math.inf else 0 for time in times],
+            "time": times,
             "value": [_value(row, tables) for row in rows],
         },
     }
@@ -109,7 +127,7 @@ def _value(row: Row, tables: Tables) -> float:
         value, observable = row.number("measurement"), tables.observables[row.text("observableId")]
         if math.isinf(value):
             raise InputError("the measurement is infinite. Correct it, or remove the row.")
-        if value <= 0 and observable.get("observableTransformation", "lin") != "lin":
+        if value <= 0 and noise_of(observable)[1] != "lin":
             raise InputError(f"{value:g} has no logarithm. Correct it, or the transformation.")
     return value
 

@@ -65,7 +65,7 @@ def build_system(inputs: Inputs, **solver: str | float) -> System:
 
 
 def central_values(system: System, given: Mapping[str, float] | None = None) -> Values:
-    """Parameters as given, or at their nominal value, or at the prior's median; zero weights."""
+    """Parameters as given, or at their nominal value, or at the prior's median; nominal weights."""
     values = system.values(jnp.asarray(central_point(system.model)))
     named = {name: jnp.asarray(x) for name, x in {**system.model.nominal, **(given or {})}.items()}
     return values._replace(parameters={**values.parameters, **named})
@@ -76,6 +76,8 @@ def central_point(model: Model, given: Mapping[str, float] | None = None) -> np.
     u, named = np.zeros(model.dim), {**model.nominal, **(given or {})}
     for i, (name, x) in enumerate(model.parameters.items()):
         u[i] = x.transform.unconstrain(named[name]) if name in named else x.free_quantile(0.5)
+    for name, where in model.weight_slices.items():
+        u[where] = model.terms[name].nominal
     for name, variation in model.variations.items():
         u[model.weight_slices[name]] = variation.standard.free_quantile(0.5)
     return u

@@ -17,6 +17,7 @@ from udeuq.inference.outcomes import STATUS
 from udeuq.model.evaluate import Values
 from udeuq.model.graph import Node, node
 from udeuq.model.parser import compact
+from udeuq.model.prior import natural_log_priors
 from udeuq.model.subjects.variation import own_value
 from udeuq.problem.accuracy import solver_doubt
 from udeuq.problem.build import assemble, central_point, central_values
@@ -25,9 +26,16 @@ from udeuq.problem.likelihood import score
 
 
 def loglik(
-    inputs: Inputs, given: Mapping[str, float], engine: str | None, gradient: bool
+    inputs: Inputs,
+    given: Mapping[str, float],
+    engine: str | None,
+    gradient: bool,
+    posterior: bool = False,
 ) -> dict[str, Any]:
-    """Unset parameters are at their nominal value or the prior's median, and weights are zero."""
+    """What is not given is at its nominal value, or the prior's median; for a weight, at zero.
+
+    With `posterior`, the result has the priors too, and the gradient is of the log posterior.
+    """
     model, given = inputs.model, {compact(name): x for name, x in given.items()}
     own = model.subject_values
     for name, value in given.items():
@@ -55,27 +63,42 @@ def loglik(
         for name, vector in subjects.items():
             point[model.weight_slices[name]] = vector
 
-    def total(natural: tuple[Mapping[str, Array], dict[str, Any]]) -> tuple[Array, Array]:
-        at = values._replace(parameters=natural[0], weights={**values.weights, **natural[1]})
-        terms, status = score(system, observations, at)
-        return terms.sum(), status
+    if own and posterior:
+        raise InputError("--posterior does not cover values per subject. Leave it out.")
+    free = {k: point[model.weight_slices[k]] for k, x in model.networks.items() if x.given}
+    others = {k: point[x] for k, x in model.weight_slices.items()}
 
-    (value, status), slopes = jax.jit(
+    def total(natural: tuple[Mapping[str, Array], dict[str, Any]]) -> tuple[Array, Any]:
+        weights = {k: model.terms[k].expand(x) for k, x in natural[1].items()}
+        at = values._replace(parameters=natural[0], weights={**values.weights, **weights})
+        terms, status = score(system, observations, at)
+        priors = natural_log_priors(model, natural[0], others | natural[1]) if posterior else {}
+        return terms.sum() + sum(priors.values()), (terms.sum(), status, priors)
+
+    (whole, (value, status, priors)), slopes = jax.jit(
         jax.value_and_grad(total, has_aux=True) if gradient else lambda x: (total(x), ({}, {}))
-    )((values.parameters, subjects))
+    )((values.parameters, subjects | free))
     if not math.isfinite(value):
         cause = list(STATUS.values())[int(status)] or STATUS["likelihood_not_finite"]
         raise InputError(f"{inputs.name} has no log-likelihood at these values: {cause}.")
     if doubt := solver_doubt(system, observations, point[None]):
         warnings.warn(" ".join(doubt), stacklevel=2)
     result: dict[str, Any] = {"loglik": float(value)}
+    if posterior:
+        result["log_prior"] = {name: _plain(x) for name, x in priors.items()}
+        result["log_posterior"] = _plain(whole)
     if gradient:
-        by_name, by_subject = jax.device_get(slopes)
+        by_name, by_term = jax.device_get(slopes)
         found = {name: by_name[name] for name in values.parameters}
-        found |= {label: by_subject[name][i] for label, (name, i) in own.items()}
-        # JSON has no NaN.
-        result["gradient"] = {k: float(x) if math.isfinite(x) else None for k, x in found.items()}
+        found |= {label: by_term[name][i] for label, (name, i) in own.items()}
+        found |= {f"{name}_weights": by_term[name] for name in free}
+        result["gradient"] = {name: _plain(x) for name, x in found.items()}
     return result
+
+
+def _plain(values: Any) -> Any:
+    """For JSON, which has no NaN."""
+    return np.where(np.isfinite(values), np.asarray(values), np.array(None)).tolist()
 
 
 def _with_own_values(

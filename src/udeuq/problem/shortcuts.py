@@ -23,7 +23,8 @@ class ProblemShortcuts:
     def __init__(self, system: System, rows: Observations) -> None:
         self.system, self.rows, self.model = system, rows, system.model
         self.inner, pivots = np.zeros(self.model.dim, bool), list[int]()
-        for name, network in self.model.networks.items():
+        self.networks = {k: x for k, x in self.model.networks.items() if not x.frozen}
+        for name, network in self.networks.items():
             span = self.model.weight_slices[name]
             self.inner[span.start : span.stop - network.widths[-1]] = True
             pivots += range(span.stop - network.widths[-1], span.stop)
@@ -42,7 +43,7 @@ class ProblemShortcuts:
 
     def features(self, u: Array, anchors: Array) -> Array:
         outputs, first, u = [], 0, u.at[self.pivots].set(0)
-        for name, network in self.model.networks.items():
+        for name, network in self.networks.items():
             inputs = list(anchors.T[first : (first := first + network.widths[0])])
             outputs.append(run_network(network, u[self.model.weight_slices[name]], inputs))
         return jnp.concatenate(outputs, axis=1).ravel()
@@ -61,7 +62,7 @@ class ProblemShortcuts:
         conditions, times = moments[
             :, np.linspace(0, moments.shape[1] - 1, ANCHORS).round().astype(int)
         ]
-        roots = [x for network in self.model.networks.values() for x in network.inputs]
+        roots = [x for network in self.networks.values() for x in network.inputs]
         query = Query(roots, times, conditions.astype(int), np.zeros(ANCHORS, int), {})
         answer = jax.vmap(lambda u: self.system.answer(self.system.values(u), [query])[0][0])
         return jax.jit(answer, compiler_options=BRIEF)

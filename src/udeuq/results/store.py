@@ -162,10 +162,9 @@ def _write_posterior(file: h5netcdf.File, system: System) -> None:
             for name, span in model.weight_slices.items():
                 if name in subjects:
                     subjects[name].append(found[name])
-                    continue
-                shape = sizes | {f"{name}_weights_index": span.stop - span.start}
-                path = f"posterior/{name}_weights"
-                put_rows(file, path, shape, where, free[:, span], role="weights")
+                elif count := span.stop - span.start:
+                    path, shape = f"posterior/{name}_weights", {f"{name}_weights_index": count}
+                    put_rows(file, path, sizes | shape, where, free[:, span], role="weights")
     ids = list(model.conditions)
     # Each is written once, since there may be thousands.
     whole = {name: np.concatenate(x).reshape(*sizes.values(), -1) for name, x in subjects.items()}

@@ -151,6 +151,8 @@ def generate(system: System, rows: Observations) -> Program:
         size = np.abs(rows.value[rows.rows(i)]).max(initial=0)
         if size and not 1 / WIDEST_UNIT < size < WIDEST_UNIT:
             raise UnsupportedError(f"the units of {name} are too large or too small for float32")
+    for name in (k for k, x in model.networks.items() if x.frozen):
+        raise UnsupportedError(f"some weights of {name} are fixed")
     if len(ordered(dynamics.rates)) > MAX_LINES / 4:
         raise UnsupportedError("the model is too large to compile twice")
     states = [node("state", label=name) for name in model.initial]

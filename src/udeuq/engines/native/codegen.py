@@ -127,7 +127,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         fixed[vector], size = f"(p + {size})", size + length
     for name, network in model.networks.items():
         if name in used:
-            networks[name], size = (network, size), size + network.size
+            networks[name], size = (network, size), size + network.length
 
     of_time = fixed | {TIME: "t[k]"} | {x: f"modes[{i}]" for i, x in enumerate(dynamics.modes)}
     of_state = fixed | {x: f"y[{i}]" for i, x in enumerate(states)}

@@ -146,7 +146,7 @@ class Printer:
     def _layers(self, each: Node) -> list[tuple[int, int, int, int, int]]:
         """Per layer: offset of weights, inputs, outputs, and the memo rows of those two."""
         network, base = self.networks[each.label]
-        copies = 2 if network.activation in ("rbf", "softplus") else 1
+        copies = 2 if network.activations[0] in ("rbf", "softplus") else 1
         first, *hidden, last = network.widths
         sizes = [first, *(copies * width for width in hidden), last]
         row = self.memo.reserve(each, sum(sizes))
@@ -158,7 +158,7 @@ class Printer:
     def _network(self, each: Node) -> str:
         layers, k = self._layers(each), self.points
         if self.fills_memo:
-            activation = self.networks[each.label][0].activation.upper()
+            activation = self.networks[each.label][0].activations[0].upper()
             for i, arg in enumerate(each.args):
                 self.do(f"memo[{layers[0][3] + i}][{self.point}] = {self.names[arg]}")
             for depth, (offset, n_in, n_out, source, target) in enumerate(layers):
@@ -175,7 +175,7 @@ class Printer:
     def _reverse(self, each: Node, seeds: Iterable[tuple[int, str]], weights: bool) -> str:
         """Backpropagate cotangents of outputs, and return the array of those of the inputs."""
         layers, k = self._layers(each), self.points
-        activation = self.networks[each.label][0].activation.upper()
+        activation = self.networks[each.label][0].activations[0].upper()
         after = f"g{len(self.lines)}"
         self.lines.append(f"V {after}[{layers[-1][2]}][{k}] = {{}};")
         for output, seed in seeds:

@@ -87,9 +87,18 @@ class Term:
     def size(self) -> int:
         return sum(count for count, _ in self.priors)
 
+    @property
+    def nominal(self) -> np.ndarray:
+        """The weights `[size]` at which `loglik` evaluates."""
+        return np.zeros(self.size)
+
+    def expand(self, weights: Any) -> Any:
+        """In JAX: `weights[size]`, with any that are not free put in among them."""
+        return weights
+
     def log_prior(self, weights: Any) -> Any:
         """In JAX: the normalised log density of `weights[size]`."""
-        counts, priors = zip(*self.priors, strict=True)
+        counts, priors = [x for x, _ in self.priors], [x for _, x in self.priors]
         if len(priors) > 1 and len({prior.family for prior in priors}) == 1:
             # Hundreds of short runs would be slow to compile one by one.
             args = np.repeat([prior.args for prior in priors], counts, axis=0)
@@ -98,7 +107,8 @@ class Term:
 
     def prior_quantiles(self, q: np.ndarray) -> np.ndarray:
         """Weights `[..., size]` that follow the prior if `q[..., size]` is uniform."""
-        return np.concatenate([prior.quantile(q[..., run]) for run, prior in self._runs()], -1)
+        runs = [prior.quantile(q[..., run]) for run, prior in self._runs()]
+        return np.concatenate(runs or [q], -1)
 
     def start_quantiles(self, q: np.ndarray) -> np.ndarray:
         """The same for the values from which optimisers start."""

@@ -2,32 +2,49 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import groupby, pairwise
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from udeuq.config.document import Keys
 from udeuq.config.fields import Count, OneOrMore
-from udeuq.model.graph import Node, node
+from udeuq.errors import suggest
+from udeuq.model.families.lazy import jnp
+from udeuq.model.graph import NUMPY, Node, apply, node
 from udeuq.model.scope import Scope
+from udeuq.model.terms.activations import ACTIVATIONS
 from udeuq.model.terms.base import MAX_FREE, Priors, Term, TermEntry
 from udeuq.model.terms.output_prior import OutputPrior, one_each, realise
 
 # How much a first-layer unit's input changes over the span of the data, in a spread start.
 GENTLEST, STEEPEST = 4, 20
+USUAL_PRIOR, FIXED = "normal(0, sqrt(3))", "fixed"
+ON_GRAPHS = {op: partial(apply, op) for op in NUMPY}
+
+
+def _one_or_each(given: Any) -> str | list[str]:
+    """A single one stays as it is, which is how released identities have it."""
+    if all(isinstance(x, str) for x in (given if isinstance(given, list) else [given])):
+        return cast(str | list[str], given)
+    raise ValueError("expected one value, or a list of them.")
+
+
+OneOrEach = Annotated[str | list[str], BeforeValidator(_one_or_each)]
 
 
 class NetworkEntry(TermEntry):
     hidden: Annotated[list[Count], Field(max_length=50), OneOrMore]
-    activation: Literal["tanh", "rbf", "softplus", "relu"] = "tanh"
+    activation: OneOrEach = "tanh"
     outputs: Annotated[list[str], Field(min_length=1), OneOrMore] | None = None
     bounds: list[Any] | None = None
     shift: Annotated[list[str], OneOrMore] = Field(default=["0"])
-    weight_prior: str = "normal(0, sqrt(3))"
+    weight_prior: OneOrEach = USUAL_PRIOR
     prior: OutputPrior | None = None
+    weights: Annotated[list[float], Field(max_length=MAX_FREE)] | None = None
 
     def output_names(self, name: str) -> list[str]:
         return self.outputs or [name]
@@ -41,13 +58,14 @@ class Network(Term):
     Entry = NetworkEntry
 
     widths: tuple[int, ...]  # inputs, hidden layers, outputs
-    activation: str
+    activations: tuple[str, ...]  # of each hidden layer, and then of the outputs
     stated: bool = False  # whether the prior was stated on the output
+    given: tuple[float, ...] = ()  # all weights' nominal values, if they have any
+    frozen: tuple[int, ...] = ()  # the places of those that keep them
 
     @classmethod
     def build(cls, scope: Scope, name: str, entry: NetworkEntry, inputs: tuple[Node, ...]) -> Self:
         keys, count = (cls.section, name), len(entry.output_names(name))
-        prior = scope.free_prior(entry.weight_prior, (*keys, "weight_prior"))
         bounds = entry.bounds or ["-inf", "inf"]
         pairs = bounds if all(isinstance(pair, list) for pair in bounds) else [bounds]
         pairs = one_each(scope, (*keys, "bounds"), pairs, count, "output")
@@ -58,20 +76,44 @@ class Network(Term):
         ]
         widths = (len(inputs), *entry.hidden, count)
         size = sum(n_out * (n_in + 1) for n_in, n_out in pairwise(widths))
-        priors: Priors = ((size, prior),)
+        activations = _activations(scope, (*keys, "activation"), entry)
+        priors, frozen = _weight_priors(scope, keys, entry, widths)
         maps = [(1.0, 0.0)] * count
         # A network that is too large is refused once the model is whole.
         if entry.prior and size <= MAX_FREE:
             _refuse_conflicts(scope, keys, entry)
             inputs, priors, maps = realise(
-                scope, (*keys, "prior"), entry.prior, inputs, transforms, widths, entry.activation
+                scope, (*keys, "prior"), entry.prior, inputs, transforms, widths, activations[0]
             )
-        raw = node("network", inputs, name)
+        raw, last = node("network", inputs, name), partial(ACTIVATIONS[activations[-1]], ON_GRAPHS)
         outputs = tuple(
-            transform.constrain(node("item", (raw,), i) * factor + offset)
+            transform.constrain(last(node("item", (raw,), i)) * factor + offset)
             for i, (transform, (factor, offset)) in enumerate(zip(transforms, maps, strict=True))
         )
-        return cls(inputs, outputs, priors, widths, entry.activation, bool(entry.prior))
+        given = tuple(entry.weights or ())
+        return cls(inputs, outputs, priors, widths, activations, bool(entry.prior), given, frozen)
+
+    @property
+    def length(self) -> int:
+        """Of all its weights, free or frozen."""
+        return self.size + len(self.frozen)
+
+    @property
+    def free(self) -> np.ndarray:
+        return np.delete(np.arange(self.length), self.frozen)
+
+    @property
+    def nominal(self) -> np.ndarray:
+        return np.array(self.given)[self.free] if self.given else super().nominal
+
+    def expand(self, weights: Any) -> Any:
+        return jnp.array(self.given).at[self.free].set(weights) if self.frozen else weights
+
+    def _thawed(self, method: str, q: np.ndarray, *args: Any) -> np.ndarray:
+        """The free part of what a method gives for the same network with nothing frozen."""
+        whole = np.full((*q.shape[:-1], self.length), 0.5)
+        whole[..., self.free] = q
+        return np.asarray(getattr(replace(self, frozen=()), method)(whole, *args)[..., self.free])
 
     @property
     def layers(self) -> list[tuple[int, int, int]]:
@@ -84,6 +126,8 @@ class Network(Term):
 
     def start_quantiles(self, q: np.ndarray) -> np.ndarray:
         """A zero last layer, after draws of a stated prior or Glorot weights and zero biases."""
+        if self.frozen:
+            return self._thawed("start_quantiles", q)
         u = np.zeros(q.shape)
         if self.stated:
             hidden = slice(self.layers[-1][0])
@@ -100,6 +144,8 @@ class Network(Term):
         With Glorot's weights and no biases, all units turn at t = 0, and the time's unit decides
         whether they are saturated or nearly linear after it. Either way many fits stay constant.
         """
+        if self.frozen:
+            return self._thawed("spread_quantiles", q, courses)
         u, (_, n_in, n_out) = self.start_quantiles(q), self.layers[0]
         if self.stated:
             return u
@@ -114,7 +160,47 @@ class Network(Term):
         return u
 
 
+def _activations(scope: Scope, keys: Keys, entry: NetworkEntry) -> tuple[str, ...]:
+    given, count = entry.activation, len(entry.hidden)
+    for name in [given] if isinstance(given, str) else given:
+        if name not in ACTIVATIONS:
+            raise scope.document.error(keys, f"there is no '{name}'. {suggest(name, ACTIVATIONS)}")
+    names = [given] * count if isinstance(given, str) else given
+    if len(names) not in (count, count + 1):
+        raise scope.document.error(
+            keys,
+            f"{len(names)} given for {count} hidden layer(s). Give one for all, or one each, and "
+            "then one for the outputs if they have any.",
+        )
+    return (*names, "identity")[: count + 1]
+
+
+def _weight_priors(
+    scope: Scope, keys: Keys, entry: NetworkEntry, widths: Sequence[int]
+) -> tuple[Priors, tuple[int, ...]]:
+    """Those of the free weights, and the places of the others."""
+    sizes = [x for n_in, n_out in pairwise(widths) for x in (n_in * n_out, n_out)]
+    at, given = (*keys, "weight_prior"), entry.weight_prior
+    texts = one_each(scope, at, [given] if isinstance(given, str) else given, len(sizes), "array")
+    if (FIXED in texts or entry.weights) and len(entry.weights or ()) != sum(sizes):
+        raise scope.document.error(
+            (*keys, "weights"),
+            f"this has {len(entry.weights or ())} values, and the network has {sum(sizes)} "
+            "weights. Give them layer by layer: the matrix by rows, and then the biases.",
+        )
+    free = [(size, text) for size, text in zip(sizes, texts, strict=True) if text != FIXED]
+    runs = [(sum(x for x, _ in run), text) for text, run in groupby(free, lambda x: x[1])]
+    priors = tuple((count, scope.free_prior(text, at)) for count, text in runs)
+    if FIXED not in texts:
+        return priors, ()
+    return priors, tuple(np.flatnonzero(np.repeat([x == FIXED for x in texts], sizes)).tolist())
+
+
 def _refuse_conflicts(scope: Scope, keys: Keys, entry: NetworkEntry) -> None:
+    if isinstance(entry.activation, list):
+        raise scope.document.error(
+            (*keys, "activation"), "`prior` needs one activation for all layers. Give just one."
+        )
     if "weight_prior" in entry.model_fields_set:
         raise scope.document.error(
             (*keys, "weight_prior"), "`prior` sets the prior of the weights. Keep one of the two."

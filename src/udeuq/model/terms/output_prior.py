@@ -17,17 +17,12 @@ import numpy as np
 from udeuq.config.document import Keys, Schema
 from udeuq.config.fields import OneOrMore
 from udeuq.model.distributions import Distribution
-from udeuq.model.graph import Node, number
+from udeuq.model.graph import NUMPY, Node, number
 from udeuq.model.scope import Scope
 from udeuq.model.symbolic import Transform
+from udeuq.model.terms.activations import ACTIVATIONS
 from udeuq.model.terms.base import Priors
 
-ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "tanh": np.tanh,
-    "rbf": lambda x: np.exp(-(x**2)),
-    "softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
-    "relu": lambda x: np.maximum(x, 0),
-}
 # At half a length scale, as for the kernel exp(-d² / 2ℓ²). A longer lag is out of the reach of
 # most small networks, and a shorter one is met by a few steep steps.
 CORRELATION = math.exp(-1 / 8)
@@ -206,7 +201,7 @@ def _simulator(widths: Sequence[int], activation: str) -> Callable[[float, np.nd
         sds = [SLOPE_SD if n_in == 1 else TURNING_SD, max(1, extent / n_first)]
         for i, (weights, biases) in enumerate(noise):
             mean = x @ slopes.T + extent * turns if i == 0 else 0
-            x = ACTIVATIONS[activation](mean + sds[-2] * (x @ weights) + sds[-1] * biases)
+            x = ACTIVATIONS[activation](NUMPY, mean + sds[-2] * (x @ weights) + sds[-1] * biases)
             squares = np.einsum("dpu,dpu->dp", x, x)
             sds += [_rounded(GAIN / math.sqrt(squares.mean() or 1)), BIAS_SD]
         # Given the last hidden layer, the output is normal with these variances.

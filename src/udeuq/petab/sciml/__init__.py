@@ -1,0 +1,1 @@
+"""PEtab SciML: networks, their arrays, and how they join the SBML model."""

@@ -1,0 +1,78 @@
+"""A network's weights: their nominal values, their priors, and which are frozen."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from udeuq.errors import InputError, suggest
+from udeuq.model.terms.network import FIXED, USUAL_PRIOR
+from udeuq.petab.draft import Draft, at
+from udeuq.petab.formulas import literal
+from udeuq.petab.parameters import BOUNDS, stated_prior
+from udeuq.petab.sciml.architecture import Chain
+from udeuq.petab.sciml.arrays import Arrays
+from udeuq.petab.tables import Row, to_number
+
+# A row of the parameter table, by what it is about: (), (layer,) or (layer, array).
+Rows = Mapping[tuple[str, ...], Row]
+
+
+def weight_keys(draft: Draft, name: str, chain: Chain, rows: Rows, arrays: Arrays) -> dict[str, Any]:
+    """The keys `weights` and `weight_prior` of the network's entry."""
+    shapes: dict[tuple[str, ...], tuple[int, ...]] = {}
+    for layer in chain.layers:
+        shapes[layer.name, "weight"] = (layer.n_out, layer.n_in)
+        shapes[layer.name, "bias"] = (layer.n_out,)
+    for key, row in rows.items():
+        if all(key != x[: len(key)] for x in shapes):
+            known = [".".join(x) for x in shapes]
+            raise InputError(f"{row.place}: {name} has no {'.'.join(key)}. {suggest('', known)}")
+    absent = {(x.name, "bias") for x in chain.layers if not x.bias}
+    values, priors = list[float](), []
+    for key, shape in shapes.items():
+        if key in absent:
+            values += [0] * shape[0]
+            priors.append(FIXED)
+            continue
+        # The most specific row holds.
+        found = next((rows[key[:n]] for n in (2, 1, 0) if key[:n] in rows), None)
+        if found is None:
+            raise InputError(
+                f"no row of the parameter table covers {'.'.join(key)} of {name}. Map an id to "
+                f"{name}.parameters, and give it a row."
+            )
+        with at(found.place):
+            given = arrays.get(("parameters", name, *key))
+            values += _values(found, given, shape, f"{name}/{'/'.join(key)}")
+            priors.append(_prior(draft, name, found))
+    keys = {"weights": list(map(literal, values))}
+    if set(priors) != {USUAL_PRIOR}:
+        return keys | {"weight_prior": priors if len(set(priors)) > 1 else priors[0]}
+    return keys
+
+
+def _values(row: Row, given: np.ndarray | None, shape: tuple[int, ...], name: str) -> list[float]:
+    """An array file wins over the table's number."""
+    if given is not None:
+        if given.shape != shape:
+            raise InputError(
+                f"the array of {name} has the shape {given.shape}, and its layer needs {shape}. "
+                "Correct one of them."
+            )
+        return list(given.ravel().tolist())
+    value = to_number(row.get("nominalValue", "0" if row.flag("estimate") else ""))
+    if value is None:
+        raise InputError(f"no array file has parameters/{name}. Add it, or give a nominalValue.")
+    return [value] * math.prod(shape)
+
+
+def _prior(draft: Draft, name: str, row: Row) -> str:
+    if not row.flag("estimate"):
+        return FIXED
+    if any(row.get(x) and math.isfinite(row.number(x)) for x in BOUNDS):
+        draft.notes.append(f"Weights have no bounds here, so those of {name} do not apply.")
+    if not (prior := stated_prior(row)):
+        draft.notes.append(f"Where {name} has no prior, each weight gets {USUAL_PRIOR}.")
+    return prior or USUAL_PRIOR

@@ -141,7 +141,7 @@ def test_doubtful_models_get_a_note(tmp_path, old, new, note):
         ("[0, inf]", "[0, 1]\n    shift: inf", 10, "finite"),
         ("[0, inf]", "[0, 1]\n    start: uniform(2, 3)", 10, "outside the bounds"),
         ("[3]", "[0]", 13, "must be greater than or equal to 1"),
-        ("[3]", "[3]\n    activation: elu", 14, "must be 'tanh', 'rbf'"),
+        ("[3]", "[3]\n    activation: tahn", 14, "there is no 'tahn'.*tanh"),
         ("[3]", "[3]\n    bounds: [[0, 1], [0, 2]]", 14, "2 given for 1 output.*one each"),
         ("[3]", "[1000, 1000]", 10, "the limit is 100,000. Use fewer"),
         ("poisson(I)", "I", 20, "not a distribution. Write one like"),

@@ -317,7 +317,7 @@ def network(name, inputs="A", **more):
 DITTO = '\ny | c | 1 | 1 | "'
 STEADY = f"{MEASUREMENTS} | preequilibrationConditionId\ny | c | inf | 1 | "
 MISTAKES = [
-    ({"index": INDEX.replace(": 1", ": 2.0.0")}, "problem.yaml, line 1.*version 2.0.0 is not"),
+    ({"index": INDEX.replace(": 1", ": 3.0.0")}, "problem.yaml, line 1.*version 3.0.0 is not"),
     ({"index": INDEX.replace("sbml_files", "model_files")}, "other model languages"),
     ({"index": INDEX + "    mapping_files: [a]"}, "mappings are not supported"),
     ({"index": INDEX + "extensions: {sciml: {}}"}, "extensions are not supported"),

@@ -2,11 +2,15 @@
 
 import json
 
+import jax
 import libsbml
+import numpy as np
 from problems import NAME, write
 
 from udeuq.pipeline.config import load_config
+from udeuq.problem.build import assemble, central_values
 from udeuq.problem.inputs import read_inputs
+from udeuq.problem.likelihood import observed_arguments
 
 INDEX = """\
 format_version: 1
@@ -115,3 +119,37 @@ def write_config(folder, problem, **settings):
 
 def read(config):
     return read_inputs(load_config(config), NAME)
+
+
+INDEX_2 = """\
+format_version: 2.0.0
+model_files: {model: {location: model.xml, language: sbml}}
+parameter_files: [parameters.tsv]
+condition_files: [conditions.tsv]
+experiment_files: [experiments.tsv]
+observable_files: [observables.tsv]
+measurement_files: [measurements.tsv]
+mapping_files: [mappings.tsv]
+"""
+CHANGES, PERIODS = "conditionId | targetId | targetValue", "experimentId | time | conditionId"
+PARAMETERS_2 = "parameterId | lowerBound | upperBound | nominalValue | estimate"
+MEASUREMENTS_2 = "observableId | experimentId | time | measurement"
+MAPPINGS = "petabEntityId | modelEntityId"
+TABLES_2 = {
+    "parameters": f"{PARAMETERS_2}\nk | 0 | 100 | 0.5 | true",
+    "conditions": CHANGES,
+    "experiments": PERIODS,
+    "mappings": MAPPINGS,
+    "measurements": f"{MEASUREMENTS_2}\ny | | 1 | 1.2",
+}
+
+
+def write_petab_2(folder, index=INDEX_2, **parts):
+    return write_petab(folder, index, **TABLES_2 | parts)
+
+
+def centres(inputs):
+    """The first argument of each row's distribution, at the nominal values; and those rows."""
+    system, rows = assemble(inputs)
+    found = jax.jit(lambda: observed_arguments(system, rows, central_values(system))[0])()
+    return np.concatenate([args[0] for args in found.values()]), rows

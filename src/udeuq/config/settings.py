@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -143,13 +144,22 @@ class ProblemBase(Sections):
         """The settings of a method or an analysis."""
         return getattr(self, name)
 
-    @model_validator(mode="before")
+    _chose_rtol: bool = True
+
+    @property
+    def chose_rtol(self) -> bool:
+        """False if `solver.rtol` is the default of PEtab problems."""
+        return self._chose_rtol
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _petab_tolerances(cls, given: Any) -> Any:
+    def _petab_tolerances(cls, given: Any, handler: Callable[[Any], Self]) -> Self:
         """Published models are stiff and not scaled, and their likelihoods are sharp."""
         if given.get("petab") and isinstance(solver := given.get("solver", {}), dict):
-            return given | {"solver": {"rtol": 1e-7} | solver}
-        return given
+            found = handler(given | {"solver": {"rtol": 1e-7} | solver})
+            found._chose_rtol = "rtol" in solver
+            return found
+        return handler(given)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

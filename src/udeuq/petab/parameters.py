@@ -82,7 +82,9 @@ def _entry_2(draft: Draft, name: str, row: Row) -> dict[str, Any]:
     if not finite:
         centre = row.number("nominalValue") if row.get("nominalValue") else min(max(0, low), high)
         entry["prior"] = _written("normal", centre, 10 * max(abs(centre), 1))
-        draft.notes.append(f"{name} has no prior and an infinite bound, so it gets {entry['prior']}.")
+        draft.notes.append(
+            f"{name} has no prior and an infinite bound, so it gets {entry['prior']}."
+        )
         return entry | {"start": _written("normal", centre, max(abs(centre), 1))}
     entry["prior"] = _written("uniform", low, high)
     if log:

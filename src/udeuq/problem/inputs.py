@@ -26,7 +26,7 @@ from udeuq.model.symbolic import Condition, Model, require_covered
 from udeuq.petab.load import load_petab
 from udeuq.problem.scales import observed_scale, smallest_scale
 from udeuq.problem.settling import settle
-from udeuq.problem.tolerances import require_few_steps, settle_solver, solver_identity
+from udeuq.problem.tolerances import SCIML_RTOL, require_few_steps, settle_solver, solver_identity
 from udeuq.problem.window import read_window, withdraw
 from udeuq.runtime.work import digest
 
@@ -69,8 +69,13 @@ class Inputs:
         return min(states, observed_scale(self.model, rows)) if rows else states
 
     @property
+    def has_sciml_tolerance(self) -> bool:
+        return not self.settings.chose_rtol and any(x.given for x in self.model.networks.values())
+
+    @property
     def solver(self) -> Solver:
-        return settle_solver(self.settings, self.scale, self.until)
+        solver = settle_solver(self.settings, self.scale, self.until)
+        return solver.model_copy(update={"rtol": SCIML_RTOL} if self.has_sciml_tolerance else {})
 
     @property
     def identity(self) -> str:
@@ -87,7 +92,7 @@ class Inputs:
         # Released versions left a jump's timing out of the gradient, so their fits ended elsewhere.
         if find_dynamics(self.model).jumps_on_state:
             data.append("jumps on a state are located")
-        solver = solver_identity(self.settings, self.scale)
+        solver = solver_identity(self.settings, self.scale) | {"rtol": self.solver.rtol}
         return digest(ALGORITHM_VERSION, self.model.canonical, data, solver)
 
 

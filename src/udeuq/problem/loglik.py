@@ -20,9 +20,10 @@ from udeuq.model.parser import compact
 from udeuq.model.prior import natural_log_priors
 from udeuq.model.subjects.variation import own_value
 from udeuq.problem.accuracy import solver_doubt
-from udeuq.problem.build import assemble, central_point, central_values
+from udeuq.problem.build import assemble, build_system, central_point, central_values
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.likelihood import score
+from udeuq.problem.tolerances import CHECKING_RTOL
 
 
 def loglik(
@@ -56,6 +57,15 @@ def loglik(
             )
     shared = {name: x for name, x in given.items() if name not in own}
     system, observations = assemble(inputs, engine, shared)
+    if inputs.has_sciml_tolerance:
+        engine, method, steps = (
+            system.engine.name,
+            system.engine.solver.method,
+            inputs.solver.max_steps,
+        )
+        system = build_system(
+            inputs, engine=engine, method=method, rtol=CHECKING_RTOL, max_steps=10 * steps
+        )
     values, point = central_values(system, shared), central_point(model, shared)
     subjects: dict[str, Any] = {}
     if own:

@@ -117,7 +117,9 @@ def _apply(document: Document, file: _File, index: int, operands: list[Chain]) -
         raise document.error(keys, f"{kind} with {unusual[0]} is not supported. Use its default.")
     if not chain.layers or chain.layers[-1].activation != "identity":
         raise document.error(keys, f"{kind} is supported only straight after a Linear layer.")
-    return chain._replace(layers=(*chain.layers[:-1], chain.layers[-1]._replace(activation=activation)))
+    return chain._replace(
+        layers=(*chain.layers[:-1], chain.layers[-1]._replace(activation=activation))
+    )
 
 
 def _spellings(value: float | None) -> tuple[str, ...]:

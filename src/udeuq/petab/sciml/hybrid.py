@@ -190,7 +190,11 @@ class Hybrid:
             with at(row.place):
                 return [from_petab(row.text("targetValue"), lookup)]
         if not (arrays := self._array(identifier)):
-            if row or identifier not in {*symbols.columns, *self.mechanistic, *symbols.sbml.symbols}:
+            if row or identifier not in {
+                *symbols.columns,
+                *self.mechanistic,
+                *symbols.sbml.symbols,
+            }:
                 raise InputError(
                     f"the input {identifier} has no value. Give it one in an array file, or in the "
                     "hybridisation, parameter or condition table."

@@ -19,7 +19,9 @@ from udeuq.petab.tables import Row, to_number
 Rows = Mapping[tuple[str, ...], Row]
 
 
-def weight_keys(draft: Draft, name: str, chain: Chain, rows: Rows, arrays: Arrays) -> dict[str, Any]:
+def weight_keys(
+    draft: Draft, name: str, chain: Chain, rows: Rows, arrays: Arrays
+) -> dict[str, Any]:
     """The keys `weights` and `weight_prior` of the network's entry."""
     shapes: dict[tuple[str, ...], tuple[int, ...]] = {}
     for layer in chain.layers:

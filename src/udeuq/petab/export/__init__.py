@@ -1,0 +1,1 @@
+"""Writing a problem as PEtab version 2, with SciML for its networks."""

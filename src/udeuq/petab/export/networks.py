@@ -1,0 +1,83 @@
+"""A network as PEtab SciML has it, or else written out as formulas of ordinary parameters."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from udeuq.model.distributions import Distribution
+from udeuq.model.graph import Node, number
+from udeuq.model.symbolic import Parameter, Transform
+from udeuq.model.terms.activations import ACTIVATIONS
+from udeuq.model.terms.network import ON_GRAPHS, Network
+
+# PyTorch's call for each activation that is not the function of the same name.
+_CALLS: dict[str, tuple[str, str, dict[str, str]]] = {
+    "tanh": ("call_method", "tanh", {}),
+    "gelu_tanh": ("call_function", "gelu", {"approximate": "tanh"}),
+}
+
+
+def is_portable(network: Network) -> bool:
+    """SciML has no radial units, and uses a network in one place."""
+    return "rbf" not in network.activations[:-1] and not network.other_inputs
+
+
+def architecture(name: str, network: Network) -> dict[str, Any]:
+    def add(own: str, op: str, target: str, options: dict[str, str] | None = None) -> None:
+        args = [forward[-1]["name"]] if forward else []
+        forward.append(
+            {"name": own, "op": op, "target": target, "args": args, "kwargs": options or {}}
+        )
+
+    layers, forward = [], list[dict[str, Any]]()
+    add("net_input", "placeholder", "net_input")
+    for i, (_, n_in, n_out) in enumerate(network.layers, 1):
+        shape = {"in_features": n_in, "out_features": n_out, "bias": True}
+        layers.append({"layer_id": f"layer{i}", "layer_type": "Linear", "args": shape})
+        add(f"layer{i}", "call_module", f"layer{i}")
+        if i < len(network.layers) and (kind := network.activations[i - 1]) != "identity":
+            op, target, options = _CALLS.get(kind, ("call_function", kind, {}))
+            add(f"{target}{i}", op, target, dict(options))
+    add("output", "output", "output")
+    inputs = [{"input_id": "input0"}]
+    return {"nn_model_id": name, "inputs": inputs, "layers": layers, "forward": forward}
+
+
+def arrays(network: Network) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each layer and array, with the places of its entries among all the weights."""
+    for i, (offset, n_in, n_out) in enumerate(network.layers, 1):
+        yield f"layer{i}", "weight", offset + np.arange(n_in * n_out).reshape(n_out, n_in)
+        yield f"layer{i}", "bias", offset + n_in * n_out + np.arange(n_out)
+
+
+def each_weight(network: Network, free: np.ndarray) -> tuple[np.ndarray, list[Parameter | None]]:
+    """The value of every weight, and how it is estimated if it is."""
+    values = np.array(network.given or np.zeros(network.length))
+    values[network.free] = free
+    priors = (Parameter(Transform(), x) for count, x in network.priors for _ in range(count))
+    own = dict(zip(network.free.tolist(), priors, strict=True))
+    return values, [own.get(i) for i in range(network.length)]
+
+
+def shared(network: Network, kinds: list[Parameter | None]) -> Parameter | None:
+    """How some weights are estimated. A prior on the output gives each its own, which SciML lacks."""
+    first = next((x for x in kinds if x), None)
+    return Parameter(Transform(), Distribution("of each weight", ())) if network.stated else first
+
+
+def layer_by_layer(
+    network: Network, weights: list[Node], inputs: tuple[Node, ...]
+) -> Iterator[Any]:
+    """The units of each layer as expressions. The last are the raw outputs."""
+    units, parts = list(inputs), [places for *_, places in arrays(network)]
+    for i, (matrix, biases) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
+        if i:
+            units = [ACTIVATIONS[network.activations[i - 1]](ON_GRAPHS, x) for x in units]
+            yield units
+        units = [
+            sum((weights[k] * x for k, x in zip(row, units, strict=True)), number(0))
+            + weights[bias]
+            for row, bias in zip(matrix.tolist(), biases.tolist(), strict=True)
+        ]
+        yield units

@@ -1,0 +1,284 @@
+"""A model, its data and one free vector, as the files of a PEtab problem."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+from ruamel.yaml import YAML
+
+from udeuq.data.observations import Observations
+from udeuq.model.graph import TIME, Node, apply, node, ordered, rewrite
+from udeuq.model.load import LOG_FLOOR
+from udeuq.model.symbolic import Condition, Model, Parameter
+from udeuq.petab.export import networks
+from udeuq.petab.export.experiments import RUNNING, gate, leaf, periods, with_pieces
+from udeuq.petab.export.priors import parameter_row
+from udeuq.petab.export.sbml import Contents, sbml_text
+from udeuq.petab.export.text import Writer, unsayable
+
+INDEX = "problem.yaml"
+NOISE = {"normal": "normal", "laplace": "laplace"}
+NOISE |= {"lognormal": "log-normal", "loglaplace": "log-laplace"}
+TABLES = ("parameter", "observable", "measurement", "condition", "experiment", "mapping")
+# A problem needs this table even if nothing is estimated.
+EMPTY = {"parameter": ["parameterId", "lowerBound", "upperBound", "nominalValue", "estimate"]}
+
+
+def require_sayable(model: Model, rows: Observations | None) -> None:
+    if model.population:
+        raise unsayable("subjects: `per: condition`, `covariates` and `doses`")
+    for name in model.terms.keys() - model.networks.keys():
+        raise unsayable(f"the function {name}", "Make it a network, or a formula.")
+    for name, (family, args) in model.observables.items():
+        if family not in NOISE:
+            raise unsayable(f"the {family} noise of {name}", f"It has {', '.join(NOISE)}.")
+        words = [*model.reporting.get(name, ()), *(x.op for x in ordered(args))]
+        for word in (x for x in words if x in ("delayed", "reported", "weekday", "increment")):
+            raise unsayable(f"`{word}`, which {name} uses")
+    if rows and rows.censoring.any():
+        raise unsayable("censored values", "Remove those rows, or give their values.")
+
+
+class Export:
+    def __init__(
+        self, model: Model, conditions: Mapping[str, Condition], rows: Observations, u: np.ndarray
+    ) -> None:
+        self.model, self.rows, self.writer = model, rows, Writer()
+        self.tables: dict[str, list[dict[str, Any]]] = {x: [] for x in (*TABLES, "hybridization")}
+        self.files: dict[str, bytes] = {}
+        self.values: dict[str, float] = {}  # of SBML's parameters
+        self.changing: set[str] = set()
+        self.bare: list[str] = []  # what has a prior that PEtab cannot express
+        self.sciml: dict[str, Any] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+        listed = list(conditions.items())
+        self.experiments = {
+            i: (listed[i][0], periods(model, listed[i][1], rows.time[rows.condition == i]))
+            for i in np.unique(rows.condition).tolist()
+        }
+        self._declare(u)
+        self._define(u)
+        self._write_measurements(self._write_experiments())
+        self._write_model()
+        self._write_index()
+
+    def _value(self, each: Node, name: str, value: float) -> str:
+        identifier = self.writer.names[each] = self.writer.identifier(name)
+        self.values[identifier] = float(value)
+        return identifier
+
+    def _estimate(
+        self, identifier: str, name: str, parameter: Parameter | None, value: Any
+    ) -> None:
+        row, whole = parameter_row(identifier, parameter, value)
+        self.tables["parameter"].append(row)
+        self.bare += [name] * (not whole and name not in self.bare)
+
+    def _declare(self, u: np.ndarray) -> None:
+        model, writer = self.model, self.writer
+        for name in model.initial:
+            writer.names[leaf(model, name)] = writer.identifier(name)
+        for i, (name, parameter) in enumerate(model.parameters.items()):
+            own, value = node("parameter", label=name), float(parameter.transform.natural(u[i]))
+            self._estimate(self._value(own, name, value), name, parameter, value)
+        by_row = {name for variant in model.variants for name in variant}
+        for name, value in model.constants.items():
+            if name in by_row:  # a placeholder
+                writer.names[leaf(model, name)] = writer.identifier(name)
+            else:
+                self._value(leaf(model, name), name, value)
+        for _, changes in self.experiments.values():
+            for each in (x for own in changes.values() for x in own):
+                if each not in writer.names:
+                    self._value(each, each.label, each is RUNNING)
+                self.changing.add(writer.names[each])
+
+    def _lowered(self, roots: Iterable[Node]) -> list[Node]:
+        """Other tools let time run on the way to a steady state, so it is stopped explicitly."""
+        clock = RUNNING * TIME if RUNNING in self.writer.names else TIME
+        return rewrite(with_pieces(self.model, roots), lambda x, new: clock if x is TIME else new)
+
+    def _define(self, u: np.ndarray) -> None:
+        """Networks and named expressions, each after what it uses."""
+        model, writer = self.model, self.writer
+        named = {**model.outputs, **model.expressions}
+        labels: dict[Node, list[str]] = {}
+        for name, root in zip(named, self._lowered(named.values()), strict=True):
+            labels.setdefault(root, []).append(name)
+        at_start = set(ordered(self._lowered(model.initial.values())))
+        for each in ordered(labels):
+            if each.op == "network":
+                network, free = model.networks[each.label], u[model.weight_slices[each.label]]
+                items = [node("item", (each,), i) for i in range(network.widths[-1])]
+                own = [(labels.get(x) or [f"{each.label}_raw{x.label}"]).pop(0) for x in items]
+                write = self._network if networks.is_portable(network) else self._written_out
+                write(each, free, dict(zip(items, own, strict=True)), each in at_start)
+            for name in labels.get(each, ()):
+                writer.define(writer.identifier(name), each)
+
+    def _network(self, call: Node, free: np.ndarray, outputs: dict[Node, str], early: bool) -> None:
+        writer, network = self.writer, self.model.networks[call.label]
+        targets = [self._value(x, name, 0) for x, name in outputs.items()]
+        name = writer.identifier(call.label + "_net" * (call.label in {*self.model.outputs}))
+
+        def mapped(stem: str, entity: str) -> str:
+            own = writer.identifier(f"{name}_{stem}")
+            self.tables["mapping"].append(
+                {"petabEntityId": own, "modelEntityId": f"{name}.{entity}"}
+            )
+            return own
+
+        pairs = [
+            (mapped(f"input{i}", f"inputs[0][{i}]"), writer.text(x, in_table=True))
+            for i, x in enumerate(call.args)
+        ]
+        pairs += [(x, mapped(f"output{i}", f"outputs[0][{i}]")) for i, x in enumerate(targets)]
+        self.tables["hybridization"] += [{"targetId": k, "targetValue": x} for k, x in pairs]
+        values, kinds = networks.each_weight(network, free)
+        usual = networks.shared(network, kinds)
+        self._estimate(mapped("ps", "parameters"), call.label, usual, "array")
+        for layer, array, places in networks.arrays(network):
+            self.arrays[f"parameters/{name}/{layer}/{array}"] = values[places]
+            own = networks.shared(network, [kinds[i] for i in places.ravel()])
+            if own != usual:
+                identifier = mapped(f"{layer}_{array}", f"parameters[{layer}].{array}")
+                self._estimate(identifier, call.label, own, "array")
+        self.files[f"{name}.yaml"] = _yaml(networks.architecture(name, network))
+        self.sciml[name] = {
+            "location": f"{name}.yaml",
+            "format": "YAML",
+            "pre_initialization": early,
+        }
+
+    def _written_out(self, call: Node, free: np.ndarray, outputs: dict[Node, str], _: bool) -> None:
+        writer, network = self.writer, self.model.networks[call.label]
+        weights = [node("weight", label=(call.label, i)) for i in range(network.length)]
+        if weights[0] not in writer.names:  # an earlier use has declared them
+            for each, value, kind in zip(
+                weights, *networks.each_weight(network, free), strict=True
+            ):
+                identifier = self._value(each, f"{call.label}_w{each.label[1]}", value)
+                self._estimate(identifier, call.label, kind, float(value))
+        *hidden, last = networks.layer_by_layer(network, weights, call.args)
+        for unit in (x for layer in hidden for x in layer):
+            writer.define(writer.identifier(f"{call.label}_unit"), unit)
+        for (item, name), unit in zip(outputs.items(), last, strict=True):
+            writer.define(identifier := writer.identifier(name), unit)
+            writer.names[item] = identifier
+
+    def _write_experiments(self) -> dict[int, str]:
+        """Returns each condition's experiment."""
+        writer, found = self.writer, {}
+        # A first period may read only the parameter table.
+        plain = Writer({k: x for k, x in writer.names.items() if not k.args})
+        for i, (label, own) in self.experiments.items():
+            found[i] = writer.identifier(label)
+            for order, (time, changes) in enumerate(own.items()):
+                condition = writer.identifier(f"{found[i]}_period{order}") if changes else ""
+                row = {"experimentId": found[i], "time": time, "conditionId": condition}
+                self.tables["experiment"].append(row)
+                roots = self._lowered(changes.values()) if time > 0 else changes.values()
+                for each, root in zip(changes, roots, strict=True):
+                    value = (writer if time > 0 else plain).text(root, in_table=True)
+                    row = {"conditionId": condition, "targetId": writer.names[each]}
+                    self.tables["condition"].append(row | {"targetValue": value})
+        if plain.rules:
+            raise unsayable("`floor` or `mod` in a condition", "Give the value itself.")
+        return found
+
+    def _write_measurements(self, experiments: Mapping[int, str]) -> None:
+        model, writer = self.model, self.writer
+        by_row = {leaf(model, name): name for variant in model.variants for name in variant}
+        for i, (name, (family, args)) in enumerate(model.observables.items()):
+            if not (rows := self.rows.subset(self.rows.rows(i))):
+                continue
+            centre, spread = self._lowered(args)
+            centre = _exponential(centre) if family.startswith("log") else centre
+            row = {
+                "observableId": writer.identifier(
+                    f"{name}_observed" if name in writer.taken else name
+                )
+            }
+            measured = {"experimentId": [experiments[x] for x in rows.condition], "time": rows.time}
+            measured = row | measured | {"measurement": rows.value}
+            for kind, root in (("observable", centre), ("noise", spread)):
+                holders = [x for x in ordered([root]) if x in by_row]
+                # The two formulas may not share a placeholder.
+                writer.names |= {x: writer.identifier(f"{kind}_{by_row[x]}") for x in holders}
+                row[f"{kind}Formula"] = writer.text(root, in_table=True)
+                row[f"{kind}Placeholders"] = ";".join(writer.names[x] for x in holders)
+                measured[f"{kind}Parameters"] = [
+                    ";".join(self._filled(model.variants[k][by_row[x]]) for x in holders)
+                    for k in rows.variant
+                ]
+            self.tables["observable"].append(row | {"noiseDistribution": NOISE[family]})
+            self.tables["measurement"] += pd.DataFrame(measured).to_dict("records")
+
+    def _filled(self, root: Node) -> str:
+        """A placeholder's value, which must be a number or in the parameter table."""
+        changes = root.args or self.writer.names.get(root) in self.changing
+        if root.op == "constant" and not changes:
+            return repr(self.model.constants[root.label])
+        if changes:
+            raise unsayable("a placeholder whose value is a formula, or differs by condition")
+        return self.writer.text(root)
+
+    def _write_model(self) -> None:
+        model, writer, events = self.model, self.writer, []
+
+        def by_state(roots: Mapping[str, Node]) -> dict[str, str]:
+            lowered = zip(roots, self._lowered(roots.values()), strict=True)
+            return {writer.names[leaf(model, k)]: writer.text(x) for k, x in lowered}
+
+        for i, event in enumerate(model.events):
+            if event.when is not None:
+                # A gate in the trigger would itself make it turn true.
+                acts = apply("lt", 0, gate(i))
+                values = {
+                    k: apply("where", acts, x, leaf(model, k)) for k, x in event.assignments.items()
+                }
+                events.append((writer.condition(*self._lowered([event.when])), by_state(values)))
+        initial, rates = by_state(model.initial), by_state(model.equations)
+        box = writer.identifier("compartment")
+        contents = Contents(box, initial, rates, self.values, self.changing, writer.rules, events)
+        self.files["model.xml"] = sbml_text(contents).encode()
+
+    def _write_index(self) -> None:
+        index: dict[str, Any] = {"format_version": "2.0.0"}
+        index["model_files"] = {"model": {"location": "model.xml", "language": "sbml"}}
+        index |= {f"{kind}_files": self._table(kind) for kind in TABLES}
+        if self.sciml:
+            sciml = {"version": "0.1.0", "required": True, "neural_networks": self.sciml}
+            sciml |= {"hybridization_files": self._table("hybridization")}
+            index["extensions"] = {"sciml": sciml | {"array_files": ["weights.hdf5"]}}
+            with h5py.File(content := io.BytesIO(), "w") as file:
+                file.update(self.arrays | {"metadata/pytorch_format": True})
+            self.files["weights.hdf5"] = content.getvalue()
+        self.files[INDEX] = _yaml(index)
+
+    def _table(self, kind: str) -> Sequence[str]:
+        rows = pd.DataFrame(
+            self.tables[kind], columns=None if self.tables[kind] else EMPTY.get(kind)
+        )
+        if not rows.columns.size:
+            return []
+        self.files[f"{kind}s.tsv"] = rows.to_csv(sep="\t", index=False).encode()
+        return [f"{kind}s.tsv"]
+
+
+def _exponential(root: Node) -> Node:
+    """Without the floor that the loader puts under a logarithm."""
+    if root.op != "log":
+        return apply("exp", root)
+    inner = root.args[0]
+    floored = inner.op == "max" and inner.args[1].label == LOG_FLOOR
+    return inner.args[0] if floored else inner
+
+
+def _yaml(data: Mapping[str, Any]) -> bytes:
+    yaml, text = YAML(pure=True), io.BytesIO()
+    yaml.dump(data, text)
+    return text.getvalue()

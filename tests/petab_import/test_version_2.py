@@ -1,0 +1,127 @@
+"""PEtab version 2, against its test suite and closed forms."""
+
+import math
+
+import numpy as np
+import pytest
+from ruamel.yaml import YAML
+
+pytest.importorskip("petab", reason="needs the extra udeuq[petab]")
+
+from petab_problems import (
+    CHANGES,
+    INDEX_2,
+    MAPPINGS,
+    MEASUREMENTS_2,
+    OBSERVABLES,
+    PARAMETERS_2,
+    PERIODS,
+    centres,
+    compartment,
+    event,
+    parameters,
+    reaction,
+    read,
+    rule,
+    write_config,
+    write_petab_2,
+)
+
+from udeuq import InputError
+from udeuq.problem.loglik import loglik
+
+
+@pytest.mark.parametrize("case", [f"{i:04}" for i in range(1, 33) if i != 19])
+def test_the_conformance_suite(shared, tmp_path, case):
+    folder = shared / "data/petab_v2" / case
+    solution = YAML(typ="safe").load(folder / f"_{case}_solution.yaml")
+    inputs = read(write_config(tmp_path, folder / f"_{case}.yaml"))
+    found = loglik(inputs, {}, None, False, posterior="log_prior" in solution)
+    assert found["loglik"] == pytest.approx(solution["llh"], abs=solution["tol_llh"])
+    if "log_prior" in solution:
+        priors = pytest.approx(solution["log_prior"], abs=solution["tol_log_prior"], rel=0)
+        assert found["log_prior"] == priors
+        tolerance = solution["tol_unnorm_log_posterior"]
+        assert abs(found["log_posterior"] - solution["unnorm_log_posterior"]) < tolerance
+
+
+def test_periods_mean_what_the_specification_says(tmp_path):
+    """A decays at the rate k × gain, and is fed in proportion to the model's own time."""
+    rows = [("early", t) for t in (-2, 0, 1, 3)] + [("late", t) for t in (4, 5, 6)]
+    config = write_petab_2(
+        tmp_path,
+        Compartments=compartment("cell", 2),
+        Parameters=parameters(k=9, gain=1, first_gain=0, rate=0, clock=0),
+        InitialAssignments=rule("initialAssignment", "first_gain", "gain + time"),
+        Rules=rule("assignmentRule", "rate", "k * gain") + rule("assignmentRule", "clock", "time"),
+        Reactions=reaction("decay", {"A": 1}, {}, "cell * rate * A"),
+        Events=event("time >= 5", "A", "A + 1"),
+        mappings=f"{MAPPINGS}\nspeed | k\nlevel | A\nunused |",
+        parameters=f"{PARAMETERS_2}\nspeed | 0 | 9 | 0.5 | TRUE",
+        conditions=f"{CHANGES}\nfast | gain | 2 * gain\nswell | cell | 8\ntop | level | level + speed",
+        experiments=f"{PERIODS}\nearly | 1 | fast\nearly | -2 |\nearly | 1 | swell\nlate | 4 |\n"
+        "late | 5 | top",
+        observables=f"{OBSERVABLES}\ny | level * cell + 100 * first_gain + 1000 * clock | 1",
+        measurements="\n".join([MEASUREMENTS_2, *(f"y | {x} | {t} | 1" for x, t in rows)]),
+    )
+
+    def exact(experiment, t):
+        if experiment == "early":  # the larger compartment keeps the concentration
+            a = 2 * math.exp(-0.5 * (min(t, 1) + 2) - max(t - 1, 0))
+            return a * (8 if t >= 1 else 2) + 100 * (1 - 2) + 1000 * t
+        a = 2 * math.exp(-0.5 * (min(t, 5) - 4)) + (t >= 5) * 1.5
+        return 2 * a * math.exp(-0.5 * max(t - 5, 0)) + 100 * (1 + 4) + 1000 * t
+
+    inputs = read(config)
+    np.testing.assert_allclose(centres(inputs)[0], [exact(*x) for x in rows], atol=1e-5)
+    assert "early starts at -2: its t counts from then." in inputs.model.notes
+
+
+def test_observables_may_give_their_placeholders_one_name(tmp_path):
+    config = write_petab_2(
+        tmp_path,
+        observables=f"{OBSERVABLES} | observablePlaceholders\nx | s * A | 1 | s\ny | s + A | 1 | s",
+        measurements=f"{MEASUREMENTS_2} | observableParameters\n"
+        + "\n".join(f"{x} | | 0 | {i} | {s}" for x in "xy" for i, s in enumerate(["3", "k"])),
+    )
+    np.testing.assert_allclose(centres(read(config))[0], [6, 1, 5, 2.5])
+
+
+def test_a_parameter_without_bounds_gets_a_proper_prior_and_says_so(tmp_path):
+    model = read(
+        write_petab_2(tmp_path, parameters=f"{PARAMETERS_2}\nk | -Inf | Inf | 2 | true")
+    ).model
+    assert str(model.parameters["k"].prior) == "normal(2, 20)"
+    assert any("k has no prior" in x for x in model.notes)
+
+
+def experiment(changes, periods="e | 0 | c", time=1):
+    measured = f"{MEASUREMENTS_2}\ny | e | {time} | 1"
+    tables = {"conditions": f"{CHANGES}\n{changes}", "experiments": f"{PERIODS}\n{periods}"}
+    return tables | {"measurements": measured}
+
+
+PRIOR = f"{PARAMETERS_2} | priorDistribution | priorParameters\nk | 0 | 9 | 1 | true | "
+REFUSED = [
+    ({"index": INDEX_2.replace("sbml", "pysb")}, "line 2.*language pysb is not supported"),
+    ({"index": INDEX_2 + "extensions: {other: {required: true}}"}, "extension other is not"),
+    ({"index": INDEX_2 + "problems: []"}, "layout of version 1"),
+    ({"conditions": "conditionId,targetId,targetValue"}, "conditions.tsv.*no column conditionId"),
+    ({"parameters": f"{PARAMETERS_2}\nk | 0 | 9 | 1 | maybe"}, "row 1, k.*true or false"),
+    ({"parameters": PRIOR + "gamma | 1"}, "2 number.s. of gamma"),
+    ({"parameters": PRIOR + "lognormal | 0;1"}, "'lognormal' is not supported.*log-normal"),
+    ({"measurements": f"{MEASUREMENTS_2}\ny | gone | 1 | 1"}, "row 1.*'gone' is no experiment"),
+    (experiment("c | A | 1", "e | 0 | d"), "experiments.tsv, row 1.*'d' is no condition"),
+    (experiment("c | A | 1\nd | A | 2", "e | 0 | c\ne | 0 | d"), "A is set twice at time 0"),
+    (experiment("c | k | 1"), "conditions.tsv, row 1.*parameter table also gives"),
+    (experiment("c | sparse | 1"), "no parameter, species.*spare"),
+    (experiment("c | spare | A"), "A has no value before the first period"),
+    (experiment("c | A | 1", "e | 2 | c"), "time 1 is before its experiment starts, at 2"),
+    (experiment("c | A | 1", "e | 0 |\ne | 1 | c", "inf"), "steady-state .* second period"),
+]
+
+
+@pytest.mark.parametrize(("parts", "message"), REFUSED)
+def test_what_cannot_be_read_is_refused_by_name(tmp_path, parts, message):
+    with pytest.raises(InputError, match=message):
+        read(write_petab_2(tmp_path, **parts))

@@ -83,7 +83,7 @@ def casadi_cvodes(system: System, times: np.ndarray) -> System:
         elif args:
             found[each] = (functions.get(each.op) or getattr(casadi, each.op))(*args)
     ode = {"t": t, "x": y, "p": p, "ode": casadi.vertcat(*map(found.get, model.equations.values()))}
-    options = {"reltol": solver.rtol, "abstol": solver.atol, "max_num_steps": 100_000}
+    options = {"reltol": solver.rtol, "abstol": solver.absolute, "max_num_steps": 100_000}
     run = casadi.integrator("run", "cvodes", ode, 0, np.union1d(times, [0]), options)
     y0, q = casadi.MX.sym("y0", y.shape[0]), casadi.MX.sym("q", p.shape[0])
     states = run(x0=y0, p=q)["xf"].T

@@ -12,6 +12,7 @@ import numpy as np
 
 from udeuq.engines.native.large import coupling, few_forcings, stiffness_bounds
 from udeuq.engines.native.located import located_members, located_roots
+from udeuq.engines.native.lone import StatePrinter, lone_members
 from udeuq.engines.native.printer import Memo, Printer
 from udeuq.engines.stiffness import feedback, with_fill_in
 from udeuq.model.batches import make_batches
@@ -28,13 +29,10 @@ using namespace udeuq;
 struct Model {{
   static constexpr int STATES = {states}, COEFFICIENTS = {coefficients}, MODES = {modes};
   static constexpr int FORCINGS = {forcings}, FORCING_MEMO = {forcing_memo};
-  static constexpr int RATE_MEMO = {rate_memo};
   static constexpr int FORCING_ROWS[] = {{{forcing_rows}}};
   static constexpr bool SPREADS = {spreads};  // whether a lone fit has work for the other lanes
   static constexpr bool ADJOINT = {adjoint};
-{lone_layers}
-  static void pack(V* p) {{{pack}}}
-  static void unpack(V* p_bar) {{{unpack}}}
+{lone}
   // The pattern of the Jacobian's LU factors, by rows.
   static constexpr int ROW_START[] = {{{row_start}}};
   static constexpr int DIAGONAL[] = {{{diagonal}}};
@@ -62,12 +60,18 @@ struct Model {{
 {rate}
   }}
 
-  template <bool SOLO>
+  // With DEFER, the networks' share of p_bar is left to `weights_vjp`.
+  template <bool SOLO, bool DEFER = false>
   static {inline} void rate_vjp(
       const V* __restrict p, const V* forcing, const V* y, const V (*__restrict memo)[1],
-      const V* rate_bar, V* __restrict y_bar, V* forcing_bar, V* __restrict p_bar) {{
+      const V* rate_bar, V* __restrict y_bar, V* forcing_bar, V* __restrict p_bar,
+      V* __restrict kept = nullptr) {{
 {rate_vjp}
   }}
+
+  static constexpr int KEPT = {kept};
+  template <class Stages>
+  static INLINE void weights_vjp(const Stages& stages, V* p_bar) {{{weights_vjp} }}
 
   // |Jacobian| times v.
   template <bool SOLO>
@@ -120,9 +124,12 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     networks, size = {}, len(coefficients)
     for vector, length in vectors.items():
         fixed[vector], size = f"(p + {size})", size + length
-    for name, network in model.networks.items():
-        if name in used:
-            networks[name], size = (network, size), size + network.size
+    # Weights that a lone fit needs only in its packed form come last.
+    others = ordered([*forcings, *located_roots(located)], lambda x: x.static)
+    shared = {x.label for x in others if x.op == "network" and not x.static}
+    packed = {x for x in used - shared if len(model.networks[x].layers) > 1}
+    for name in sorted((x for x in model.networks if x in used), key=packed.__contains__):
+        networks[name], size = (model.networks[name], size), size + model.networks[name].size
 
     of_time = fixed | {TIME: "t[k]"} | {x: f"modes[{i}]" for i, x in enumerate(dynamics.modes)}
     of_state = fixed | {x: f"y[{i}]" for i, x in enumerate(states)}
@@ -133,10 +140,13 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
             forcing.do(f"memo[{row}][k] = {value}")
         of_state[x] = f"forcing[{i}]"
 
-    def of_states(memo: Memo, fills_memo: bool = False) -> Printer:
+    calls: dict[Node, int] = {}
+
+    def of_states(memo: Memo, fills_memo: bool = False) -> StatePrinter:
         # Straight code runs faster, so a model that is written by hand keeps it while it can.
         loops = large or bool(model.indices)
-        return Printer(networks, memo, dict(of_state), False, fills_memo, may_loop=loops)
+        names = dict(of_state)
+        return StatePrinter(networks, memo, names, False, fills_memo, may_loop=loops, calls=calls)
 
     rate = of_states(Memo(), fills_memo=True)
     rate.prepare(rates)
@@ -176,11 +186,8 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
     for entry, x in entries.items():
         matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")
 
-    lone = {
-        base + offset: (n_in, n_out, int(depth == 0), int(depth == len(network.layers) - 1))
-        for network, base in (networks[x.label] for x in rate.memo.rows if x.op == "network")
-        for depth, (offset, n_in, n_out) in enumerate(network.layers)
-    }
+    spread = size - sum(networks[x][0].size for x in packed)
+    operations = len(ordered(rates, lambda x: x.static))
     small = len(rate.lines) <= _INLINE_LINES and not large
     source = _SOURCE.format(
         states=len(states),
@@ -190,21 +197,20 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         forcings=max(len(forcings), 1),
         forcing_memo=max(forcing.memo.size, 1),
         forcing_rows=_listed(forcing.memo.rows[x] for x in forcings) or "0",
-        spreads=str(forcing.memo.size > len(forcings) or bool(lone)).lower(),
+        spreads=str(forcing.memo.size > len(forcings) or bool(calls)).lower(),
         adjoint=str(model.dim > 0).lower(),
-        lone_layers=_lone_layers(lone),
-        pack="".join(f" L{at}::pack(p + {at}, p + AT{at});" for at in lone),
-        unpack="".join(f" L{at}::unpack(p_bar + AT{at}, p_bar + {at});" for at in lone),
+        lone=lone_members(rate, spread, operations),
         row_start=_listed(row_start),
         diagonal=_listed(pattern[i, i] for i in range(len(states))),
         column=_listed(j for _, j in pattern),
         jacobian=matrix.body(),
-        rate_memo=max(rate.memo.size, 1),
         inline="INLINE" if small else "__attribute__((noinline))",
         forcing=forcing.body(),
         forcing_vjp=forcing_vjp.body(),
         rate=rate.body(),
         rate_vjp=rate_vjp.body(),
+        kept=rate_vjp.kept,
+        weights_vjp="".join(f"\n    {x}" for x in rate_vjp.deferred),
         stiffness=stiffness.body(),
         located=located_members(dynamics, networks, fixed),
     )
@@ -213,16 +219,6 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
 
 def _listed(numbers: Iterable[int]) -> str:
     return ", ".join(map(str, numbers))
-
-
-def _lone_layers(layers: dict[int, tuple[int, int, int, int]]) -> str:
-    """For the layer at each offset: its type in `lone.h`, and where its packed weights lie."""
-    lines, place = [], "COEFFICIENTS"
-    for at, shape in layers.items():
-        lines.append(f"  using L{at} = Lone<{_listed(shape)}>;")
-        lines.append(f"  static constexpr int AT{at} = {place};")
-        place = f"AT{at} + L{at}::SIZE"
-    return "\n".join([*lines, f"  static constexpr int PACKED = {place} - COEFFICIENTS;"])
 
 
 def stateless(each: Node) -> bool:

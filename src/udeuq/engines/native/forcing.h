@@ -28,7 +28,7 @@ struct Forcing {
   }
 
   INLINE void read(int time, V* values) const {
-    for (int i = 0; i < F; ++i) {
+    UNROLL for (int i = 0; i < F; ++i) {
       const V* row = memo[Model::FORCING_ROWS[i]];
       values[i] = SOLO ? all(row[time / LANES][time % LANES]) : row[time];
     }
@@ -38,7 +38,7 @@ struct Forcing {
                   V* p_bar) const {
     V at[K], seeds[F][K] = {};
     times(c, t, h, at);
-    for (int i = 0; i < F; ++i) UNROLL for (int time = 0; time < TIMES; ++time) {
+    UNROLL for (int i = 0; i < F; ++i) UNROLL for (int time = 0; time < TIMES; ++time) {
       if (SOLO) seeds[i][time / LANES][time % LANES] = bar[time][i][0];
       else seeds[i][time] = bar[time][i];
     }

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "lone.h"
-#include "network.h"
+#include "layers.h"
 #include "table.h"
 #include "workspace.h"
 #include "xla/ffi/api/c_api.h"
@@ -60,7 +60,11 @@ struct Buffer {
 struct Call {
   Batch batch;
   bool taped;
-  List<double> inputs;
+  // All that the result depends on.
+  struct {
+    const double* data;
+    int64_t size;
+  } inputs[5];
 
   explicit Call(XLA_FFI_CallFrame* frame) {
     const auto* options =
@@ -71,29 +75,33 @@ struct Call {
              {options[0], options[1]}, options[2], Choice(int(options[3])), options[4] != 0,
              options[5]};
     taped = options[6];
-    if (!taped) return;
-    keep(options, 6);
-    for (int i = 0; i < 4; ++i) {
-      const Buffer<> argument(frame->args.args[i]);
-      keep(argument.data, argument.size);
-    }
+    inputs[0] = {options, 6}, inputs[1] = {p.data, p.size}, inputs[2] = {y.data, y.size};
+    inputs[3] = {times.data, times.size}, inputs[4] = {modes.data, modes.size};
   }
 
-  void keep(const double* values, int64_t count) {
-    inputs.resize(inputs.size + count);
-    std::memcpy(inputs.end() - count, values, sizeof(double) * count);
+  void keep(List<double>& kept) const {
+    for (const auto [data, size] : inputs) kept.append(data, size);
+  }
+
+  bool matches(const List<double>& kept) const {
+    const double* next = kept.begin();
+    for (const auto [data, size] : inputs) {
+      if (kept.end() - next < size || std::memcmp(next, data, sizeof(double) * size)) return false;
+      next += size;
+    }
+    return next == kept.end();
   }
 };
 
 template <class Model>
 void forward(XLA_FFI_CallFrame* frame) {
-  Call call(frame);
+  const Call call(frame);
   const Buffer<> states(frame->rets.rets[0]);
   states.fill(NOT_A_NUMBER);
   Loan<Model> work;
   work->taped_inputs.size = 0;
   int32_t* status = Buffer<int32_t>(frame->rets.rets[1]).data;
-  if (work->solve(call.batch, call.taped, states.data, status)) work->taped_inputs.swap(call.inputs);
+  if (work->solve(call.batch, call.taped, states.data, status)) call.keep(work->taped_inputs);
 }
 
 // JAX calls forward and backward separately. Backward reuses the tape if it is of the very same
@@ -105,10 +113,8 @@ void backward(XLA_FFI_CallFrame* frame) {
       times(frame->rets.rets[2]);
   p.fill(NOT_A_NUMBER), y.fill(NOT_A_NUMBER), times.fill(0);
   Loan<Model> work;
-  auto& held = work->taped_inputs;
-  const bool same = held.size == call.inputs.size &&
-                    !std::memcmp(held.begin(), call.inputs.begin(), sizeof(double) * held.size);
-  if (!same) held.size = 0;
+  const bool same = call.matches(work->taped_inputs);
+  if (!same) work->taped_inputs.size = 0;
   // A model with no free values is never differentiated, and compiles faster without its adjoint.
   if constexpr (Model::ADJOINT)
     work->pull_back(call.batch, same, {states.data, p.data, y.data, times.data});

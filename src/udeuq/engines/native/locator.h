@@ -116,8 +116,7 @@ class Locator : public Solver<Model, Method> {
         if (has_nan(coefficients + Model::FRAGILE, P - Model::FRAGILE) || has_nan(initial, N) ||
             has_nan(times, batch.stops))
           continue;
-        load(p, lane, coefficients, P);
-        if constexpr (SOLO) Model::pack(p);
+        this->load_fit(batch, f, lane);
         load(y, lane, initial, N);
         for (int i = 0; i < N; ++i) perron[i][lane] = 1;
         latest[lane] = t[lane] = target[lane] = times[0], end[lane] = times[batch.stops - 1];
@@ -161,7 +160,7 @@ class Locator : public Solver<Model, Method> {
       if (outcome) finish(lane, outcome);
     };
 
-    for (int lane = 0; lane < LANES; ++lane) refill(lane);
+    for (int lane = 0; lane < Base::FITS; ++lane) refill(lane);
     while (any(live)) {
       Record& r = tape[length];
       length += taped;
@@ -246,9 +245,10 @@ class Locator : public Solver<Model, Method> {
 
   __attribute__((noinline)) void sweep(const Batch& batch, const Cotangents& bar) {
     V y_bar[N] = {}, rate_bar[N] = {}, t_bar{};  // t_bar is of the time of a lane's present restart
+    int sweeping = 0;  // as in `Solver`
     const Note* note = notes.end();
     for (size_t step = length + 1; step-- > 0;) {
-      if (step < length)
+      if (step < length && sweeping && (!SOLO || tape[step].accepted[0]))
         method.step_vjp(p, modes, tape[step], y_bar, rate_bar, p_bar, SOLO ? across_bar : p_bar);
       while (note != notes.begin() && note[-1].step == step) {
         const Note& n = *--note;
@@ -278,9 +278,7 @@ class Locator : public Solver<Model, Method> {
           bar.times[row - 1] += t_bar[lane];
         } else if (n.kind == ARRIVAL) {
           if (n.index == batch.stops - 1) {
-            load(p, lane, batch.coefficients + n.fit * P, P);
-            if constexpr (SOLO) Model::pack(p), fill(p_bar + P, Base::ALL - P, V{});
-            for (int i = 0; i < P; ++i) p_bar[i][lane] = 0, across_bar[SOLO ? i : 0] = V{};
+            this->load_fit(batch, n.fit, lane, bar.coefficients + n.fit * P), ++sweeping;
             for (int i = 0; i < N; ++i) y_bar[i][lane] = rate_bar[i][lane] = 0;
           }
           load(modes, lane, batch.modes + row * M, M);
@@ -288,11 +286,7 @@ class Locator : public Solver<Model, Method> {
           if (n.index < batch.stops - 1 && restarts(batch, n.fit, n.index + 1))
             bar.times[row] += along(y_bar, step - 1);
         } else {
-          if constexpr (SOLO) Model::unpack(p_bar);
-          for (int i = 0; i < P; ++i) {
-            double& total = bar.coefficients[n.fit * P + i] = p_bar[i][lane];
-            for (int other = 0; SOLO && other < LANES; ++other) total += across_bar[i][other];
-          }
+          this->finish_sweep(lane, bar.coefficients + n.fit * P), --sweeping;
           for (int i = 0; i < N; ++i) bar.initial[n.fit * N + i] = i < OWN ? y_bar[i][lane] : 0;
         }
       }
@@ -302,7 +296,7 @@ class Locator : public Solver<Model, Method> {
  private:
   // Cotangents at a note's time and states. They are kept apart, since only one lane's are meant.
   struct Pulled {
-    V y[OWN], t, p[P] = {};
+    V y[OWN], t, p[Base::SPREAD] = {};
 
     template <class Adjoint>
     Pulled(const Locator& solver, const Note& note, Adjoint adjoint, const V* seed) {
@@ -313,7 +307,7 @@ class Locator : public Solver<Model, Method> {
 
     void add(double factor, int lane, V* y_bar, V* p_bar) const {
       for (int i = 0; i < OWN; ++i) y_bar[i][lane] += factor * y[i][lane];
-      for (int i = 0; i < P; ++i) p_bar[i][lane] += factor * p[i][lane];
+      for (int i = 0; i < Base::SPREAD; ++i) p_bar[i][lane] += factor * p[i][lane];
     }
   };
 };

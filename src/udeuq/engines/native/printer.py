@@ -101,14 +101,11 @@ class Printer:
         lines = roll_copies(self.lines) if self.looped else self.lines
         return "\n".join(f"    {line}" for line in lines)
 
-    def _layer(self, usual: str, lone: str) -> None:
-        self.lines.append(
-            f"{usual};" if self.wide else f"if constexpr (SOLO) {lone}; else {usual};"
-        )
-
-    def _rows(self, units: int) -> str:
-        """How many vectors hold a hidden layer."""
-        return str(units) if self.wide else f"SOLO ? packs({units}) : {units}"
+    def hidden_rows(self, each: Node) -> list[int]:
+        """The memo rows of a network's hidden layers, with slopes that do not follow from them."""
+        network = self.networks[each.label][0]
+        copies = 2 if network.activation in ("rbf", "softplus") else 1
+        return [copies * width for width in network.widths[1:-1]]
 
     def _available(self, each: Node) -> bool:
         return each in self.names or (not self.fills_memo and each in self.memo.rows)
@@ -143,12 +140,10 @@ class Printer:
         self.do(f"{name} = {text}")
         return name
 
-    def _layers(self, each: Node) -> list[tuple[int, int, int, int, int]]:
+    def _layers(self, each: Node) -> list[tuple[int, int, int, int | str, int | str]]:
         """Per layer: offset of weights, inputs, outputs, and the memo rows of those two."""
         network, base = self.networks[each.label]
-        copies = 2 if network.activation in ("rbf", "softplus") else 1
-        first, *hidden, last = network.widths
-        sizes = [first, *(copies * width for width in hidden), last]
+        sizes = [network.widths[0], *self.hidden_rows(each), network.widths[-1]]
         row = self.memo.reserve(each, sum(sizes))
         return [
             (base + offset, n_in, n_out, row + sum(sizes[:i]), row + sum(sizes[: i + 1]))
@@ -156,47 +151,51 @@ class Printer:
         ]
 
     def _network(self, each: Node) -> str:
-        layers, k = self._layers(each), self.points
+        layers = self._layers(each)
         if self.fills_memo:
-            activation = self.networks[each.label][0].activation.upper()
             for i, arg in enumerate(each.args):
-                self.do(f"memo[{layers[0][3] + i}][{self.point}] = {self.names[arg]}")
-            for depth, (offset, n_in, n_out, source, target) in enumerate(layers):
-                if depth:
-                    shape = f"<{activation}, {self._rows(n_in)}, {k}>"
-                    self.lines.append(f"activate{shape}(memo + {source});")
-                ends = f"memo + {source}, memo + {target}"
-                self._layer(
-                    f"dense<{n_in}, {n_out}, {k}>(p + {offset}, {ends})",
-                    f"L{offset}::dense(p + AT{offset}, {ends})",
-                )
+                self.do(f"memo[{self.memo.rows[each] + i}][{self.point}] = {self.names[arg]}")
+            self._forward(each)
         return f"(memo + {layers[-1][4]})"
+
+    def _forward(self, each: Node) -> None:
+        activation, k = self.networks[each.label][0].activation.upper(), self.points
+        for depth, (offset, n_in, n_out, source, target) in enumerate(self._layers(each)):
+            if depth:
+                self.lines.append(f"activate<{activation}, {n_in}, {k}>(memo + {source});")
+            ends = f"memo + {source}, memo + {target}"
+            self.lines.append(f"dense<{n_in}, {n_out}, {k}>(p + {offset}, {ends});")
+
+    def _array(self, rows: int, start: str = "") -> str:
+        name = f"g{len(self.lines)}"
+        self.lines.append(f"V {name}[{rows}][{self.points}]{start};")
+        return name
 
     def _reverse(self, each: Node, seeds: Iterable[tuple[int, str]], weights: bool) -> str:
         """Backpropagate cotangents of outputs, and return the array of those of the inputs."""
-        layers, k = self._layers(each), self.points
-        activation = self.networks[each.label][0].activation.upper()
-        after = f"g{len(self.lines)}"
-        self.lines.append(f"V {after}[{layers[-1][2]}][{k}] = {{}};")
+        n_in, *_, n_out = self.networks[each.label][0].widths
+        given, result = self._array(n_out, " = {}"), self._array(n_in)
         for output, seed in seeds:
-            self.do(f"{after}[{output}][{self.point}] = {seed}")
-        for depth, (offset, n_in, n_out, source, _) in reversed(list(enumerate(layers))):
-            before, shape = f"g{len(self.lines)}", f"<{n_in}, {n_out}, {k}>"
-            self.lines.append(f"V {before}[{n_in}][{k}];")
+            self.do(f"{given}[{output}][{self.point}] = {seed}")
+        self._backward(each, given, result, weights)
+        return result
+
+    def _backward(self, each: Node, seeds: str, result: str, weights: bool) -> None:
+        activation, k = self.networks[each.label][0].activation.upper(), self.points
+        after = seeds
+        for depth, (offset, n_in, n_out, source, _) in reversed([*enumerate(self._layers(each))]):
+            before, shape = self._array(n_in) if depth else result, f"<{n_in}, {n_out}, {k}>"
             if weights:
-                self._layer(
-                    f"dense_weights_vjp{shape}(memo + {source}, {after}, p_bar + {offset})",
-                    f"L{offset}::weights_vjp(memo + {source}, {after}, p_bar + AT{offset})",
-                )
-            self._layer(
-                f"dense_inputs_vjp{shape}(p + {offset}, {after}, {before})",
-                f"L{offset}::inputs_vjp(p + AT{offset}, {after}, {before})",
-            )
+                self._weights(offset, n_in, n_out, source, after)
+            self.lines.append(f"dense_inputs_vjp{shape}(p + {offset}, {after}, {before});")
             if depth:
-                shape = f"<{activation}, {self._rows(n_in)}, {k}>"
-                self.lines.append(f"activate_vjp{shape}(memo + {source}, {before});")
+                ends = f"memo + {source}, {before}"
+                self.lines.append(f"activate_vjp<{activation}, {n_in}, {k}>({ends});")
             after = before
-        return after
+
+    def _weights(self, offset: int, n_in: int, n_out: int, source: int | str, after: str) -> None:
+        ends = f"memo + {source}, {after}, p_bar + {offset}"
+        self.lines.append(f"dense_weights_vjp<{n_in}, {n_out}, {self.points}>({ends});")
 
     def _pullback(self, each: Node) -> str:
         network, *cotangents = each.args
@@ -205,13 +204,16 @@ class Printer:
 
     def _slopes(self, each: Node) -> str:
         n_in, *_, n_out = self.networks[each.args[0].label][0].widths
-        name = f"s{len(self.lines)}"
-        self.lines.append(f"V {name}[{n_in * n_out}][{self.points}];")
+        name = self._array(n_in * n_out)
+        self._fill_slopes(each.args[0], name)
+        return name
+
+    def _fill_slopes(self, each: Node, name: str) -> None:
+        n_in, *_, n_out = self.networks[each.label][0].widths
         for output in range(n_out):
-            row = self._reverse(each.args[0], [(output, "all(1)")], weights=False)
+            row = self._reverse(each, [(output, "all(1)")], weights=False)
             for i in range(n_in):
                 self.do(f"{name}[{output * n_in + i}][{self.point}] = {row}[{i}][{self.point}]")
-        return name
 
 
 def _form(op: str, args: list[str]) -> str:

@@ -31,6 +31,11 @@ struct Tolerances {
 };
 
 INLINE V all(double x) { return x - V{}; }
+INLINE V unaligned(const double* x) {
+  V loaded;
+  __builtin_memcpy(&loaded, x, sizeof(V));
+  return loaded;
+}
 INLINE V select(Mask test, V yes, V no) { return test ? yes : no; }
 INLINE V truth(Mask test) { return select(test, all(1), V{}); }
 INLINE bool any(Mask test) {

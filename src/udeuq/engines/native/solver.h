@@ -54,9 +54,12 @@ class Queue {
 };
 
 inline bool has_nan(const double* row, int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
+  Mask found{};
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES) found |= unaligned(row + i) != unaligned(row + i);
+  for (; i < count; ++i)
     if (row[i] != row[i]) return true;
-  return false;
+  return any(found);
 }
 
 struct Event {
@@ -73,19 +76,46 @@ class Solver : public Queue {
   static constexpr int LAST = Method::STAGES - 1;
   static constexpr size_t TAPE_BYTES = 96 << 20;
   static constexpr bool SOLO = Method::SOLO;
+  // From this tolerance up, float32's error in a slope is lost in the method's own.
+  static constexpr double ROUGH_RTOL = 1e-6;
 
   Method method;
   Tape<Record> tape;
   List<Event> arrivals, departures;  // steps that end at a stop; steps that restart
   size_t length = 0;  // of the tape
-  static constexpr int ALL = P + SOLO * Model::PACKED;  // a lone fit also has its weights packed
-  V p[ALL] = {}, p_bar[ALL] = {}, modes[M] = {};
-  V across_bar[SOLO ? P : 1] = {};  // a lone fit's share of p_bar that lies across the lanes
+  // A lone fit has some coefficients in every lane, and its networks after those.
+  static constexpr int SPREAD = SOLO ? Model::SPREAD : P;
+  static constexpr int FITS = SOLO ? 1 : LANES;  // at a time
+  V p[SPREAD + SOLO * (sizeof(typename Model::Networks) / sizeof(V) + 1)] = {};
+  V p_bar[SPREAD] = {}, modes[M] = {};
+  V across_bar[SOLO ? SPREAD : 1] = {};  // a lone fit's share of p_bar that lies across the lanes
 
   static void load(V* target, int lane, const double* row, int count) {
     for (int i = 0; i < count; ++i) {
       if (SOLO) target[i] = all(row[i]);
       else target[i][lane] = row[i];
+    }
+  }
+
+  // Begins a solve, or a reverse sweep if there is a row for the gradient.
+  void load_fit(const Batch& batch, int64_t fit, int lane, double* gradient = nullptr) {
+    const double* row = batch.coefficients + fit * P;
+    load(p, lane, row, SPREAD);
+    if constexpr (SOLO) {
+      // The implicit method's adjoint evaluates the rates, and takes differences of large slopes.
+      const bool rough = Method::EXPLICIT && batch.tolerances.rtol >= ROUGH_RTOL;
+      Model::pack(p, row, gradient, !gradient || !Method::EXPLICIT, rough);
+    }
+    if (!gradient) return;
+    if (SOLO) fill(gradient, P, 0.0);
+    for (int i = 0; i < SPREAD; ++i) p_bar[i][lane] = 0, across_bar[SOLO ? i : 0] = V{};
+  }
+
+  void finish_sweep(int lane, double* gradient) {
+    if constexpr (SOLO) Model::finish(p);
+    for (int i = 0; i < SPREAD; ++i) {
+      double& total = gradient[i] = SOLO ? gradient[i] + p_bar[i][0] : p_bar[i][lane];
+      for (int other = 0; SOLO && other < LANES; ++other) total += across_bar[i][other];
     }
   }
 
@@ -110,10 +140,10 @@ class Solver : public Queue {
     V product[N], forcing[Model::FORCINGS], bound{};
     r.forcing.read(Method::TIMES - 1, forcing);
     Model::template stiffness<SOLO>(p, forcing, r.y[LAST], r.memo[LAST], perron, product);
-    for (int i = 0; i < N; ++i) bound = upper(product[i] / perron[i], bound);
+    UNROLL for (int i = 0; i < N; ++i) bound = upper(product[i] / perron[i], bound);
     bound = select(bound < 1e300, bound, V{});
     const V inverse = 1 / bound;
-    for (int i = 0; i < N; ++i) {
+    UNROLL for (int i = 0; i < N; ++i) {
       // The geometric mean, to within a few percent.
       const V next = upper(lower(product[i] * inverse, all(1)), all(1e-15));
       perron[i] = (V)(((Bits)next >> 1) + ((Bits)perron[i] >> 1));
@@ -152,8 +182,7 @@ class Solver : public Queue {
           status[f] = DIVERGED;
           continue;
         }
-        load(p, lane, coefficients, P);
-        if constexpr (SOLO) Model::pack(p);
+        load_fit(batch, f, lane);
         load(y, lane, initial, N);
         for (int i = 0; i < N; ++i) perron[i][lane] = 1;
         t[lane] = target[lane] = times[0], end[lane] = times[batch.stops - 1];
@@ -183,7 +212,7 @@ class Solver : public Queue {
       } while (target[lane] <= t[lane]);
     };
 
-    for (int lane = 0; lane < LANES; ++lane) refill(lane);
+    for (int lane = 0; lane < FITS; ++lane) refill(lane);
     while (any(live)) {
       Record& r = tape[length];
       if (taped) tape.prefetch(length + 1);
@@ -195,7 +224,7 @@ class Solver : public Queue {
       method.step(p, modes, y, rate, r, error, batch.tolerances, live);
 
       V squared{};
-      for (int i = 0; i < N; ++i) {
+      UNROLL for (int i = 0; i < N; ++i) {
         const V size = upper(op_abs(y[i]), op_abs(r.y[LAST][i]));
         const V scaled = error[i] / (batch.tolerances.atol + batch.tolerances.rtol * size);
         squared += scaled * scaled + 0 * size;  // an infinite state must not pass
@@ -203,7 +232,7 @@ class Solver : public Queue {
       squared = lower(squared * (1.0 / N), all(1e300));
       const Mask accepted = r.accepted = squared <= 1, wild = squared > 1e20;
       r.h = select(accepted, tried, V{});
-      for (int i = 0; i < N; ++i) {
+      UNROLL for (int i = 0; i < N; ++i) {
         y[i] = select(accepted, r.y[LAST][i], y[i]);
         rate[i] = select(accepted, r.end_rate[i], rate[i]);
       }
@@ -233,7 +262,7 @@ class Solver : public Queue {
       const Mask stuck = ~accepted & restart, tiny = h < upper(4e-15 * t, shortest);
       restart = Mask{};
       if (!any(live & (arrived | wild | tiny | stiff | (budget < 0)))) continue;
-      for (int lane = 0; lane < LANES; ++lane) {
+      for (int lane = 0; lane < FITS; ++lane) {
         if (!live[lane]) continue;
         if (wild[lane]) sanitise(r, lane);
         if (arrived[lane]) arrive(lane);
@@ -248,6 +277,7 @@ class Solver : public Queue {
   // Sweeps the tape backwards. Rows of failed fits are left as they are.
   __attribute__((noinline)) void sweep(const Batch& batch, const Cotangents& bar) {
     V y_bar[N] = {}, rate_bar[N] = {};
+    int sweeping = 0;  // fits that have begun and not ended. Failed ones never begin
     const Event *arrival = arrivals.end(), *departure = departures.end();
     for (size_t step = length; step-- > 0;) {
       const Record& r = tape[step];
@@ -263,16 +293,15 @@ class Solver : public Queue {
         if (status[fit] != OK) continue;
         const int64_t row = fit * batch.stops + stop;
         if (stop == batch.stops - 1) {
-          load(p, lane, batch.coefficients + fit * P, P);
-          if constexpr (SOLO) Model::pack(p), fill(p_bar + P, ALL - P, V{});
-          for (int i = 0; i < P; ++i) p_bar[i][lane] = 0, across_bar[SOLO ? i : 0] = V{};
+          load_fit(batch, fit, lane, bar.coefficients + fit * P), ++sweeping;
           for (int i = 0; i < N; ++i) y_bar[i][lane] = rate_bar[i][lane] = 0;
         }
         load(modes, lane, batch.modes + row * M, M);
         for (int i = 0; i < N; ++i) y_bar[i][lane] += bar.states[row * N + i];
         if (stop < batch.stops - 1 && restarts(batch, fit, stop + 1)) bar.times[row] += push(lane);
       }
-      method.step_vjp(p, modes, r, y_bar, rate_bar, p_bar, SOLO ? across_bar : p_bar);
+      if (sweeping && (!SOLO || r.accepted[0]))
+        method.step_vjp(p, modes, r, y_bar, rate_bar, p_bar, SOLO ? across_bar : p_bar);
       while (departure != departures.begin() && departure[-1].step == step) {
         const auto [_, fit, stop, lane] = *--departure;
         if (status[fit] != OK) continue;
@@ -280,11 +309,7 @@ class Solver : public Queue {
           bar.times[fit * batch.stops + stop - 1] -= push(lane);
           continue;
         }
-        if constexpr (SOLO) Model::unpack(p_bar);
-        for (int i = 0; i < P; ++i) {
-          double& total = bar.coefficients[fit * P + i] = p_bar[i][lane];
-          for (int other = 0; SOLO && other < LANES; ++other) total += across_bar[i][other];
-        }
+        finish_sweep(lane, bar.coefficients + fit * P), --sweeping;
         for (int i = 0; i < N; ++i) bar.initial[fit * N + i] = y_bar[i][lane];
       }
     }

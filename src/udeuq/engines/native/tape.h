@@ -9,6 +9,9 @@
 
 #include "simd.h"
 
+#ifndef NM
+#define NM 4
+#endif
 namespace udeuq {
 
 // A growing array of plain data. The standard containers and algorithms would take a third of the
@@ -17,6 +20,13 @@ template <class T>
 class List {
   T* items = nullptr;
   size_t capacity = 0;
+
+  __attribute__((noinline)) void reserve(size_t count) {
+    if (count <= capacity) return;
+    void* grown = std::realloc(items, 2 * count * sizeof(T));
+    if (!grown) throw std::bad_alloc();
+    items = static_cast<T*>(grown), capacity = 2 * count;
+  }
 
  public:
   size_t size = 0;  // may be lowered
@@ -29,31 +39,26 @@ class List {
 
   // New items are zero.
   __attribute__((noinline)) void resize(size_t count) {
-    if (count > capacity) {
-      void* grown = std::realloc(items, 2 * count * sizeof(T));
-      if (!grown) throw std::bad_alloc();
-      items = static_cast<T*>(grown), capacity = 2 * count;
-    }
+    reserve(count);
     if (count > size) std::memset(end(), 0, (count - size) * sizeof(T));
     size = count;
   }
 
-  void swap(List& other) {
-    T* const mine = items;
-    const size_t room = capacity, count = size;
-    items = other.items, capacity = other.capacity, size = other.size;
-    other.items = mine, other.capacity = room, other.size = count;
+  void append(const T* more, size_t count) {
+    reserve(size + count);
+    std::memcpy(end(), more, count * sizeof(T));
+    size += count;
   }
 
   void push(const T& item) {
-    if (size == capacity) resize(size + 1), --size;
+    if (size == capacity) reserve(size + 1);
     items[size++] = item;
   }
 };
 
 template <class T>
 void fill(T* first, int64_t count, T value) {
-  for (int64_t i = 0; i < count; ++i) first[i] = value;
+  UNROLL for (int64_t i = 0; i < count; ++i) first[i] = value;
 }
 
 template <class Record>
@@ -61,6 +66,8 @@ class Tape {
   static constexpr size_t HUGE_PAGE = 2 << 20;
   static constexpr size_t BLOCK_BYTES = (sizeof(Record) / HUGE_PAGE + 1) * HUGE_PAGE;
   static constexpr size_t BLOCK = BLOCK_BYTES / sizeof(Record);
+  // So many records stay in the last cache, from which asking ahead costs more than it gains.
+  static constexpr size_t NEAR = (NM << 20) / sizeof(Record);
   List<Record*> blocks;
 
  public:
@@ -81,7 +88,7 @@ class Tape {
   }
 
   INLINE void prefetch(size_t step) const {
-    if (step / BLOCK >= blocks.size) return;
+    if (step < NEAR || step / BLOCK >= blocks.size) return;
     const char* bytes = reinterpret_cast<const char*>(&blocks[step / BLOCK][step % BLOCK]);
     for (size_t line = 0; line < (sizeof(Record) < 16384 ? sizeof(Record) : 16384); line += 64)
       __builtin_prefetch(bytes + line, 0, 2);

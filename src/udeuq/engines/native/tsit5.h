@@ -7,7 +7,11 @@
 
 namespace udeuq {
 
-template <class Model, bool ALONE>
+template <int STAGES, int MEMO, int KEPT>
+struct Stages;
+
+// With DEFER, a network's weights get their gradient from all of a step's stages at once.
+template <class Model, bool ALONE, bool DEFER = false>
 struct Tsit5 {
   static constexpr bool SOLO = ALONE, EXPLICIT = true;
   static constexpr int N = Model::STATES, STAGES = 6, TIMES = 5;
@@ -33,7 +37,7 @@ struct Tsit5 {
     V t, h;  // h is zero in a lane whose step was rejected
     Mask accepted;
     V y[STAGES][N], end_rate[N];
-    V memo[STAGES][Model::RATE_MEMO][1];
+    V memo[STAGES][SOLO ? Model::LONE_MEMO : Model::RATE_MEMO][1];
     Forcing<Model, TIMES, SOLO> forcing;
   };
 
@@ -45,7 +49,7 @@ struct Tsit5 {
     V k[STAGES + 1][N], forcing[Model::FORCINGS];
     const V h = r.h;
     r.forcing.evaluate(p, modes, C, r.t, h);
-    for (int i = 0; i < N; ++i) k[0][i] = rate[i];
+    UNROLL for (int i = 0; i < N; ++i) k[0][i] = rate[i];
     UNROLL for (int s = 0; s < STAGES; ++s) {
       UNROLL for (int i = 0; i < N; ++i) {
         // The newest rate enters last, because everything else waits for it.
@@ -69,6 +73,7 @@ struct Tsit5 {
                               V* p_bar, V* forcing_p_bar) {
     V stage_bar[STAGES][N], k_bar[N], forcing[Model::FORCINGS];
     V forcing_bar[TIMES][Model::FORCINGS] = {};
+    V kept[STAGES][DEFER ? Model::KEPT : 1];
     const V h = r.h;
     const auto gather = [&](int column, int i) __attribute__((always_inline)) {
       V sum{};
@@ -80,14 +85,16 @@ struct Tsit5 {
       UNROLL for (int i = 0; i < N; ++i)
         k_bar[i] = last ? select(r.accepted, rate_bar[i], V{}) : gather(s + 1, i);
       r.forcing.read(time_of(s), forcing);
-      Model::template rate_vjp<SOLO>(p, forcing, r.y[s], r.memo[s], k_bar, stage_bar[s],
-                                     forcing_bar[time_of(s)], p_bar);
+      Model::template rate_vjp<SOLO, DEFER>(p, forcing, r.y[s], r.memo[s], k_bar, stage_bar[s],
+                                            forcing_bar[time_of(s)], p_bar, kept[s]);
       UNROLL for (int i = 0; i < N; ++i) {
         y_bar[i] += stage_bar[s][i];
         if (last) stage_bar[s][i] = y_bar[i];
       }
     }
     UNROLL for (int i = 0; i < N; ++i) rate_bar[i] = select(r.accepted, gather(0, i), rate_bar[i]);
+    if constexpr (DEFER)
+      Model::weights_vjp(Stages<STAGES, Model::RATE_MEMO, Model::KEPT>{r.memo, kept}, p_bar);
     r.forcing.vjp(p, modes, C, r.t, h, forcing_bar, forcing_p_bar);
   }
 

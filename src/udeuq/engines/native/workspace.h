@@ -11,9 +11,10 @@ template <class Model>
 class Workspace {
   template <class Method>
   using With = typename SolverFor<Model, Method, (Model::SURFACES > 0)>::Type;
-  With<Tsit5<Model, false>> batched;
-  With<Tsit5<Model, Model::SPREADS>> alone;
-  With<Esdirk<Model, false>> implicit;
+  static constexpr bool DEFER = !Model::WIDE && Model::KEPT > 0;
+  With<Tsit5<Model, Model::WIDE, DEFER>> batched;
+  With<Tsit5<Model, Model::SPREADS, DEFER && !Model::SPREADS>> alone;
+  With<Esdirk<Model, Model::WIDE>> implicit;
   With<Esdirk<Model, Model::SPREADS>> implicit_alone;
   List<int64_t> fits;
 

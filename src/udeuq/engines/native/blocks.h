@@ -1,0 +1,49 @@
+// Cutting a loop into blocks whose sums stay in registers.
+#pragma once
+#include "simd.h"
+
+#define APART __attribute__((noinline))
+#define BLOCK(first, count) [&](int first, auto count) __attribute__((always_inline))
+
+namespace udeuq {
+
+// So many sums at once keep the processor's pipelines full.
+constexpr int SUMS = 8;
+
+// Hides where a pointer leads. A compiler would otherwise take a loop's loads out of it, and for
+// want of registers copy them to the stack.
+template <class T>
+INLINE T* afresh(T* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
+// Has a value loaded once, and not by each instruction that uses it.
+template <class Pack>
+INLINE Pack held(Pack x) {
+#if (LANES == 4 && defined(__AVX__)) || (LANES == 8 && defined(__AVX512F__))
+  asm("" : "+v"(x));
+#endif
+  return x;
+}
+
+template <int N>
+struct Count {
+  static constexpr int VALUE = N;
+};
+
+// The size of the fewest equal blocks, of at most `most`, that cover `total`.
+constexpr int even_block(int total, int most) {
+  const int blocks = (total + most - 1) / most;
+  return (total + blocks - 1) / blocks;
+}
+
+// Calls `use(first, Count<n>)` for blocks of at most MOST that cover TOTAL.
+template <int TOTAL, int MOST, class Use>
+INLINE void in_blocks(Use use) {
+  if constexpr (TOTAL >= MOST)
+    for (int first = 0; first + MOST <= TOTAL; first += MOST) use(first, Count<MOST>{});
+  if constexpr (TOTAL % MOST != 0) use(TOTAL / MOST * MOST, Count<TOTAL % MOST>{});
+}
+
+}  // namespace udeuq

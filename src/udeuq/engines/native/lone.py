@@ -1,0 +1,116 @@
+"""Printing a network of the state twice: for a fit in each lane, and for a fit that is alone."""
+
+from dataclasses import dataclass, field
+
+from udeuq.engines.native.printer import Printer
+from udeuq.model.graph import Node
+
+# With more weights than this, a vector for each overflows the nearest cache.
+WIDE = 700
+# A lone fit wastes the other lanes in all but its networks. An operation there costs this many weights.
+_WASTE = 8
+
+_MEMBERS = """{types}
+  struct Networks {{{members} }};
+  static constexpr bool WIDE = {wide};  // whether a batch is faster one fit at a time
+  // A lone fit has its first coefficients in every lane, and then its networks.
+  static constexpr int SPREAD = {spread};
+  static INLINE Networks& networks(const V* p) {{ return *(Networks*)(p + SPREAD); }}
+  static void pack(V* p, const double* row, double* row_bar, bool evaluates, bool rough) {{
+{pack}
+  }}
+  static void finish(V* p) {{{finish} }}
+  // The memo has the hidden units last, since a lone fit's take less room.
+  static constexpr int HIDDEN = {hidden}, RATE_MEMO = {rate_memo};
+{places}"""
+_PACK = "    networks(p).at{0}.pack(row + {0}, row_bar ? row_bar + {0} : 0, evaluates, rough);"
+
+
+@dataclass
+class StatePrinter(Printer):
+    """The body of a function of one point, with the template parameter SOLO."""
+
+    # Each use of a network with hidden layers, and where those lie among the hidden rows.
+    calls: dict[Node, int] = field(default_factory=dict)
+    # The layers whose weights' gradient may wait for the end of a step, and the vectors they keep.
+    deferred: list[str] = field(default_factory=list)
+    kept: int = 0
+
+    def _layers(self, each: Node) -> list[tuple[int, int, int, int | str, int | str]]:
+        network, base = self.networks[each.label]
+        if len(network.layers) == 1:
+            return super()._layers(each)
+        first, *_, last = network.widths
+        row = self.memo.reserve(each, first + last)
+        if each not in self.calls:
+            self.calls[each] = sum(sum(self.hidden_rows(x)) for x in self.calls)
+        sizes = self.hidden_rows(each)
+        hidden = [f"HIDDEN + {self.calls[each] + sum(sizes[:i])}" for i in range(len(sizes))]
+        rows: list[int | str] = [row, *hidden, row + first]
+        return [
+            (base + offset, n_in, n_out, rows[i], rows[i + 1])
+            for i, (offset, n_in, n_out) in enumerate(network.layers)
+        ]
+
+    def _either(self, each: Node, start: int, method: str, *args: str) -> None:
+        """Keep the lines from `start` on for a batch, and give a lone fit one call instead."""
+        if each not in self.calls:
+            return
+        hidden = f"memo[AT{list(self.calls).index(each)}]"
+        call = f"networks(p).at{self.networks[each.label][1]}.{method}({', '.join(args)})"
+        self.lines[start:] = [
+            f"if constexpr (SOLO) {call.format(hidden)}; else {{",
+            *(f"  {line}" for line in self.lines[start:]),
+            "}",
+        ]
+
+    def _forward(self, each: Node) -> None:
+        start, layers = len(self.lines), self._layers(each)
+        super()._forward(each)
+        self._either(each, start, "apply", f"memo + {layers[0][3]}", "{}", f"memo + {layers[-1][4]}")
+
+    def _backward(self, each: Node, seeds: str, result: str, weights: bool) -> None:
+        start = len(self.lines)
+        super()._backward(each, seeds, result, weights)
+        if weights:
+            self._either(each, start, "vjp", f"memo + {self._layers(each)[0][3]}", "{}", seeds, result)
+
+    def _weights(self, offset: int, n_in: int, n_out: int, source: int | str, after: str) -> None:
+        super()._weights(offset, n_in, n_out, source, after)
+        keep = f"UNROLL for (int o = 0; o < {n_out}; ++o) kept[{self.kept} + o] = {after}[o][0];"
+        self.lines[-1] = f"if constexpr (DEFER) {{ {keep} }} else {self.lines[-1]}"
+        shape = f"<{n_in}, {n_out}>"
+        self.deferred.append(f"stages.template add{shape}({source}, {self.kept}, p_bar + {offset});")
+        self.kept += n_out
+
+    def _fill_slopes(self, each: Node, name: str) -> None:
+        start = len(self.lines)
+        super()._fill_slopes(each, name)
+        self._either(each, start, "slopes", "{}", name)
+
+
+def lone_members(rate: StatePrinter, spread: int, operations: int) -> str:
+    """What a lone fit needs of the C++ model, whose rates have so many other `operations`."""
+    networks = {base: x for x, base in (rate.networks[each.label] for each in rate.calls)}
+    weights = sum(rate.networks[each.label][0].size for each in rate.calls)
+    wide = sum(x.size for x in networks.values()) > WIDE and weights > _WASTE * operations
+    types = [
+        f"  using Lone{at} = Lone<{x.activation.upper()}, {wide:d}, {str(x.widths)[1:-1]}>;"
+        for at, x in networks.items()
+    ]
+    places, end = [], "HIDDEN"
+    for i, each in enumerate(rate.calls):
+        places.append(f"  static constexpr int AT{i} = {end};")
+        end = f"AT{i} + Lone{rate.networks[each.label][1]}::MEMO"
+    hidden = max(rate.memo.size, 1)
+    return _MEMBERS.format(
+        types="\n".join(types),
+        members="".join(f" Lone{at} at{at};" for at in networks),
+        wide=str(wide).lower(),
+        spread=spread,
+        pack="\n".join(_PACK.format(at) for at in networks),
+        finish="".join(f" networks(p).at{at}.finish();" for at in networks),
+        hidden=hidden,
+        rate_memo=hidden + sum(sum(rate.hidden_rows(x)) for x in rate.calls),
+        places="\n".join([*places, f"  static constexpr int LONE_MEMO = {end};"]),
+    )

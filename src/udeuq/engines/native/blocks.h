@@ -3,7 +3,8 @@
 #include "simd.h"
 
 #define APART __attribute__((noinline))
-#define BLOCK(first, count) [&](int first, auto count) __attribute__((always_inline))
+#define UPTO(i, count) UNROLL for (int i = 0; i < (count); ++i)
+#define WITH_BLOCK(first, count) [&](int first, auto count) __attribute__((always_inline))
 
 namespace udeuq {
 
@@ -25,6 +26,24 @@ INLINE Pack held(Pack x) {
   asm("" : "+v"(x));
 #endif
   return x;
+}
+
+// GCC fuses no product with a sum across a loop or a branch. This branch, which is never taken, keeps
+// a model's rounding, and so its fits, from depending on which of a network's loops are unrolled.
+INLINE void keep_rounding() {
+  static const char something = 0;
+  if (!afresh(&something)) __builtin_trap();
+}
+
+// Calls `run(args...)`, and if that is LONG, from one copy of its code. Six stages with a copy each
+// would overflow the cache of decoded instructions, and take long to compile.
+template <auto run, class... Args>
+APART void apart(Args... args) { run(args...); }
+
+template <bool LONG, auto run, class... Args>
+INLINE void call(Args... args) {
+  if constexpr (LONG) apart<run>(args...);
+  else run(args...);
 }
 
 template <int N>

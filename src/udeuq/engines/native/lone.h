@@ -58,7 +58,7 @@ class Lone {
                       V (*x_bar)[1]) {
     Units<T, IN> found;
     pass.layers.template apply<true>(seeds, memo, found, &pass.points, pass.count);
-    UNROLL for (int i = 0; i < IN; ++i) {
+    UPTO(i, IN) {
       x_bar[i][0] = all(unscaled(found[i]));
       pass.points.x[pass.count][i] = x[i][0][0];
     }
@@ -70,9 +70,9 @@ class Lone {
     for (int output = 0; output < OUT; ++output) {
       T seeds[OUT];
       Units<T, IN> found;
-      UNROLL for (int o = 0; o < OUT; ++o) seeds[o] = o == output;
+      UPTO(o, OUT) seeds[o] = o == output;
       pass.layers.template apply<false>(seeds, memo, found, nullptr, 0);
-      UNROLL for (int i = 0; i < IN; ++i) slopes[output * IN + i][0] = all(found[i]);
+      UPTO(i, IN) slopes[output * IN + i][0] = all(found[i]);
     }
   }
 
@@ -81,7 +81,7 @@ class Lone {
   APART void exact_vjp(const V (*x)[1], const V* memo, const V (*y_bar)[1], V (*x_bar)[1]) {
     if (!has_exact) pack_exact();
     double seeds[OUT];
-    UNROLL for (int o = 0; o < OUT; ++o) seeds[o] = y_bar[o][0][0];
+    UPTO(o, OUT) seeds[o] = y_bar[o][0][0];
     reverse(exact, x, memo, seeds, x_bar);
   }
 
@@ -94,7 +94,7 @@ class Lone {
 
   APART void rough_vjp(const V (*x)[1], const V* memo, const V (*y_bar)[1], V (*x_bar)[1]) {
     double largest = 0;
-    UNROLL for (int o = 0; o < OUT; ++o) {
+    UPTO(o, OUT) {
       const double size = __builtin_fabs(y_bar[o][0][0]);
       largest = size > largest ? size : largest;
     }
@@ -104,8 +104,8 @@ class Lone {
     }
     bool safe = true;
     float seeds[OUT];
-    UNROLL for (int i = 0; i < IN; ++i) safe &= within(x[i][0][0], FAINT, LOUD);
-    UNROLL for (int o = 0; o < OUT; ++o) {
+    UPTO(i, IN) safe &= within(x[i][0][0], FAINT, LOUD);
+    UPTO(o, OUT) {
       const double seed = y_bar[o][0][0] * scale;
       seeds[o] = seed, safe &= within(seed, FAINT, LOUD);
     }
@@ -137,7 +137,7 @@ class Lone {
 
   APART void apply(const V (*x)[1], V* memo, V (*y)[1]) const {
     Units<double, IN> inputs;
-    UNROLL for (int i = 0; i < IN; ++i) inputs[i] = x[i][0][0];
+    UPTO(i, IN) inputs[i] = x[i][0][0];
     forward.apply(inputs, memo, y);
   }
 

@@ -41,11 +41,11 @@ struct Layers {
 
     INLINE void apply(const Units<double, IN>& x, V* memo, V (*outputs)[1]) const {
       if constexpr (LAST) {
-        UNROLL for (int o = 0; o < OUT; ++o) outputs[o][0] = all(bias[o] + dot(matrix[o], x));
+        UPTO(o, OUT) outputs[o][0] = all(bias[o] + dot(matrix[o], x));
       } else {
         auto& y = *reinterpret_cast<Units<double, OUT>*>(memo);
         combine<IN>(matrix, reinterpret_cast<const double*>(&x), &bias, y);
-        activate<A, PACKS, 1>(reinterpret_cast<V(*)[1]>(memo));
+        activate_here<A, PACKS, 1, SUMS>(reinterpret_cast<V(*)[1]>(memo));
         next.apply(y, memo + OWN, outputs);
       }
     }
@@ -79,7 +79,7 @@ struct Layers {
       else add_outer(y_bar, x, count, totals.matrix);
       Units<T, OUT> sum = {};
       for (int k = 0; k < count; ++k)
-        UNROLL for (int o = 0; o < sum.PACKS; ++o) sum.pack[o] += y_bar[k].pack[o];
+        UPTO(o, sum.PACKS) sum.pack[o] += y_bar[k].pack[o];
       for (int o = 0; o < sum.PACKS; ++o) totals.bias.pack[o] += sum.pack[o];
       if constexpr (!LAST) next.add_to(totals.next, count);
     }
@@ -102,18 +102,18 @@ struct Layers {
                       int k) const {
       Units<T, OUT> own, &y_bar = KEEP ? points->y_bar[k] : own;
       if constexpr (LAST) {
-        UNROLL for (int o = 0; o < OUT; ++o) y_bar[o] = seeds[o];
+        UPTO(o, OUT) y_bar[o] = seeds[o];
       } else {
         // In float64, since 1 - tanh^2 cancels.
         Units<double, OUT> exact;
         Units<T, OUT> slope, sum;
-        UNROLL for (int o = 0; o < PACKS; ++o) exact.pack[o] = slope_of<A>(memo + o, PACKS);
+        UPTO(o, PACKS) exact.pack[o] = slope_of<A>(memo + o, PACKS);
         convert<TAILS>(exact, slope);
         if (KEEP) convert<TAILS>(*reinterpret_cast<const Units<double, OUT>*>(memo), points->next.x[k]);
         next.template apply<KEEP>(seeds, memo + OWN, sum, KEEP ? &points->next : nullptr, k);
         UNROLL for (int o = 0; o < Units<T, OUT>::PACKS; ++o) y_bar.pack[o] = sum.pack[o] * slope.pack[o];
       }
-      if constexpr (FIRST) UNROLL for (int i = 0; i < IN; ++i) x_bar[i] = dot(matrix[i], y_bar);
+      if constexpr (FIRST) UPTO(i, IN) x_bar[i] = dot(matrix[i], y_bar);
       else combine<OUT, T, IN>(matrix, LAST ? seeds : &y_bar[0], nullptr, x_bar);
     }
   };

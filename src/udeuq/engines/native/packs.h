@@ -48,7 +48,7 @@ template <class T, int N>
 INLINE T dot(const Units<T, N>& a, const Units<T, N>& b) {
   constexpr int PACKS = Units<T, N>::PACKS, CHAINS = PACKS > 4 ? 4 : PACKS > 2 ? 2 : 1;
   typename Units<T, N>::Pack sums[CHAINS];
-  UNROLL for (int i = 0; i < CHAINS; ++i) sums[i] = a.pack[i] * b.pack[i];
+  UPTO(i, CHAINS) sums[i] = a.pack[i] * b.pack[i];
   UNROLL for (int i = CHAINS; i < PACKS; ++i) sums[i % CHAINS] += a.pack[i] * b.pack[i];
   const auto sum = in_pairs<CHAINS>(sums);
   return sum_of_lanes<T, sizeof(sum)>(&sum);
@@ -59,21 +59,21 @@ template <int ROWS, class T, int N>
 INLINE void combine(const Units<T, N>* __restrict rows, const T* __restrict x,
                     const Units<T, N>* start, Units<T, N>& y) {
   using Pack = typename Units<T, N>::Pack;
-  in_blocks<Units<T, N>::PACKS, SUMS>(BLOCK(first, count) {
+  in_blocks<Units<T, N>::PACKS, SUMS>(WITH_BLOCK(first, count) {
     // A narrow block takes its rows in several chains, since each addition waits for the last.
     constexpr int SIDE = count.VALUE, WANTED = SUMS / SIDE, ROOM = (ROWS + 2) / 3;
     constexpr int CHAINS = WANTED < ROOM ? WANTED : ROOM;
     Pack sums[SIDE][CHAINS];
-    UNROLL for (int c = 0; c < CHAINS; ++c) UNROLL for (int o = 0; o < SIDE; ++o) {
+    UPTO(c, CHAINS) UPTO(o, SIDE) {
       const Pack term = rows[c].pack[first + o] * x[c];
       sums[o][c] = start && !c ? start->pack[first + o] + term : term;
     }
-    const auto add = BLOCK(i, chains) {
-      UNROLL for (int c = 0; c < chains.VALUE; ++c) UNROLL for (int o = 0; o < SIDE; ++o)
+    const auto add = WITH_BLOCK(i, chains) {
+      UPTO(c, chains.VALUE) UPTO(o, SIDE)
         sums[o][c] += rows[CHAINS + i + c].pack[first + o] * x[CHAINS + i + c];
     };
     in_blocks<ROWS - CHAINS, CHAINS>(add);
-    UNROLL for (int o = 0; o < SIDE; ++o) y.pack[first + o] = in_pairs<CHAINS>(sums[o]);
+    UPTO(o, SIDE) y.pack[first + o] = in_pairs<CHAINS>(sums[o]);
   });
 }
 
@@ -121,16 +121,16 @@ INLINE void convert(const Units<double, N>& x, Units<float, N>& y) {
 template <class T, int ROWS, int N>
 INLINE void add_outer(const Units<T, ROWS>* a, const Units<T, N>* b, int points,
                       Units<T, N>* __restrict totals) {
-  in_blocks<Units<T, N>::PACKS, 4>(BLOCK(first, count) {
+  in_blocks<Units<T, N>::PACKS, 4>(WITH_BLOCK(first, count) {
     constexpr int SIDE = count.VALUE;
-    in_blocks<ROWS, (SUMS + SIDE - 1) / SIDE>(BLOCK(row, height) {
+    in_blocks<ROWS, (SUMS + SIDE - 1) / SIDE>(WITH_BLOCK(row, height) {
       constexpr int HEIGHT = height.VALUE;
       typename Units<T, N>::Pack sums[SIDE][HEIGHT] = {};
-      for (int k = 0; k < points; ++k) UNROLL for (int o = 0; o < SIDE; ++o) {
+      for (int k = 0; k < points; ++k) UPTO(o, SIDE) {
         const auto shared = held(b[k].pack[first + o]);
-        UNROLL for (int i = 0; i < HEIGHT; ++i) sums[o][i] += shared * a[k][row + i];
+        UPTO(i, HEIGHT) sums[o][i] += shared * a[k][row + i];
       }
-      UNROLL for (int o = 0; o < SIDE; ++o) UNROLL for (int i = 0; i < HEIGHT; ++i)
+      UPTO(o, SIDE) UPTO(i, HEIGHT)
         totals[row + i].pack[first + o] += sums[o][i];
     });
   });

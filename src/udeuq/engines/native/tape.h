@@ -9,9 +9,6 @@
 
 #include "simd.h"
 
-#ifndef NM
-#define NM 4
-#endif
 namespace udeuq {
 
 // A growing array of plain data. The standard containers and algorithms would take a third of the
@@ -66,8 +63,6 @@ class Tape {
   static constexpr size_t HUGE_PAGE = 2 << 20;
   static constexpr size_t BLOCK_BYTES = (sizeof(Record) / HUGE_PAGE + 1) * HUGE_PAGE;
   static constexpr size_t BLOCK = BLOCK_BYTES / sizeof(Record);
-  // So many records stay in the last cache, from which asking ahead costs more than it gains.
-  static constexpr size_t NEAR = (NM << 20) / sizeof(Record);
   List<Record*> blocks;
 
  public:
@@ -87,8 +82,9 @@ class Tape {
     return blocks[step / BLOCK][step % BLOCK];
   }
 
-  INLINE void prefetch(size_t step) const {
-    if (step < NEAR || step / BLOCK >= blocks.size) return;
+  // A short tape stays in the last cache, and there asking ahead costs more than it gains.
+  INLINE void prefetch(size_t step, size_t length) const {
+    if (length * sizeof(Record) < (4 << 20) || step / BLOCK >= blocks.size) return;
     const char* bytes = reinterpret_cast<const char*>(&blocks[step / BLOCK][step % BLOCK]);
     for (size_t line = 0; line < (sizeof(Record) < 16384 ? sizeof(Record) : 16384); line += 64)
       __builtin_prefetch(bytes + line, 0, 2);

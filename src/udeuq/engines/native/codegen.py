@@ -192,7 +192,6 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")
 
     spread = size - sum(networks[x][0].size for x in packed)
-    operations = len(ordered(rates, lambda x: x.static))
     small = len(rate.lines) <= _INLINE_LINES and not large
     source = _SOURCE.format(
         states=len(states),
@@ -204,7 +203,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         forcing_rows=_listed(forcing.memo.rows[x] for x in forcings) or "0",
         spreads=str(forcing.memo.size > len(forcings) or bool(calls)).lower(),
         adjoint=str(model.dim > 0).lower(),
-        lone=lone_members(rate, spread, operations),
+        lone=lone_members(rate, rates, spread),
         row_start=_listed(row_start),
         diagonal=_listed(pattern[i, i] for i in range(len(states))),
         column=_listed(j for _, j in pattern),

@@ -1,13 +1,14 @@
 """Printing a network of the state twice: for a fit in each lane, and for a fit that is alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from udeuq.engines.native.printer import Printer
-from udeuq.model.graph import Node
+from udeuq.model.graph import Node, ordered
 
 # With more weights than this, a vector for each overflows the nearest cache.
 WIDE = 700
-# A lone fit wastes the other lanes in all but its networks. An operation there costs this many weights.
+# Outside these networks a lone fit wastes lanes, so an operation costs as much as many weights.
 _WASTE = 8
 
 _MEMBERS = """{types}
@@ -53,7 +54,10 @@ class StatePrinter(Printer):
         ]
 
     def _either(self, each: Node, start: int, method: str, *args: str) -> None:
-        """Keep the lines from `start` on for a batch, and give a lone fit one call instead."""
+        """Keep the lines from `start` on for a batch, and give a lone fit one call instead.
+
+        Among the `args`, {} stands for the hidden units.
+        """
         if each not in self.calls:
             return
         hidden = f"memo[AT{list(self.calls).index(each)}]"
@@ -67,20 +71,24 @@ class StatePrinter(Printer):
     def _forward(self, each: Node) -> None:
         start, layers = len(self.lines), self._layers(each)
         super()._forward(each)
-        self._either(each, start, "apply", f"memo + {layers[0][3]}", "{}", f"memo + {layers[-1][4]}")
+        inputs, outputs = f"memo + {layers[0][3]}", f"memo + {layers[-1][4]}"
+        self._either(each, start, "apply", inputs, "{}", outputs)
 
     def _backward(self, each: Node, seeds: str, result: str, weights: bool) -> None:
         start = len(self.lines)
         super()._backward(each, seeds, result, weights)
         if weights:
-            self._either(each, start, "vjp", f"memo + {self._layers(each)[0][3]}", "{}", seeds, result)
+            inputs = f"memo + {self.memo.rows[each]}"
+            self._either(each, start, "vjp", inputs, "{}", seeds, result)
 
     def _weights(self, offset: int, n_in: int, n_out: int, source: int | str, after: str) -> None:
         super()._weights(offset, n_in, n_out, source, after)
         keep = f"UNROLL for (int o = 0; o < {n_out}; ++o) kept[{self.kept} + o] = {after}[o][0];"
         self.lines[-1] = f"if constexpr (DEFER) {{ {keep} }} else {self.lines[-1]}"
         shape = f"<{n_in}, {n_out}>"
-        self.deferred.append(f"stages.template add{shape}({source}, {self.kept}, p_bar + {offset});")
+        self.deferred.append(
+            f"stages.template add{shape}({source}, {self.kept}, p_bar + {offset});"
+        )
         self.kept += n_out
 
     def _fill_slopes(self, each: Node, name: str) -> None:
@@ -89,11 +97,19 @@ class StatePrinter(Printer):
         self._either(each, start, "slopes", "{}", name)
 
 
-def lone_members(rate: StatePrinter, spread: int, operations: int) -> str:
-    """What a lone fit needs of the C++ model, whose rates have so many other `operations`."""
+def _is_wide(rate: StatePrinter, rates: Sequence[Node]) -> bool:
+    """Whether the networks of the state are large, and most of the work."""
+    nodes = [x for x in ordered(rates, lambda x: x.static) if not x.static]
+    sizes = {x: rate.networks[x.label][0].size for x in nodes if x.op == "network"}
+    own = sum(sizes[x] for x in rate.calls)
+    rest = sum(sizes.values()) - own + _WASTE * len(nodes)
+    return sum({x.label: sizes[x] for x in rate.calls}.values()) > WIDE and own > rest
+
+
+def lone_members(rate: StatePrinter, rates: Sequence[Node], spread: int) -> str:
+    """What a lone fit needs of the C++ model. `rate` has printed the `rates`."""
     networks = {base: x for x, base in (rate.networks[each.label] for each in rate.calls)}
-    weights = sum(rate.networks[each.label][0].size for each in rate.calls)
-    wide = sum(x.size for x in networks.values()) > WIDE and weights > _WASTE * operations
+    wide = _is_wide(rate, rates)
     types = [
         f"  using Lone{at} = Lone<{x.activation.upper()}, {wide:d}, {str(x.widths)[1:-1]}>;"
         for at, x in networks.items()

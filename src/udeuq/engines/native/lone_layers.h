@@ -24,7 +24,8 @@ struct Layers {
   // These activations fall to zero by degrees, and keep their slopes beside their values.
   static constexpr bool TAILS = A == RBF || A == SOFTPLUS;
   static constexpr int PACKS = Units<double, OUT>::PACKS, OWN = LAST ? 0 : PACKS * (1 + TAILS);
-  static constexpr int MEMO = OWN + Next::MEMO, INPUTS = IN, OUTPUTS = LAST ? OUT : Next::OUTPUTS;
+  static constexpr int MEMO = OWN + Next::MEMO;  // vectors of hidden units on the tape
+  static constexpr int INPUTS = IN, OUTPUTS = LAST ? OUT : Next::OUTPUTS;
   // The reverse pass holds the matrix so that its vectors run along hidden units.
   static constexpr int LINES = FIRST ? IN : OUT, ALONG = FIRST ? OUT : IN;
 
@@ -60,7 +61,8 @@ struct Layers {
 
     INLINE void add_to(double* __restrict w_bar, double factor) const {
       for (int o = 0; o < OUT; ++o) {
-        for (int i = 0; i < IN; ++i) w_bar[o * IN + i] += factor * (FIRST ? matrix[i][o] : matrix[o][i]);
+        for (int i = 0; i < IN; ++i)
+          w_bar[o * IN + i] += factor * (FIRST ? matrix[i][o] : matrix[o][i]);
         w_bar[OUT * IN + o] += factor * bias[o];
       }
       if constexpr (!LAST) next.add_to(w_bar + OUT * (IN + 1), factor);
@@ -109,12 +111,16 @@ struct Layers {
         Units<T, OUT> slope, sum;
         UPTO(o, PACKS) exact.pack[o] = slope_of<A>(memo + o, PACKS);
         convert<TAILS>(exact, slope);
-        if (KEEP) convert<TAILS>(*reinterpret_cast<const Units<double, OUT>*>(memo), points->next.x[k]);
+        const auto& y = *reinterpret_cast<const Units<double, OUT>*>(memo);
+        if (KEEP) convert<TAILS>(y, points->next.x[k]);
         next.template apply<KEEP>(seeds, memo + OWN, sum, KEEP ? &points->next : nullptr, k);
-        UNROLL for (int o = 0; o < Units<T, OUT>::PACKS; ++o) y_bar.pack[o] = sum.pack[o] * slope.pack[o];
+        UPTO(o, sum.PACKS) y_bar.pack[o] = sum.pack[o] * slope.pack[o];
       }
-      if constexpr (FIRST) UPTO(i, IN) x_bar[i] = dot(matrix[i], y_bar);
-      else combine<OUT, T, IN>(matrix, LAST ? seeds : &y_bar[0], nullptr, x_bar);
+      if constexpr (FIRST) {
+        UPTO(i, IN) x_bar[i] = dot(matrix[i], y_bar);
+      } else {
+        combine<OUT, T, IN>(matrix, LAST ? seeds : &y_bar[0], nullptr, x_bar);
+      }
     }
   };
 

@@ -8,7 +8,7 @@
 namespace udeuq {
 
 template <int STAGES, int MEMO, int KEPT>
-struct Stages;
+struct Stages;  // in layers.h
 
 // With DEFER, a network's weights get their gradient from all of a step's stages at once.
 template <class Model, bool ALONE, bool DEFER = false>

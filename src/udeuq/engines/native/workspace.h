@@ -11,9 +11,11 @@ template <class Model>
 class Workspace {
   template <class Method>
   using With = typename SolverFor<Model, Method, (Model::SURFACES > 0)>::Type;
-  static constexpr bool DEFER = !Model::WIDE && Model::KEPT > 0;
-  With<Tsit5<Model, Model::WIDE, DEFER>> batched;
-  With<Tsit5<Model, Model::SPREADS, DEFER && !Model::SPREADS>> alone;
+  // What is kept for the weights' gradient lies on the stack.
+  template <bool SOLO>
+  using Explicit = With<Tsit5<Model, SOLO, (!SOLO && Model::KEPT > 0 && Model::KEPT <= 512)>>;
+  Explicit<Model::WIDE> batched;
+  Explicit<Model::SPREADS> alone;
   With<Esdirk<Model, Model::WIDE>> implicit;
   With<Esdirk<Model, Model::SPREADS>> implicit_alone;
   List<int64_t> fits;

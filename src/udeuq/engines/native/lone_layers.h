@@ -47,6 +47,12 @@ struct Layers {
         auto& y = *reinterpret_cast<Units<double, OUT>*>(memo);
         combine<IN>(matrix, reinterpret_cast<const double*>(&x), &bias, y);
         activate_here<A, PACKS, 1, SUMS>(reinterpret_cast<V(*)[1]>(memo));
+        // An infinite input makes the padding NaN, which the last layer would add in.
+        if constexpr (FIRST && sizeof...(MORE) == 1 && OUT % LANES != 0) {
+          Mask real;
+          UPTO(lane, LANES) real[lane] = -(lane < OUT % LANES);
+          y.pack[PACKS - 1] = select(real, y.pack[PACKS - 1], V{});
+        }
         next.apply(y, memo + OWN, outputs);
       }
     }

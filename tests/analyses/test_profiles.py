@@ -11,7 +11,7 @@ from plans import perform
 from problems import NAME, write_problem
 from scipy import optimize, stats
 
-from udeuq.analyses.profile import Profile
+from udeuq.analyses.profile import Profile, minimisers
 from udeuq.analyses.profile import shard as profile_shard
 from udeuq.analyses.profile import walk as profile
 from udeuq.analyses.profile.fisher import _factors
@@ -41,13 +41,14 @@ TIMES = np.arange(1.0, 13)
 VALUES = (1 + 0.5 * TIMES + np.random.default_rng(0).normal(0, 0.2, 12)).round(4)
 
 
-@pytest.fixture(scope="module")
-def line(tmp_path_factory):
+@pytest.fixture(scope="module", params=["fast", "second_order"])
+def line(tmp_path_factory, request):
     """The stages of a profile of a straight line, from two poor fits and a failed one."""
     table = pd.DataFrame({"time": TIMES, "y": VALUES}).to_csv(index=False)
     settings = {"parameters": ["a", "b"], "starts": 4}
     folder = tmp_path_factory.mktemp("line")
-    config = load_config(write_problem(folder, LINE, table, profile=settings))
+    recipe = {"recipe": request.param}
+    config = load_config(write_problem(folder, LINE, table, profile=settings, ensemble=recipe))
     fits = {
         "free": np.array([[2, -1, 0], [0, 0, 0], [0, -2, 1.0]]),
         "nll": np.array([9, np.inf, 8]),
@@ -101,7 +102,7 @@ SETTINGS = Profile(parameters=["any"], starts=2)
 def walks():
     fields = dict.fromkeys(Target.__dataclass_fields__)
     fields |= {"pointwise": lambda u: (-rugged(u)[None], 0), "term_times": np.zeros(1)}
-    minimiser = profile.Minimiser(Target(**fields), lambda u: u[4] ** 2 / 6)
+    minimiser = minimisers.Bfgs(Target(**fields), lambda u: u[4] ** 2 / 6)
     starts = np.array([[1, 0.5, 7, 1, 0], [1, 0.5, 1, 1, 0]])
     optima = profile.refined(
         minimiser, SETTINGS, profile.refine(minimiser, SETTINGS, starts).finish()

@@ -215,7 +215,7 @@ class Solver : public Queue {
     for (int lane = 0; lane < FITS; ++lane) refill(lane);
     while (any(live)) {
       Record& r = tape[length];
-      if (taped) tape.prefetch(length + 1, length);
+      if (length > tape.SHORT) tape.prefetch(length + 1);
       length += taped;
       const V left = target - t;
       const Mask lands = (1.05 * h >= left) & (~restart | (left <= 0));
@@ -281,7 +281,7 @@ class Solver : public Queue {
     const Event *arrival = arrivals.end(), *departure = departures.end();
     for (size_t step = length; step-- > 0;) {
       const Record& r = tape[step];
-      tape.prefetch(step - 1, length);
+      if (length > tape.SHORT) tape.prefetch(step - 1);
       // Moving a stop by dt lengthens one interval and shortens the next.
       const auto push = [&](int lane) {
         V sum{};

@@ -83,8 +83,10 @@ class Tape {
   }
 
   // A short tape stays in the last cache, and there asking ahead costs more than it gains.
-  INLINE void prefetch(size_t step, size_t length) const {
-    if (length * sizeof(Record) < (4 << 20) || step / BLOCK >= blocks.size) return;
+  static constexpr size_t SHORT = (4 << 20) / sizeof(Record);
+
+  INLINE void prefetch(size_t step) const {
+    if (step / BLOCK >= blocks.size) return;
     const char* bytes = reinterpret_cast<const char*>(&blocks[step / BLOCK][step % BLOCK]);
     for (size_t line = 0; line < (sizeof(Record) < 16384 ? sizeof(Record) : 16384); line += 64)
       __builtin_prefetch(bytes + line, 0, 2);

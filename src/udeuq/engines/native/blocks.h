@@ -31,8 +31,10 @@ INLINE Pack held(Pack x) {
 // GCC fuses no product with a sum across a loop or a branch. This branch, which is never taken, keeps
 // a model's rounding, and so its fits, from depending on which of a network's loops are unrolled.
 INLINE void keep_rounding() {
+#ifndef __clang__
   static const char something = 0;
   if (!afresh(&something)) __builtin_trap();
+#endif
 }
 
 // Calls `run(args...)`, and if that is LONG, from one copy of its code. Six stages with a copy each

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -21,18 +22,24 @@ Inputs = tuple[Array, Array, Array, Array]  # coefficients, initial states, stop
 
 
 @functools.cache
-def _register(library: Path) -> str:
+def register(library: Path, platform: str = "cpu") -> str:
     loaded = ctypes.CDLL(str(library))
     for name in ("forward", "backward"):
         handler = jax.ffi.pycapsule(getattr(loaded, f"udeuq_{name}"))
-        jax.ffi.register_ffi_target(f"udeuq_{library.stem}_{name}", handler, platform="cpu")
+        jax.ffi.register_ffi_target(f"udeuq_{library.stem}_{name}", handler, platform=platform)
     return f"udeuq_{library.stem}"
 
 
-def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
+def native_engine(
+    model: Model,
+    dynamics: Dynamics,
+    solver: Solver,
+    load: Callable[[str], str] = lambda source: register(build(source)),
+) -> Integrate:
+    """`load` compiles a kernel's source, and gives the name under which JAX knows it."""
     kernel = generate(model, dynamics)
     choice = ("auto", "explicit", "implicit").index(solver.method)
-    target = _register(build(kernel.source))
+    target = load(kernel.source)
 
     settings = [solver.rtol, solver.absolute, solver.max_steps, choice, is_forced(model)]
 

@@ -39,11 +39,11 @@ def plain_diffrax(system: System, method: Any, options: dict[str, Any]) -> Syste
         rates = model.equations.values()
         return jnp.stack(evaluate(model, rates, values, bind_states(model, t, y)))
 
-    def integrate(values: Values, initial: Array, stops: Array, _: Array) -> tuple[Array, Array]:
+    def integrate(values: Values, initial: Array, stops: Array, *_: Any) -> tuple[Array, Array]:
         solution = diffrax.diffeqsolve(
             diffrax.ODETerm(field), method(), stops[0], stops[-1], None, initial, values,
             saveat=diffrax.SaveAt(ts=stops), throw=False,
-            stepsize_controller=diffrax.PIDController(solver.rtol, solver.atol), **options,
+            stepsize_controller=diffrax.PIDController(solver.rtol, solver.absolute), **options,
         )  # fmt: skip
         return solution.ys, (solution.result != diffrax.RESULTS.successful).astype(jnp.int32)
 

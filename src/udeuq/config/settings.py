@@ -11,7 +11,7 @@ from udeuq.config.fields import Count, Natural, Positive, PositiveOrAuto
 
 
 class Solver(Schema):
-    engine: Literal["auto", "native", "diffrax"] = "auto"
+    engine: Literal["auto", "native", "cuda", "diffrax"] = "auto"
     rtol: Annotated[float, Field(ge=1e-14, lt=1)] = 1e-6
     atol: PositiveOrAuto = None
     max_steps: Count = 10_000

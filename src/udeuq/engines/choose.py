@@ -22,6 +22,7 @@ def sees_gpu() -> bool:
 
 
 def choose_engine(model: Model, solver: Solver) -> Engine:
+    """`cuda` gets the native engine too. Work that has a use for the GPU asks `cuda.choose`."""
     settles = any(each.equilibrium is not None for each in model.conditions.values())
     dynamics = find_switches(list(model.equations.values()), clocked=settles)
     fallback = ""
@@ -32,7 +33,7 @@ def choose_engine(model: Model, solver: Solver) -> Engine:
                 jax.config.update("jax_default_device", jax.devices("cpu")[0])
             return Engine("native", model, dynamics, solver, integrate)
         except BuildError as failure:
-            if solver.engine == "native":
+            if solver.engine != "auto":
                 raise InputError(
                     f"The native engine cannot be built: {failure}, "
                     "or set solver.engine to diffrax."

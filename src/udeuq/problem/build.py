@@ -30,7 +30,7 @@ from udeuq.problem.window import withdraw
 from udeuq.runtime.jax_setup import configure_jax
 from udeuq.runtime.streams import stream
 
-ENGINES = ("auto", "native", "diffrax")
+ENGINES = ("auto", "native", "cuda", "diffrax")
 
 configure_jax()
 

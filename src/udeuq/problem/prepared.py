@@ -6,6 +6,7 @@ Every later job loads the result, and so has the same engine and data on whateve
 import functools
 import json
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,5 +78,8 @@ def load_prepared(layout: Layout) -> Prepared:
         arrays = {name: np.array(fields[name]) for name in COLUMNS}
         observations = Observations(**(fields | arrays))
     system = build_system(layout.inputs, engine=record["engine"], method=record["method"])
+    if record["engine"] == "native":  # whether to use a GPU is for each job to decide
+        asked = system.engine.solver.model_copy(update={"engine": layout.inputs.solver.engine})
+        system = replace(system, engine=replace(system.engine, solver=asked))
     fallback = record["fallback"] and f"{record['fallback']} {TO_NATIVE}"
     return Prepared(system, observations, fallback)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from udeuq.errors import InputError
+from udeuq.runtime.gpu import gpu_here
 from udeuq.runtime.slurm import Node, smallest_node
 
 
@@ -16,9 +17,12 @@ class Placement:
     launcher: str = "mpiexec"
     local_cores: int | None = None  # None if jobs go to a scheduler
     max_runtime: int = 24 * 60  # minutes
-    gpu: str = ""  # what a shard of the diffrax engine asks SLURM for, as in --gres
+    gpu: str = ""  # what work for a GPU asks SLURM for, as in --gres
     keep_begun: bool = False  # shards that any profile began keep their bounds, as for `status`
     threads: int = 1  # how many of SLURM's CPUs a rank asks for, so as to have a core to itself
+
+    def has_gpu(self) -> bool:
+        return bool(self.gpu) or (bool(self.local_cores) and gpu_here())
 
 
 def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Placement:

@@ -11,11 +11,16 @@ import numpy as np
 from udeuq.data.observations import Observations
 from udeuq.engines.coarse.codegen import generate
 from udeuq.engines.coarse.plan import make_tables, switch_times
+from udeuq.engines.cuda.choose import attempt
+from udeuq.engines.cuda.flight import Fly, flier
 from udeuq.engines.native.build import build
 from udeuq.engines.system import System
+from udeuq.inference.compiling import shared
 from udeuq.inference.geometry import Geometry, Landing, Launch, runaway
+from udeuq.runtime.gpu import for_chains
 
 COARSEST = 32  # steps over a condition's span
+GPU_STEPS = 8  # a shorter trajectory does not repay the copies to a GPU and back
 
 
 class Coarse:
@@ -29,6 +34,7 @@ class Coarse:
             switch_times(system, condition)
         self.system, self.rows, self.program = system, rows, generate(system, rows)
         self.call = ctypes.CDLL(str(build(self.program.source, Path(__file__).parent))).udeuq_fly
+        self.on_gpu = shared(self._on_gpu)
         self.tables = functools.lru_cache(8)(
             functools.partial(make_tables, system, rows, self.program)
         )
@@ -58,13 +64,20 @@ class Coarse:
             for x, rank in zip(each, (0, 0, 2, 1, 2), strict=True)
         ]
         limit = np.array([runaway(self.system.model.dim)])
-        shared = [np.ascontiguousarray(x) for x in (geometry.anchors, *geometry.layout)]
+        common = [np.ascontiguousarray(x) for x in (geometry.anchors, *geometry.layout)]
         sizes = [chains, start.steps, arguments[0].size, len(geometry.layout.block)]
         *usual, delays = tables.values()
-        plan = _struct([*usual, len(tables["conditions"]), len(tables["numbers"]), cuts, delays])
-        if self.call(plan, _struct([*end, arguments, *sizes, limit, *rows, *shared])):
+        plan = [*usual, len(tables["conditions"]), len(tables["numbers"]), cuts, delays]
+        flight = [*end, arguments, *sizes, limit, *rows, *common]
+        wanted = start.steps >= GPU_STEPS and for_chains(self.system.engine.solver.engine, chains)
+        if wanted and (fly := self.on_gpu()):
+            fly(plan, flight, chains)
+        elif self.call(_struct(plan), _struct(flight)):
             raise MemoryError("no room for the tape of a trajectory. Ask for more memory.")
         return end
+
+    def _on_gpu(self) -> Fly | None:
+        return attempt(self.system, lambda x: flier(self.program.source, self.system.model, x))[0]
 
 
 def _struct(fields: Iterable[Any]) -> Any:

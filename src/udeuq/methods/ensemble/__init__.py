@@ -15,6 +15,7 @@ from udeuq.methods.ensemble.shards import parse_shard, plan_shards, shard_name, 
 from udeuq.methods.ensemble.threshold import best_first, choose_members
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
+from udeuq.runtime.gpu import GPU_MB, for_starts
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Arrays, Shard
 from udeuq.runtime.work import Cost, Rule, Work
@@ -24,9 +25,8 @@ if TYPE_CHECKING:
 
     from udeuq.problem.prepared import Prepared
 
-STARTS_PER_GPU = 4096
+STARTS_PER_GPU = {"diffrax": 4096, "cuda": 16384}
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
-GPU_MB = 6000  # of the host's memory, for CUDA's libraries and their compiler
 
 
 class EnsembleMethod(Method):
@@ -47,7 +47,7 @@ class EnsembleMethod(Method):
         return {name: len(x) for name, x in sources(map(shard_name, shards), total).items()}
 
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
-        own, gpu = inputs.settings.section(self.name), _on_gpu(inputs, placement)
+        own, gpu = inputs.settings.section(self.name), _on_gpu(inputs, placement, pieces)
         gradients = pieces * (own.adam.steps + 1.3 * own.bfgs.steps)
         memory = megabytes(inputs, 4000) + GPU_MB * gpu
         return Cost(gradients, megabytes=memory, ranks=1 if gpu else pieces, gpu=gpu)
@@ -98,14 +98,18 @@ def _ranges(folder: Path, suffix: str) -> list[range]:
     return [starts for path in paths if (starts := parse_shard(path.stem))]
 
 
-def _on_gpu(inputs: Inputs, placement: Placement) -> bool:
-    return bool(placement.gpu) and inputs.settings.solver.engine == "diffrax"
+def _on_gpu(inputs: Inputs, placement: Placement, starts: int) -> bool:
+    engine, model = inputs.settings.solver.engine, inputs.model
+    if engine == "diffrax":
+        return bool(placement.gpu)
+    return for_starts(engine, starts, model.dim, len(model.initial)) and placement.has_gpu()
 
 
 def _shard_size(inputs: Inputs, placement: Placement) -> int:
     settings = inputs.settings.section("ensemble")
-    if _on_gpu(inputs, placement):
-        return settings.starts_per_shard or STARTS_PER_GPU
+    if _on_gpu(inputs, placement, settings.starts):
+        engine = "diffrax" if inputs.settings.solver.engine == "diffrax" else "cuda"
+        return settings.starts_per_shard or STARTS_PER_GPU[engine]
     size = STARTS_PER_RANK * placement.ranks
     if placement.local_cores:
         jobs = max(placement.local_cores // placement.ranks, 1)

@@ -10,6 +10,7 @@ from udeuq.methods.hmc.settings import GROUP, Hmc, chains_name
 from udeuq.methods.sampler import Sampler
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
+from udeuq.runtime.gpu import GPU_MB, for_chains
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Shard
 from udeuq.runtime.work import Cost, Work
@@ -41,12 +42,14 @@ class HmcMethod(Sampler):
 
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
         own = inputs.settings.section(self.name)
-        moves = GROUP * (own.warmup + (own.draws or min(1000, own.max_draws)))
+        group = max(min(own.group, own.chains), GROUP)
+        gpu = for_chains(inputs.settings.solver.engine, group) and placement.has_gpu()
+        moves = group * (own.warmup + (own.draws or min(1000, own.max_draws)))
         # A cheap gradient costs a thirtieth of an exact one.
         length = min(2000, own.max_leapfrogs) / 30 if inputs.model.weight_slices else 1
         learned = len(inputs.observations or ()) * len(inputs.model.outputs) / inputs.model.dim
         kept = own.chains * (own.warmup + own.lengths()[-1]) * (4 + 3 * learned)
-        return Cost(moves * length, megabytes=megabytes(inputs, kept))
+        return Cost(moves * length, megabytes=megabytes(inputs, kept) + GPU_MB * gpu, gpu=gpu)
 
     def work(self, layout: Layout, placement: Placement, starts: Sequence[Work]) -> list[Work]:
         *groups, last = super().work(layout, placement, starts)

@@ -11,9 +11,10 @@ FIRST_CHECK = 200  # draws
 
 
 class Hmc(MethodSettings):
-    outside_identity = {"chains", "draws", "max_draws"}
+    outside_identity = {"chains", "group", "draws", "max_draws"}
 
     chains: Annotated[Count, Field(le=4096)] = GROUP
+    group: Annotated[int, Field(ge=GROUP, le=4096)] = GROUP
     warmup: Count = 300
     draws: CountOrAuto = None
     max_draws: Count = 8000
@@ -23,8 +24,8 @@ class Hmc(MethodSettings):
 
     def groups(self) -> dict[str, range]:
         """Their names say all that their bits depend on."""
-        every = range(self.chains)
-        return {chains_name(every[i : i + GROUP]): every[i : i + GROUP] for i in every[::GROUP]}
+        every, size = range(self.chains), self.group
+        return {chains_name(every[i : i + size]): every[i : i + size] for i in every[::size]}
 
     def lengths(self) -> list[int]:
         """The numbers of draws at which the chains may stop."""

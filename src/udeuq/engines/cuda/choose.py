@@ -1,0 +1,58 @@
+"""Moving work to a GPU, or saying why it stays on the CPU."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+
+from udeuq.engines.cuda.engine import cuda_engine
+from udeuq.engines.native.build import BuildError
+from udeuq.engines.system import System
+
+T = TypeVar("T")
+NO_GPU = (
+    "JAX sees no NVIDIA GPU. Install JAX's CUDA build, and on a cluster set `shard_gres: gpu:1` in "
+    "the profile"
+)
+
+log = logging.getLogger("udeuq")
+
+
+def find_gpu() -> tuple[Any, str] | None:
+    """The first one, and its compute capability."""
+    try:
+        device = jax.local_devices(backend="cuda")[0]
+    except RuntimeError:
+        return None
+    return device, device.compute_capability
+
+
+def attempt(system: System, make: Callable[[str], T]) -> tuple[T | None, Any]:
+    """What `make` builds for the GPU's compute capability, and that GPU; or two Nones."""
+    found, reason = find_gpu(), NO_GPU
+    if system.engine.name != "native":
+        return None, None
+    if found:
+        try:
+            made = make(found[1])
+        except BuildError as failure:
+            reason = str(failure)
+        else:
+            log.info("Using the cuda engine on %s", found[0].device_kind)
+            return made, found[0]
+    if found or system.engine.solver.engine == "cuda":
+        log.warning("Using the CPU's native engine and not cuda, because %s.", reason)
+    return None, None
+
+
+def to_gpu(system: System) -> tuple[System, Any]:
+    """The system on the cuda engine, and the device that it must run on; or as it is, and None."""
+    old = system.engine
+    integrate, device = attempt(
+        system, lambda capability: cuda_engine(old.model, old.dynamics, old.solver, capability)
+    )
+    if not integrate:
+        return system, None
+    return replace(system, engine=replace(old, name="cuda", integrate=integrate)), device

@@ -1,0 +1,96 @@
+// Memory and launches, on a GPU or, without nvcc, on the host. Failures are thrown as messages.
+#pragma once
+#include <cstdlib>
+
+#include "lane.h"
+
+#ifndef SPREAD
+#define SPREAD 4  // warps that a multiprocessor runs at once
+#endif
+
+namespace udeuq {
+
+struct Failure {
+  const char* message;
+};
+
+// A thread's place in its launch. The threads of a warp share `task`.
+struct Place {
+  int64_t item;
+  int task;
+};
+
+#ifdef __CUDACC__
+using Stream = cudaStream_t;
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or the next call would report it again
+  throw Failure{cudaGetErrorString(status)};
+}
+
+inline void* allocate(size_t bytes) {
+  void* memory;
+  check(cudaMalloc(&memory, bytes));
+  return memory;
+}
+inline void release(void* memory) { check(cudaFree(memory)); }
+inline void transfer(void* to, const void* from, size_t bytes) {
+  check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+}
+
+template <class Work>
+KERNEL void run(const __grid_constant__ Work work, int64_t items) {
+  const int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (item < items) work({item, int(blockIdx.y)});
+}
+
+// A warp waits for its slowest thread, so a few items are spread over many warps.
+inline int warp_width(int64_t items) {
+  int device, processors, width = 1;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
+  while (width < 32 && items > SPREAD * processors * width) width *= 2;
+  return width;
+}
+
+template <class Work>
+void launch(const Work& work, int64_t items, int tasks, Stream stream) {
+  const int width = warp_width(items);
+  run<<<dim3((items + width - 1) / width, tasks), width, 0, stream>>>(work, items);
+  check(cudaGetLastError());
+}
+#else
+using Stream = void*;
+
+inline void* allocate(size_t bytes) {
+  void* memory = std::malloc(bytes);
+  if (!memory) throw Failure{"out of memory"};
+  return std::memset(memory, 0xff, bytes);  // NaN, so that tests notice what was never written
+}
+inline void release(void* memory) { std::free(memory); }
+inline void transfer(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
+template <class Work>
+void launch(const Work& work, int64_t items, int tasks, Stream) {
+  for (int task = 0; task < tasks; ++task)
+    for (int64_t item = 0; item < items; ++item) work({item, task});
+}
+#endif
+
+// Memory that lasts from call to call. It loses its contents when it grows.
+class Reserve {
+  void* memory = nullptr;
+  size_t size = 0;
+
+ public:
+  void* at_least(size_t bytes) {
+    if (bytes <= size) return memory;
+    void* old = memory;
+    memory = nullptr, size = 0;
+    release(old);
+    return memory = allocate(bytes), size = bytes, memory;
+  }
+};
+
+}  // namespace udeuq

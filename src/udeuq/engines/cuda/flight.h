@@ -1,0 +1,52 @@
+// The entry point for `hmc`'s trajectories, one chain in each thread. It follows the model's source.
+#pragma once
+#include "leapfrog.h"
+
+namespace udeuq {
+
+struct Fly {
+  const Plan* plan;
+  const Flight* flight;
+  int* exhausted;
+  char* memory;
+  int64_t share;
+
+  INLINE void operator()(Place at) const {
+    arena() = {memory + at.item * share, memory + (at.item + 1) * share, exhausted};
+    const Flight own = *flight;
+    Leapfrog<Model>(plan, own).fly(at.item);
+  }
+};
+
+}  // namespace udeuq
+
+// `flight.py` packs the `words`: a flag, the plan, the flight, and their arrays. Those at `links` are
+// offsets into them. The first `results` are copied back. Returns null, or why it failed.
+extern "C" __attribute__((visibility("default"))) const char* udeuq_fly(
+    int64_t* words, int64_t count, const int64_t* links, int64_t link_count, int64_t results,
+    int64_t chains) {
+  static Reserve packed, arenas;
+  static int64_t share = 1 << 16;
+  try {
+    auto* there = static_cast<int64_t*>(packed.at_least(8 * count));
+    for (int64_t i = 0; i < link_count; ++i) words[links[i]] = int64_t(there + words[links[i]]);
+    const auto* plan = reinterpret_cast<Plan*>(there + 1);
+    for (;; share *= 2) {
+      if (share * chains > int64_t(1) << 33) throw Failure{"their tapes would exceed 8 GiB"};
+      transfer(there, words, 8 * count);
+      const Fly fly{plan, reinterpret_cast<const Flight*>(plan + 1), reinterpret_cast<int*>(there),
+                    static_cast<char*>(arenas.at_least(share * chains)), share};
+      try {
+        launch(fly, chains, 1, nullptr);
+      } catch (const Exhausted&) {
+      }
+      int exhausted;
+      transfer(&exhausted, there, sizeof exhausted);
+      if (!exhausted) break;
+    }
+    transfer(words, there, 8 * results);
+  } catch (const Failure& failure) {
+    return failure.message;
+  }
+  return nullptr;
+}

@@ -1,0 +1,149 @@
+// Takes the place of `native/handlers.h`: the same two XLA entry points, which only queue kernels.
+#pragma once
+#include <pthread.h>
+
+#include <cstdio>
+
+#include "kernels.h"
+#include "lone.h"
+#include "network.h"
+#include "table.h"
+#include "xla/ffi/api/c_api.h"
+
+#ifndef TAPE_BYTES
+#define TAPE_BYTES (int64_t(1) << 30)
+#endif
+// The steps that a tape holds. A batch that would leave it fewer than the least goes in parts.
+#ifndef LEAST_STEPS
+#define LEAST_STEPS 512
+#endif
+#define MOST_STEPS 16384
+
+namespace udeuq {
+namespace {
+
+// A stream runs its kernels in order, so all its calls can share one set of tapes.
+struct Workspace {
+  Stream stream;
+  Workspace* next;
+  Reserve memory;
+  // What the tapes were last used for.
+  Settings settings;
+  int64_t fits;
+};
+Workspace* workspaces = nullptr;
+pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+Workspace& workspace_of(XLA_FFI_CallFrame* frame) {
+  Stream stream = nullptr;
+#ifdef __CUDACC__
+  XLA_FFI_Stream_Get_Args args{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame->ctx, nullptr};
+  if (frame->api->XLA_FFI_Stream_Get(&args)) throw Failure{"XLA gave no stream"};
+  stream = static_cast<Stream>(args.stream);
+#endif
+  for (Workspace* each = workspaces; each; each = each->next)
+    if (each->stream == stream) return *each;
+  return *(workspaces = new Workspace{stream, workspaces, {}, {}, 0});
+}
+
+template <class T = double>
+T* data(void* buffer) {
+  return static_cast<T*>(static_cast<XLA_FFI_Buffer*>(buffer)->data);
+}
+
+// Calls `use(part, reuse, stream)` for each part of the call's batch.
+template <class Model, class Use>
+void in_parts(XLA_FFI_CallFrame* frame, int arguments, int results, Use use) {
+  const auto* array = static_cast<XLA_FFI_Array*>(frame->attrs.attrs[0]);
+  if (frame->args.size != arguments || frame->rets.size != results || array->size != 7)
+    throw Failure{"it does not know this kind of call"};
+  const double* options = static_cast<double*>(array->data);
+  void** args = frame->args.args;
+  const auto* times = static_cast<XLA_FFI_Buffer*>(args[2]);
+  int64_t fits = 1;
+  for (int64_t axis = 0; axis < times->rank - 1; ++axis) fits *= times->dims[axis];
+  const int64_t stops = times->dims[times->rank - 1];
+  if (!fits) return;
+  Batch<Model> part{{{options[0], options[1]}, options[2], options[5], Choice(int(options[3])),
+                     options[4] != 0, stops},
+                    {data(args[0]), data(args[1]), data(args[2]), data(args[3])}, 0, fits};
+  Workspace& work = workspace_of(frame);
+  if (!options[6]) return use(part, false, work.stream);
+
+  const int64_t entries = TAPE_BYTES / (sizeof(double) * ENTRY<Model>);
+  const int64_t parts = (fits - 1) / (entries / LEAST_STEPS) + 1, width = (fits - 1) / parts + 1;
+  const int64_t inputs = Model::COEFFICIENTS + Model::STATES + stops * (1 + Model::MODES);
+  part.capacity = entries / width < MOST_STEPS ? entries / width : MOST_STEPS;
+  const int64_t tape = part.capacity * ENTRY<Model>;
+  const bool reuse = parts == 1 && work.fits == fits &&
+                     !std::memcmp(&work.settings, &part.settings, sizeof(Settings));
+  work.fits = 0;
+  part.tapes = static_cast<double*>(
+      work.memory.at_least(width * (sizeof(double) * (tape + inputs) + sizeof(Note))));
+  part.inputs = part.tapes + width * tape;
+  part.notes = reinterpret_cast<Note*>(part.inputs + width * inputs);
+  for (; part.first < fits; part.first += width) {
+    part.fits = fits - part.first < width ? fits - part.first : width;
+    use(part, reuse, work.stream);
+  }
+  work.settings = part.settings, work.fits = fits;
+}
+
+template <class Model>
+void forward(XLA_FFI_CallFrame* frame) {
+  void** results = frame->rets.rets;
+  in_parts<Model>(frame, 4, 2, [&](const Batch<Model>& part, bool, Stream stream) {
+    launch(Solve<Model>{part, data(results[0]), data<int32_t>(results[1]), false}, part.fits, 1,
+           stream);
+  });
+}
+
+// A fit's tape is reused if it is of the very same inputs, so both calls stay pure.
+template <class Model>
+void backward(XLA_FFI_CallFrame* frame) {
+  void** results = frame->rets.rets;
+  if constexpr (Model::ADJOINT)
+    in_parts<Model>(frame, 5, 3, [&](const Batch<Model>& part, bool reuse, Stream stream) {
+      const Cotangents bar{data(frame->args.args[4]), data(results[0]), data(results[1]),
+                           data(results[2])};
+      launch(Solve<Model>{part, nullptr, nullptr, reuse}, part.fits, 1, stream);
+      launch(Sweep<Model, false>{part, bar}, part.fits, 2, stream);
+      launch(Sweep<Model, true>{part, bar}, part.fits, 2, stream);
+    });
+  else throw Failure{"a model with no free values has no gradient"};
+}
+
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*queue)(XLA_FFI_CallFrame*)) {
+  // XLA first calls a handler only to ask which version of the interface it was built for.
+  if (frame->extension_start && frame->extension_start->type == XLA_FFI_Extension_Metadata) {
+    auto* metadata = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame->extension_start)->metadata;
+    metadata->api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                             XLA_FFI_API_MINOR};
+    metadata->traits = 0;
+    metadata->state_type_id = XLA_FFI_UNKNOWN_TYPE_ID;
+    return nullptr;
+  }
+  char message[256] = "";
+  pthread_mutex_lock(&lock);
+  try {
+    queue(frame);
+  } catch (const Failure& failure) {
+    std::snprintf(message, sizeof message,
+                  "The cuda engine failed: %s. Lower ensemble.starts_per_shard, free the GPU, or set "
+                  "solver.engine to native.",
+                  failure.message);
+  }
+  pthread_mutex_unlock(&lock);
+  XLA_FFI_Error_Create_Args error{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, message,
+                                  XLA_FFI_Error_Code_INTERNAL};
+  return *message ? frame->api->XLA_FFI_Error_Create(&error) : nullptr;
+}
+
+}  // namespace
+}  // namespace udeuq
+
+#define EXPORT_HANDLER(name, Model)                                             \
+  extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* udeuq_##name( \
+      XLA_FFI_CallFrame* frame) {                                               \
+    return udeuq::handle(frame, udeuq::name<Model>);                            \
+  }

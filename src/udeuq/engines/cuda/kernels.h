@@ -1,0 +1,104 @@
+// What each thread does with its fit. Every fit tries the explicit method, and one that proves stiff
+// is solved again by the implicit one.
+#pragma once
+#include "device.h"
+#include "esdirk.h"
+#include "solver.h"
+#include "tsit5.h"
+
+namespace udeuq {
+
+struct Note {
+  Outcome outcome;
+  bool implicit;
+};
+
+template <class Model>
+struct Batch {
+  static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
+  using Explicit = Solver<Model, Tsit5<Model, false>>;
+  using Implicit = Solver<Model, Esdirk<Model, false>>;
+
+  Settings settings;
+  Fit rows;  // of all the call's fits
+  int64_t first, fits, capacity;  // this launch takes `fits` of them
+  // For each of those, if the solve is taped: its tape, its inputs, and how it ended.
+  double *tapes, *inputs;
+  Note* notes;
+
+  INLINE Fit fit(int64_t item) const {
+    const int64_t f = first + item, stops = settings.stops;
+    return {rows.coefficients + f * P, rows.initial + f * N, rows.times + f * stops,
+            rows.modes + f * stops * M};
+  }
+  INLINE Tape tape(int64_t item) const { return {tapes ? tapes + item : nullptr, fits, capacity}; }
+};
+
+template <class Model>
+struct Solve : Batch<Model> {
+  using B = Batch<Model>;
+  double* states;  // null, as is the next, if only the tape is wanted
+  int32_t* status;
+  bool reuse;  // whether the tapes are from these settings, and serve fits with the same inputs
+
+  INLINE void operator()(Place at) const {
+    const Settings& s = this->settings;
+    const Fit fit = this->fit(at.item);
+    bool same = reuse, padding = false;
+    double* kept = this->tapes ? this->inputs + at.item : nullptr;
+    const auto read = [&](const double* row, int64_t count, int64_t may_be_nan) {
+      for (int64_t i = 0; i < count; ++i) {
+        const double x = row[i];
+        padding |= x != x && i >= may_be_nan;
+        if (!kept) continue;
+        if (reuse) same &= Bits(V(*kept)).x == Bits(V(x)).x;
+        *kept = x, kept += this->fits;
+      }
+    };
+    read(fit.coefficients, B::P, Model::FRAGILE), read(fit.initial, B::N, 0);
+    read(fit.times, s.stops, 0), read(fit.modes, s.stops * B::M, s.stops * B::M);
+    if (same) return;
+
+    double* own = states ? states + (this->first + at.item) * s.stops * B::N : nullptr;
+    Note note{{padding ? DIVERGED : STIFF, 0, 0}, false};
+    V p[B::P];
+    UNROLL for (int i = 0; i < B::P; ++i) p[i] = fit.coefficients[i];
+    if (!padding && s.choice != ONLY_IMPLICIT)
+      note = {B::Explicit::solve(s, fit, p, this->tape(at.item), own), false};
+    if (note.outcome.status == STIFF)
+      note = {B::Implicit::solve(s, fit, p, this->tape(at.item), own), true};
+    if (this->tapes) this->notes[at.item] = note;
+    if (!own) return;
+    for (int64_t i = note.outcome.stop * B::N; i < s.stops * B::N; ++i) own[i] = NOT_A_NUMBER;
+    status[this->first + at.item] = note.outcome.status;
+  }
+};
+
+// A warp would take its explicit and its implicit fits in turn, so each method is a task of its own.
+template <class Model, bool LONG>
+struct Sweep : Batch<Model> {
+  using B = Batch<Model>;
+  Cotangents rows_bar;
+
+  INLINE void operator()(Place at) const {
+    const Settings& s = this->settings;
+    const Note note = this->notes[at.item];
+    const int64_t f = this->first + at.item, steps = note.outcome.steps;
+    if (note.implicit != bool(at.task) || LONG != (steps > this->capacity)) return;
+    const Cotangents bar{rows_bar.states + f * s.stops * B::N, rows_bar.coefficients + f * B::P,
+                         rows_bar.initial + f * B::N, rows_bar.times + f * s.stops};
+    const Fit fit = this->fit(at.item);
+    const Tape tape = this->tape(at.item);
+    for (int64_t i = 0; i < s.stops; ++i) bar.times[i] = 0;
+    V p[B::P], p_bar[B::P];
+    UNROLL for (int i = 0; i < B::P; ++i) p[i] = fit.coefficients[i], p_bar[i] = 0;
+    const bool sound =
+        note.outcome.status == OK &&
+        (at.task ? B::Implicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar)
+                 : B::Explicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar));
+    UNROLL for (int i = 0; i < B::P; ++i) bar.coefficients[i] = sound ? p_bar[i].x : NOT_A_NUMBER;
+    for (int i = 0; !sound && i < B::N; ++i) bar.initial[i] = NOT_A_NUMBER;
+  }
+};
+
+}  // namespace udeuq

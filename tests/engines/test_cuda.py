@@ -1,0 +1,174 @@
+"""The cuda engine against the native one: as a host build everywhere, and on a GPU where there is one."""
+
+import functools
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from problems import load, model_of
+
+from udeuq.engines.coarse.kernel import Coarse
+from udeuq.engines.cuda import choose, engine, flight
+from udeuq.engines.cuda.build import HOST, build_for, require_room
+from udeuq.engines.cuda.source import device_source
+from udeuq.engines.native.build import BuildError
+from udeuq.engines.native.codegen import generate
+from udeuq.engines.timeline import DIVERGED, OK, TOO_MANY_STEPS
+from udeuq.inference.geometry import Launch
+from udeuq.inference.hamiltonian import hamiltonian
+from udeuq.problem.build import build_target
+from udeuq.runtime.gpu import FEWEST_CHAINS, find_nvcc
+
+# It has a switch, an event, both kinds of network, a table, and a rate that can make it stiff.
+MODEL = """\
+states: {x: x0, y: 0.5}
+parameters:
+  k: {prior: "lognormal(0, 1)"}
+  x0: {prior: "lognormal(0, 1)"}
+  T: {prior: "lognormal(0, 1)"}
+  c: {prior: "lognormal(0, 1)"}
+networks:
+  f: {inputs: [t], hidden: [2]}
+  g: {inputs: [x], hidden: [2]}
+functions:
+  s: {kind: spline, inputs: [t], size: 5}
+equations:
+  x: where(t < T, 1, 0) - x + 0.1 * f + 0.1 * s + c * x^2
+  y: k * (x - y) + 0.1 * g
+events:
+  - {at: 1.5, set: {x: x + 1}}
+observables:
+  y: normal(y, 0.1)
+"""
+# The cheap gradient takes no switch at an estimated time.
+FLOWN = MODEL.replace("t < T", "t < 0.8").replace("normal(y,", "normal(T * y,")
+TABLE = "time,y\n0.5,0.7\n1,0.8\n2,1.1\n3,0.6\n"
+SOLVER = {"rtol": 1e-9, "atol": 1e-11, "max_steps": 3000}
+# Room for 40 steps of three fits, so that batches go in parts and long fits outrun their tapes.
+SHORT_TAPE = "#define TAPE_BYTES (3 * 40 * 7 * 8)\n#define LEAST_STEPS 40\n"
+PLAIN, STIFF, BLOWS_UP, PADDING = range(4)
+
+needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
+needs_gpu = pytest.mark.skipif(not (find_nvcc() and choose.find_gpu()), reason="needs a GPU, nvcc")
+
+
+@pytest.fixture(scope="module")
+def problem(tmp_path_factory):
+    return load(tmp_path_factory.mktemp("cuda"), MODEL, TABLE, engine="cuda", solver=SOLVER)
+
+
+@pytest.fixture(scope="module")
+def flown(tmp_path_factory):
+    return load(tmp_path_factory.mktemp("flown"), FLOWN, TABLE, engine="cuda")
+
+
+@pytest.fixture(params=[HOST, pytest.param("gpu", marks=needs_gpu)])
+def device(request, monkeypatch):
+    if request.param == HOST:
+        monkeypatch.setattr(choose, "find_gpu", lambda: (jax.devices("cpu")[0], HOST))
+    return choose.find_gpu()[0]
+
+
+def points(problem, count=7):
+    u = 0.3 * np.random.default_rng(0).normal(size=(count, problem.dim))
+    u[:, 3] -= 4
+    u[STIFF, 0], u[BLOWS_UP, 3], u[PADDING] = 12, 4, np.nan
+    return u
+
+
+def moved(problem, **solver):
+    old = problem._system.engine
+    asked = replace(old, solver=old.solver.model_copy(update=solver))
+    system, _ = choose.to_gpu(replace(problem._system, engine=asked))
+    assert system.engine.name == "cuda"
+    return system
+
+
+@functools.cache
+def _native(problem):
+    return gradients(problem, problem._system)(points(problem))
+
+
+def gradients(problem, system):
+    target = build_target(system, problem._observations)
+
+    def total(u):
+        terms, status = target.pointwise(u)
+        return terms.sum(), status
+
+    return jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
+
+
+@pytest.mark.parametrize("tape", ["", SHORT_TAPE], ids=["whole", "short_tape"])
+def test_values_statuses_and_gradients(problem, device, tape, monkeypatch):
+    monkeypatch.setattr(engine, "device_source", lambda *x: tape + device_source(*x))
+    u, ((values, statuses), slopes) = points(problem), _native(problem)
+    direction = 1e-4 * np.random.default_rng(1).normal(size=problem.dim)
+    with jax.default_device(device):
+        function = gradients(problem, moved(problem))
+        (value, status), slope = function(u)
+        ahead, behind = (np.asarray(function(u + x)[0][0]) for x in (direction, -direction))
+        backwards = np.asarray(function(u[::-1])[1])
+    good = np.asarray(statuses) == OK
+    assert list(statuses[:4]) == [OK, OK, DIVERGED, DIVERGED]
+    np.testing.assert_array_equal(status, statuses)
+    np.testing.assert_allclose(value, values, rtol=1e-8)
+    slope = np.asarray(slope)
+    np.testing.assert_allclose(slope[good], slopes[good], rtol=1e-6, atol=1e-7)
+    assert np.isnan(slope[~good]).any(axis=1).all()
+    np.testing.assert_allclose(slope[good] @ direction, (ahead - behind)[good] / 2, rtol=1e-4)
+    np.testing.assert_array_equal(backwards[::-1], slope)  # no fit depends on its neighbours
+
+
+def test_a_stiff_fit_runs_out_of_explicit_steps(problem, device):
+    with jax.default_device(device):
+        target = build_target(moved(problem, method="explicit"), problem._observations)
+        terms, status = jax.jit(jax.vmap(target.pointwise))(points(problem))
+    assert (status[PLAIN], status[STIFF]) == (OK, TOO_MANY_STEPS)
+    assert jnp.isnan(terms[STIFF]).all()
+
+
+def test_trajectories(flown, device):
+    system, rows = flown._system, flown._observations
+    u = np.abs(points(flown, FEWEST_CHAINS)) * -0.5
+    u[:4], u[:, 3] = u[4:8], -4
+    u[STIFF, 0] = 6  # which cuts its steps, and so needs more memory than the others
+    geometry = hamiltonian(build_target(system, rows)).first_geometry(u[:16])
+    start, coarse = Launch(u, 0 * u, 1e-3, 1.0, 10), Coarse(system, rows)
+    found = coarse.fly(6, geometry, start)
+    assert coarse.on_gpu()
+    coarse.on_gpu = lambda: None
+    expected = coarse.fly(6, geometry, start)
+    np.testing.assert_array_equal(found.taken, expected.taken)
+    np.testing.assert_allclose(found.position, expected.position, atol=1e-5)
+    misses = np.linalg.norm(found.momentum - expected.momentum, axis=1)
+    assert (misses < 1e-3 * np.linalg.norm(expected.momentum, axis=1)).all()
+
+
+@needs_nvcc
+def test_nvcc_compiles_both_kernels(flown):
+    system = flown._system
+    solver = device_source(generate(system.model, system.engine.dynamics).source, small=False)
+    cheap = flight.flight_source(Coarse(system, flown._observations).program.source, system.model)
+    for source in (solver, cheap):
+        assert b"sm_80" in build_for("8.0", source).read_bytes()
+
+
+def test_without_a_gpu_or_nvcc_it_stays_on_the_cpu_and_says_why(problem, monkeypatch):
+    said = []
+    monkeypatch.setattr(choose.log, "warning", lambda text, reason: said.append(reason))
+    monkeypatch.setenv("NVCC", "no-such-nvcc")
+    for found in (None, (object(), "9.0")):
+        monkeypatch.setattr(choose, "find_gpu", lambda found=found: found)
+        assert choose.to_gpu(problem._system) == (problem._system, None)
+    assert "shard_gres" in said[0] and "name its nvcc in NVCC" in said[1]
+
+
+def test_a_model_with_very_many_states_is_refused(tmp_path):
+    names = [f"y{i}" for i in range(65)]
+    states, rates = (", ".join(form.format(x) for x in names) for form in ("{}: 1", "{0}: -{0}"))
+    text = f"states: {{{states}}}\nequations: {{{rates}}}\nobservables:\n  y0: normal(y0, 1)\n"
+    with pytest.raises(BuildError, match=r"room for 64 states.*solver.engine"):
+        require_room(model_of(tmp_path, text))

@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py [PART ...] [--workload NAME ...]
 
-The parts are gradients, diffrax, ensemble, trajectories and hmc. It needs JAX's CUDA build and nvcc.
+The parts are gradients, diffrax, ensemble, trajectories and hmc. It needs a GPU and nvcc.
 """
 
 import argparse
@@ -102,7 +102,9 @@ def with_engine(work: speed.Workload, engine: str) -> System:
     return replace(work.system, engine=replace(old, solver=solver))
 
 
-def shard(work: speed.Workload, engine: str, name: str, unit: str, **keys: Any) -> tuple[Any, float]:
+def shard(
+    work: speed.Workload, engine: str, name: str, unit: str, **keys: Any
+) -> tuple[Any, float]:
     """As a job makes it, with compiling and checkpoints; and the seconds that took."""
     method, prepared = METHODS[name], Prepared(with_engine(work, engine), work.observations, "")
     with tempfile.TemporaryDirectory() as folder:

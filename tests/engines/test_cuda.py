@@ -1,6 +1,6 @@
-"""The cuda engine against the native one: as a host build everywhere, and on a GPU where there is one."""
+"""The cuda engine against the native one: built for the host, and for a GPU if there is one."""
 
-import functools
+import shlex
 from dataclasses import replace
 
 import jax
@@ -46,8 +46,8 @@ observables:
 FLOWN = MODEL.replace("t < T", "t < 0.8").replace("normal(y,", "normal(T * y,")
 TABLE = "time,y\n0.5,0.7\n1,0.8\n2,1.1\n3,0.6\n"
 SOLVER = {"rtol": 1e-9, "atol": 1e-11, "max_steps": 3000}
-# Room for 40 steps of three fits, so that batches go in parts and long fits outrun their tapes.
-SHORT_TAPE = "#define TAPE_BYTES (3 * 40 * 7 * 8)\n#define LEAST_STEPS 40\n"
+# Room for 30,000 steps: 1,600 fits then go in two parts, and outrun their tapes.
+SHORT_TAPE = "#define TAPE_BYTES (30000 * 7 * 8)\n#define LEAST_STEPS 20\n"
 PLAIN, STIFF, BLOWS_UP, PADDING = range(4)
 
 needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
@@ -66,6 +66,7 @@ def flown(tmp_path_factory):
 
 @pytest.fixture(params=[HOST, pytest.param("gpu", marks=needs_gpu)])
 def device(request, monkeypatch):
+    monkeypatch.setattr(engine, "device_source", lambda *x: SHORT_TAPE + device_source(*x))
     if request.param == HOST:
         monkeypatch.setattr(choose, "find_gpu", lambda: (jax.devices("cpu")[0], HOST))
     return choose.find_gpu()[0]
@@ -86,11 +87,6 @@ def moved(problem, **solver):
     return system
 
 
-@functools.cache
-def _native(problem):
-    return gradients(problem, problem._system)(points(problem))
-
-
 def gradients(problem, system):
     target = build_target(system, problem._observations)
 
@@ -101,23 +97,25 @@ def gradients(problem, system):
     return jax.jit(jax.vmap(jax.value_and_grad(total, has_aux=True)))
 
 
-@pytest.mark.parametrize("tape", ["", SHORT_TAPE], ids=["whole", "short_tape"])
-def test_values_statuses_and_gradients(problem, device, tape, monkeypatch):
-    monkeypatch.setattr(engine, "device_source", lambda *x: tape + device_source(*x))
-    u, ((values, statuses), slopes) = points(problem), _native(problem)
+def test_values_statuses_and_gradients(problem, device):
+    u = points(problem)
+    (values, statuses), slopes = jax.device_get(gradients(problem, problem._system)(u))
     direction = 1e-4 * np.random.default_rng(1).normal(size=problem.dim)
     with jax.default_device(device):
         function = gradients(problem, moved(problem))
-        (value, status), slope = function(u)
+        (value, status), slope = jax.device_get(function(u))
         ahead, behind = (np.asarray(function(u + x)[0][0]) for x in (direction, -direction))
         backwards = np.asarray(function(u[::-1])[1])
+        crowd, places = np.full((1600, problem.dim), np.nan), 250 * np.arange(len(u))
+        crowd[places] = u
+        crowded = np.asarray(function(crowd)[1])[places]
     good = np.asarray(statuses) == OK
     assert list(statuses[:4]) == [OK, OK, DIVERGED, DIVERGED]
     np.testing.assert_array_equal(status, statuses)
     np.testing.assert_allclose(value, values, rtol=1e-8)
-    slope = np.asarray(slope)
-    np.testing.assert_allclose(slope[good], slopes[good], rtol=1e-6, atol=1e-7)
-    assert np.isnan(slope[~good]).any(axis=1).all()
+    for found in (slope, crowded):
+        np.testing.assert_allclose(found[good], slopes[good], rtol=1e-6, atol=1e-7)
+        assert np.isnan(found[~good]).any(axis=1).all()
     np.testing.assert_allclose(slope[good] @ direction, (ahead - behind)[good] / 2, rtol=1e-4)
     np.testing.assert_array_equal(backwards[::-1], slope)  # no fit depends on its neighbours
 
@@ -148,7 +146,8 @@ def test_trajectories(flown, device):
 
 
 @needs_nvcc
-def test_nvcc_compiles_both_kernels(flown):
+def test_nvcc_compiles_both_kernels(flown, monkeypatch):
+    monkeypatch.setenv("NVCC", shlex.join([*find_nvcc(), "-Xcicc=-O1", "-Xptxas=-O0"]))  # quicker
     system = flown._system
     solver = device_source(generate(system.model, system.engine.dynamics).source, small=False)
     cheap = flight.flight_source(Coarse(system, flown._observations).program.source, system.model)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 from runs import write_project
 
@@ -21,12 +22,16 @@ def test_a_whole_shard_as_one_batch_gives_the_fits_of_its_blocks(tmp_path, monke
     prepare(layout := problem_layout(load_config(project.config), "decay"))
     prepared, settings = load_prepared(layout), layout.inputs.settings.section("ensemble")
     system = prepared.system
-    for name in ("native", "diffrax"):
-        # Only the name decides the batching, and diffrax itself is slow to compile.
-        renamed = replace(system, engine=replace(system.engine, name=name))
+    monkeypatch.setattr(shard, "to_gpu", lambda x: (x, jax.devices("cpu")[0]))
+    assert system.engine.solver.engine == "auto"  # which leaves so few starts on the CPU
+    asked = system.engine.solver.model_copy(update={"engine": "cuda"})
+    # Only the names decide the batching, and the engines themselves are slow to compile.
+    changes = {"native": {}, "diffrax": {"name": "diffrax"}, "cuda": {"solver": asked}}
+    for name, change in changes.items():
+        renamed = replace(system, engine=replace(system.engine, **change))
         fit = shard.fitter(settings, prepared._replace(system=renamed))
         task = Task((1, "decay"), None, None, Runner(tmp_path / name / "shard.npz"))
         found.append(fit(task, "starts-000007-000043")[0]["free"])
-    assert widths == [16, 37]
+    assert widths == [16, 37, 37]
     assert len(np.unique(found[0], axis=0)) == 37
-    np.testing.assert_allclose(*found, atol=1e-9)
+    np.testing.assert_allclose(found[1:], [found[0]] * 2, atol=1e-9)

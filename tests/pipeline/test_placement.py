@@ -122,10 +122,18 @@ def test_time_follows_the_work_per_rank(tmp_path):
     assert minutes(10**5, 10) == pytest.approx(minutes(10**4, 1), abs=1)
 
 
-def test_only_shards_of_the_diffrax_engine_ask_for_a_gpu(tmp_path):
+def test_only_work_that_has_a_use_for_a_gpu_asks_for_one(tmp_path):
     problem = {"model": "model.yaml", "data": {"file": "data.csv"}}
     gpu = {"solver": {"engine": "diffrax"}, "methods": ["ensemble", "vi"]}
-    problems = {"cpu": dict(problem), "gpu": problem | gpu}
+    chains = {"chains": 272, "group": 256, "draws": 10}
+    cuda = {"solver": {"engine": "cuda"}, "methods": ["ensemble", "hmc"], "hmc": chains}
+    problems = {
+        "cpu": problem | {"solver": {"engine": "native"}},
+        "few": problem | {"ensemble": {"starts": 100}},
+        "auto": dict(problem),
+        "gpu": problem | gpu,
+        "cuda": problem | cuda,
+    }
     project = write_project(
         tmp_path, problems=problems, ensemble={"starts": 5000}, vi={"restarts": 1}
     )
@@ -134,10 +142,10 @@ def test_only_shards_of_the_diffrax_engine_ask_for_a_gpu(tmp_path):
     (tmp_path / "slurm/config.yaml").write_text(profile.replace("# shard_gres", "shard_gres"))
     shutil.copy(bundled("Snakefile"), project.folder)
     done = dry_run_without_slurm(project.folder)
-    assert (planned(done)["shard"], planned(done)["chain"]) == (1 + 2, 1)
+    assert (planned(done)["shard"], planned(done)["chain"]) == (1 + 1 + 1 + 2 + 1, 1 + 2)
     jobs = re.findall(r"(?s)output: (\S+).*?resources: ([^\n]*)", done.stdout)
     asking = [output for output, resources in jobs if " gres=gpu:1" in resources]
-    assert len(asking) == 2
-    assert all(x.startswith("results/gpu/shards/ensemble-") for x in asking)
+    kinds = sorted(re.sub(r"results/(\w+)/shards/(\w+)-.*", r"\1 \2", x) for x in asking)
+    assert kinds == ["auto ensemble", "cuda ensemble", "cuda hmc", *["gpu ensemble"] * 2]
     with pytest.raises(InputError, match="gpu:MODEL:1"):
         read_placement({"shard_gres": "1"}, None)

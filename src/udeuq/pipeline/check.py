@@ -19,6 +19,8 @@ from udeuq.regression.plan import describe_regression, read_regressions
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.work import START_UP_SECONDS
 
+NO_GPU_PLANNED = "no GPU with nvcc is in sight, so they too will use the native engine"
+
 
 def describe(config: Config, layouts: Mapping[str, Layout], placement: Placement) -> Iterator[str]:
     shards, left = shards_by_kind(make_plan(config, layouts, placement)), list[float]()
@@ -56,9 +58,14 @@ def describe(config: Config, layouts: Mapping[str, Layout], placement: Placement
             )
         yield from _priors(system)
         reason = system.engine.fallback or (
-            "a C++ compiler works here" if inputs.settings.solver.engine == "auto" else "as set"
+            "as set"
+            if inputs.settings.solver.engine == system.engine.name
+            else "a C++ compiler works here"
         )
         yield f"  engine   {system.engine.name} ({reason})"
+        if inputs.settings.solver.engine == "cuda":
+            found = placement.has_gpu()
+            yield f"           cuda for the fits{'' if found else f', but {NO_GPU_PLANNED}'}"
         target = build_target(system, observations)
         seconds, status = trial(target)
         yield from jobs(name, seconds)

@@ -12,7 +12,7 @@ from udeuq.runtime.gpu import find_nvcc
 HOST = "host"  # in place of a compute capability
 # No fast mathematics: failures are found by their NaNs.
 FLAGS = ["-std=c++17", "-O2", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w"]
-NO_NVCC = "no nvcc was found. Install the CUDA toolkit, 12 or later, or name its nvcc in NVCC"
+NO_NVCC = "no nvcc was found. Install the CUDA toolkit, or name its nvcc in NVCC"
 # A GPU sets memory aside for the arrays of every thread that it could run at once.
 MOST_STATES, MOST_FREE = 64, 2000
 

@@ -1,7 +1,7 @@
 """A generated kernel and the headers that it needs, as one CUDA source.
 
 A header in this folder takes the place of the CPU's of that name. The others are borrowed, with the
-two changes that nvcc needs: functions are marked as device code, and read copies of constant arrays.
+changes that nvcc needs: functions are marked as device code, and read copies of constant arrays.
 """
 
 import re

@@ -53,6 +53,14 @@ class HmcMethod(Sampler):
 
     def work(self, layout: Layout, placement: Placement, starts: Sequence[Work]) -> list[Work]:
         *groups, last = super().work(layout, placement, starts)
+        settings = layout.inputs.settings
+        rest = settings.section(self.name).chains % settings.section(self.name).group
+        if groups and rest and not for_chains(settings.solver.engine, rest):
+            # The last group is too small for a GPU.
+            if AUTO in last.output.name:
+                groups[-1] = replace(groups[-1], cost=replace(last.cost, gpu=False))
+            else:
+                last = replace(last, cost=replace(last.cost, gpu=False))
         if groups and AUTO in last.output.name:
             cost = replace(
                 last.cost, gradients=last.cost.gradients * len(groups), ranks=len(groups)

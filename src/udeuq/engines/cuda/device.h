@@ -5,7 +5,7 @@
 #include "lane.h"
 
 #ifndef SPREAD
-#define SPREAD 4  // warps that a multiprocessor runs at once
+#define SPREAD 4  // warps for each multiprocessor, before they get wider
 #endif
 
 namespace udeuq {
@@ -14,14 +14,11 @@ struct Failure {
   const char* message;
 };
 
-// A thread's place in its launch. The threads of a warp share `task`.
-struct Place {
-  int64_t item;
-  int task;
-};
-
 #ifdef __CUDACC__
 using Stream = cudaStream_t;
+
+INLINE int count_up(int* counter) { return atomicAdd(counter, 1); }
+INLINE void prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
 
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
@@ -42,7 +39,7 @@ inline void transfer(void* to, const void* from, size_t bytes) {
 template <class Work>
 KERNEL void run(const __grid_constant__ Work work, int64_t items) {
   const int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (item < items) work({item, int(blockIdx.y)});
+  if (item < items) work(item);
 }
 
 // A warp waits for its slowest thread, so a few items are spread over many warps.
@@ -55,13 +52,16 @@ inline int warp_width(int64_t items) {
 }
 
 template <class Work>
-void launch(const Work& work, int64_t items, int tasks, Stream stream) {
+void launch(const Work& work, int64_t items, Stream stream) {
   const int width = warp_width(items);
-  run<<<dim3((items + width - 1) / width, tasks), width, 0, stream>>>(work, items);
+  run<<<(items + width - 1) / width, width, 0, stream>>>(work, items);
   check(cudaGetLastError());
 }
 #else
 using Stream = void*;
+
+inline int count_up(int* counter) { return (*counter)++; }
+inline void prefetch(const void*) {}
 
 inline void* allocate(size_t bytes) {
   void* memory = std::malloc(bytes);
@@ -72,9 +72,8 @@ inline void release(void* memory) { std::free(memory); }
 inline void transfer(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
 template <class Work>
-void launch(const Work& work, int64_t items, int tasks, Stream) {
-  for (int task = 0; task < tasks; ++task)
-    for (int64_t item = 0; item < items; ++item) work({item, task});
+void launch(const Work& work, int64_t items, Stream) {
+  for (int64_t item = 0; item < items; ++item) work(item);
 }
 #endif
 

@@ -11,10 +11,10 @@ struct Fly {
   char* memory;
   int64_t share;
 
-  INLINE void operator()(Place at) const {
-    arena() = {memory + at.item * share, memory + (at.item + 1) * share, exhausted};
+  INLINE void operator()(int64_t chain) const {
+    arena() = {memory + chain * share, memory + (chain + 1) * share, exhausted};
     const Flight own = *flight;
-    Leapfrog<Model>(plan, own).fly(at.item);
+    Leapfrog<Model>(plan, own).fly(chain);
   }
 };
 
@@ -37,7 +37,7 @@ extern "C" __attribute__((visibility("default"))) const char* udeuq_fly(
       const Fly fly{plan, reinterpret_cast<const Flight*>(plan + 1), reinterpret_cast<int*>(there),
                     static_cast<char*>(arenas.at_least(share * chains)), share};
       try {
-        launch(fly, chains, 1, nullptr);
+        launch(fly, chains, nullptr);
       } catch (const Exhausted&) {
       }
       int exhausted;

@@ -32,7 +32,7 @@ def flier(generated: str, model: Model, capability: str) -> Fly:
     call.argtypes, call.restype = [ctypes.c_int64] * 6, ctypes.c_char_p
 
     def fly(plan: Sequence[Any], flight: Sequence[Any], chains: int) -> None:
-        fields, first = [0, *plan, *flight], 1 + len(plan)
+        fields, first = list[Any]([0, *plan, *flight]), 1 + len(plan)
         arrays = [i for i, x in enumerate(fields) if isinstance(x, np.ndarray)]
         links = np.array(sorted(arrays, key=lambda i: i < first))  # results first
         edges = np.cumsum([len(fields), *(-(-fields[i].nbytes // 8) for i in links)])

@@ -51,7 +51,7 @@ T* data(void* buffer) {
   return static_cast<T*>(static_cast<XLA_FFI_Buffer*>(buffer)->data);
 }
 
-// Calls `use(part, reuse, stream)` for each part of the call's batch.
+// Calls `use(part, reuse, order, stream)` for each part of the call's batch.
 template <class Model, class Use>
 void in_parts(XLA_FFI_CallFrame* frame, int arguments, int results, Use use) {
   const auto* array = static_cast<XLA_FFI_Array*>(frame->attrs.attrs[0]);
@@ -68,7 +68,7 @@ void in_parts(XLA_FFI_CallFrame* frame, int arguments, int results, Use use) {
                      options[4] != 0, stops},
                     {data(args[0]), data(args[1]), data(args[2]), data(args[3])}, 0, fits};
   Workspace& work = workspace_of(frame);
-  if (!options[6]) return use(part, false, work.stream);
+  if (!options[6]) return use(part, false, nullptr, work.stream);
 
   const int64_t entries = TAPE_BYTES / (sizeof(double) * ENTRY<Model>);
   const int64_t parts = (fits - 1) / (entries / LEAST_STEPS) + 1, width = (fits - 1) / parts + 1;
@@ -78,13 +78,15 @@ void in_parts(XLA_FFI_CallFrame* frame, int arguments, int results, Use use) {
   const bool reuse = parts == 1 && work.fits == fits &&
                      !std::memcmp(&work.settings, &part.settings, sizeof(Settings));
   work.fits = 0;
-  part.tapes = static_cast<double*>(
-      work.memory.at_least(width * (sizeof(double) * (tape + inputs) + sizeof(Note))));
+  const size_t each = sizeof(double) * (tape + inputs) + sizeof(Note) + sizeof(int);
+  part.tapes = static_cast<double*>(work.memory.at_least(width * each + CLASSES * sizeof(int)));
   part.inputs = part.tapes + width * tape;
   part.notes = reinterpret_cast<Note*>(part.inputs + width * inputs);
+  int* order = reinterpret_cast<int*>(part.notes + width);
   for (; part.first < fits; part.first += width) {
     part.fits = fits - part.first < width ? fits - part.first : width;
-    use(part, reuse, work.stream);
+    part.order = reuse ? order : nullptr;
+    use(part, reuse, order, work.stream);
   }
   work.settings = part.settings, work.fits = fits;
 }
@@ -92,9 +94,10 @@ void in_parts(XLA_FFI_CallFrame* frame, int arguments, int results, Use use) {
 template <class Model>
 void forward(XLA_FFI_CallFrame* frame) {
   void** results = frame->rets.rets;
-  in_parts<Model>(frame, 4, 2, [&](const Batch<Model>& part, bool, Stream stream) {
-    launch(Solve<Model>{part, data(results[0]), data<int32_t>(results[1]), false}, part.fits, 1,
-           stream);
+  in_parts<Model>(frame, 4, 2, [&](Batch<Model> part, bool, int* order, Stream stream) {
+    const Solve<Model> solve{part, data(results[0]), data<int32_t>(results[1]), false};
+    launch(solve, part.fits, stream);
+    if (order) sort(part.notes, order, part.fits, stream);
   });
 }
 
@@ -103,12 +106,14 @@ template <class Model>
 void backward(XLA_FFI_CallFrame* frame) {
   void** results = frame->rets.rets;
   if constexpr (Model::ADJOINT)
-    in_parts<Model>(frame, 5, 3, [&](const Batch<Model>& part, bool reuse, Stream stream) {
+    in_parts<Model>(frame, 5, 3, [&](Batch<Model> part, bool reuse, int* order, Stream stream) {
       const Cotangents bar{data(frame->args.args[4]), data(results[0]), data(results[1]),
                            data(results[2])};
-      launch(Solve<Model>{part, nullptr, nullptr, reuse}, part.fits, 1, stream);
-      launch(Sweep<Model, false>{part, bar}, part.fits, 2, stream);
-      launch(Sweep<Model, true>{part, bar}, part.fits, 2, stream);
+      launch(Solve<Model>{part, nullptr, nullptr, reuse}, part.fits, stream);
+      if (!reuse) sort(part.notes, order, part.fits, stream);
+      part.order = order;
+      launch(Sweep<Model, false>{part, bar}, part.fits, stream);
+      launch(Sweep<Model, true>{part, bar}, part.fits, stream);
     });
   else throw Failure{"a model with no free values has no gradient"};
 }

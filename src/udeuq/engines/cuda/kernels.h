@@ -3,15 +3,11 @@
 #pragma once
 #include "device.h"
 #include "esdirk.h"
+#include "order.h"
 #include "solver.h"
 #include "tsit5.h"
 
 namespace udeuq {
-
-struct Note {
-  Outcome outcome;
-  bool implicit;
-};
 
 template <class Model>
 struct Batch {
@@ -25,13 +21,16 @@ struct Batch {
   // For each of those, if the solve is taped: its tape, its inputs, and how it ended.
   double *tapes, *inputs;
   Note* notes;
+  const int* order;  // in which threads take the fits; null for their own
 
   INLINE Fit fit(int64_t item) const {
     const int64_t f = first + item, stops = settings.stops;
     return {rows.coefficients + f * P, rows.initial + f * N, rows.times + f * stops,
             rows.modes + f * stops * M};
   }
-  INLINE Tape tape(int64_t item) const { return {tapes ? tapes + item : nullptr, fits, capacity}; }
+  INLINE Tape tape(int64_t item) const {
+    return {tapes ? tapes + item * capacity * ENTRY<Model> : nullptr, capacity};
+  }
 };
 
 template <class Model>
@@ -41,11 +40,12 @@ struct Solve : Batch<Model> {
   int32_t* status;
   bool reuse;  // whether the tapes are from these settings, and serve fits with the same inputs
 
-  INLINE void operator()(Place at) const {
+  INLINE void operator()(int64_t thread) const {
+    const int64_t item = this->order ? this->order[thread] : thread;
     const Settings& s = this->settings;
-    const Fit fit = this->fit(at.item);
+    const Fit fit = this->fit(item);
     bool same = reuse, padding = false;
-    double* kept = this->tapes ? this->inputs + at.item : nullptr;
+    double* kept = this->tapes ? this->inputs + item : nullptr;
     const auto read = [&](const double* row, int64_t count, int64_t may_be_nan) {
       for (int64_t i = 0; i < count; ++i) {
         const double x = row[i];
@@ -59,43 +59,44 @@ struct Solve : Batch<Model> {
     read(fit.times, s.stops, 0), read(fit.modes, s.stops * B::M, s.stops * B::M);
     if (same) return;
 
-    double* own = states ? states + (this->first + at.item) * s.stops * B::N : nullptr;
-    Note note{{padding ? DIVERGED : STIFF, 0, 0}, false};
+    double* own = states ? states + (this->first + item) * s.stops * B::N : nullptr;
+    Note note{{padding ? DIVERGED : STIFF, 0, 0}, false, 0};
     V p[B::P];
     UNROLL for (int i = 0; i < B::P; ++i) p[i] = fit.coefficients[i];
     if (!padding && s.choice != ONLY_IMPLICIT)
-      note = {B::Explicit::solve(s, fit, p, this->tape(at.item), own), false};
+      note = {B::Explicit::solve(s, fit, p, this->tape(item), own), false, 0};
     if (note.outcome.status == STIFF)
-      note = {B::Implicit::solve(s, fit, p, this->tape(at.item), own), true};
-    if (this->tapes) this->notes[at.item] = note;
+      note = {B::Implicit::solve(s, fit, p, this->tape(item), own), true, 0};
+    if (this->tapes) this->notes[item] = note;
     if (!own) return;
     for (int64_t i = note.outcome.stop * B::N; i < s.stops * B::N; ++i) own[i] = NOT_A_NUMBER;
-    status[this->first + at.item] = note.outcome.status;
+    status[this->first + item] = note.outcome.status;
   }
 };
 
-// A warp would take its explicit and its implicit fits in turn, so each method is a task of its own.
+// Fits that outran their tapes (LONG) have a kernel of their own, which needs more registers.
 template <class Model, bool LONG>
 struct Sweep : Batch<Model> {
   using B = Batch<Model>;
   Cotangents rows_bar;
 
-  INLINE void operator()(Place at) const {
+  INLINE void operator()(int64_t thread) const {
+    const int64_t item = this->order ? this->order[thread] : thread;
     const Settings& s = this->settings;
-    const Note note = this->notes[at.item];
-    const int64_t f = this->first + at.item, steps = note.outcome.steps;
-    if (note.implicit != bool(at.task) || LONG != (steps > this->capacity)) return;
+    const Note note = this->notes[item];
+    const int64_t f = this->first + item, steps = note.outcome.steps;
+    if (LONG != (steps > this->capacity)) return;
     const Cotangents bar{rows_bar.states + f * s.stops * B::N, rows_bar.coefficients + f * B::P,
                          rows_bar.initial + f * B::N, rows_bar.times + f * s.stops};
-    const Fit fit = this->fit(at.item);
-    const Tape tape = this->tape(at.item);
+    const Fit fit = this->fit(item);
+    const Tape tape = this->tape(item);
     for (int64_t i = 0; i < s.stops; ++i) bar.times[i] = 0;
     V p[B::P], p_bar[B::P];
     UNROLL for (int i = 0; i < B::P; ++i) p[i] = fit.coefficients[i], p_bar[i] = 0;
     const bool sound =
         note.outcome.status == OK &&
-        (at.task ? B::Implicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar)
-                 : B::Explicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar));
+        (note.implicit ? B::Implicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar)
+                       : B::Explicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar));
     UNROLL for (int i = 0; i < B::P; ++i) bar.coefficients[i] = sound ? p_bar[i].x : NOT_A_NUMBER;
     for (int i = 0; !sound && i < B::N; ++i) bar.initial[i] = NOT_A_NUMBER;
   }

@@ -4,6 +4,7 @@
 // Arithmetic is cheaper here than memory, so the tape holds only where each accepted step began,
 // and the sweep takes the step again.
 #pragma once
+#include "device.h"
 #include "simd.h"
 
 namespace udeuq {
@@ -29,11 +30,10 @@ struct Cotangents {
   double *coefficients, *initial, *times;
 };
 
-// One fit's last `capacity` steps, as a ring. The fits' numbers are interleaved, so that a warp
-// reads and writes neighbouring addresses.
+// One fit's last `capacity` steps, as a ring.
 struct Tape {
   double* first;
-  int64_t stride, capacity;
+  int64_t capacity;
 };
 
 struct Outcome {
@@ -106,10 +106,10 @@ class Solver {
       const bool accepted = squared.x <= 1, arrived = accepted && lands;
       if (accepted) {
         if (tape.first) {
-          double* entry = tape.first + slot * ENTRY<Model> * tape.stride;
-          entry[0] = t, entry[tape.stride] = tried, entry[2 * tape.stride] = 2 * stop + restart;
+          double* entry = tape.first + slot * ENTRY<Model>;
+          entry[0] = t, entry[1] = tried, entry[2] = 2 * stop + restart;
           UNROLL for (int i = 0; i < N; ++i)
-            entry[(3 + i) * tape.stride] = y[i].x, entry[(3 + N + i) * tape.stride] = rate[i].x;
+            entry[3 + i] = y[i].x, entry[3 + N + i] = rate[i].x;
           if (++slot == tape.capacity) slot = 0;
         }
         UNROLL for (int i = 0; i < N; ++i) y[i] = r.y[LAST][i], rate[i] = r.end_rate[i];
@@ -169,13 +169,14 @@ class Solver {
       }
       for (int64_t left = tape.capacity; left && steps; --left, --steps) {
         slot = (slot ? slot : tape.capacity) - 1;
-        const double* entry = tape.first + slot * ENTRY<Model> * tape.stride;
-        const int64_t code = entry[2 * tape.stride], stop = code / 2;
+        const double* entry = tape.first + slot * ENTRY<Model>;
+        if (slot) prefetch(entry - ENTRY<Model>);
+        const int64_t code = entry[2], stop = code / 2;
         Record r;
         V y[N], rate[N], error[N], modes[M];
-        r.t = entry[0], r.h = entry[tape.stride], r.accepted = -1;
+        r.t = entry[0], r.h = entry[1], r.accepted = -1;
         UNROLL for (int i = 0; i < N; ++i)
-          y[i] = entry[(3 + i) * tape.stride], rate[i] = entry[(3 + N + i) * tape.stride];
+          y[i] = entry[3 + i], rate[i] = entry[3 + N + i];
         load(modes, fit.modes + stop * M, M);
         method.step(p, modes, y, rate, r, error, s.tolerances, -1);
         // Moving a stop by dt lengthens one interval and shortens the next.

@@ -23,7 +23,7 @@ def test_a_whole_shard_as_one_batch_gives_the_fits_of_its_blocks(tmp_path, monke
     prepared, settings = load_prepared(layout), layout.inputs.settings.section("ensemble")
     system = prepared.system
     monkeypatch.setattr(shard, "to_gpu", lambda x: (x, jax.devices("cpu")[0]))
-    assert system.engine.solver.engine == "auto"  # which leaves so few starts on the CPU
+    assert system.engine.solver.engine == "auto"  # which leaves these starts on the CPU
     asked = system.engine.solver.model_copy(update={"engine": "cuda"})
     # Only the names decide the batching, and the engines themselves are slow to compile.
     changes = {"native": {}, "diffrax": {"name": "diffrax"}, "cuda": {"solver": asked}}

@@ -146,6 +146,6 @@ def test_only_work_that_has_a_use_for_a_gpu_asks_for_one(tmp_path):
     jobs = re.findall(r"(?s)output: (\S+).*?resources: ([^\n]*)", done.stdout)
     asking = [output for output, resources in jobs if " gres=gpu:1" in resources]
     kinds = sorted(re.sub(r"results/(\w+)/shards/(\w+)-.*", r"\1 \2", x) for x in asking)
-    assert kinds == ["auto ensemble", "cuda ensemble", "cuda hmc", *["gpu ensemble"] * 2]
+    assert kinds == ["cuda ensemble", "cuda hmc", *["gpu ensemble"] * 2]
     with pytest.raises(InputError, match="gpu:MODEL:1"):
         read_placement({"shard_gres": "1"}, None)

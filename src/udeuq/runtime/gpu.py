@@ -1,4 +1,4 @@
-"""Whether this machine has a GPU to offer, and which work gains from one. Imports no JAX."""
+"""Whether this machine has a GPU to offer, and which work is meant for one. Imports no JAX."""
 
 import os
 import pkgutil
@@ -8,9 +8,7 @@ import sysconfig
 from pathlib import Path
 
 GPU_MB = 6000  # of the host's memory, for CUDA's libraries and their compiler
-# docs/evidence/performance.md has the figures behind these.
-FEWEST_STARTS = 1024  # of a shard, for `auto`
-FEWEST_CHAINS = 256  # of a group, for `cuda`
+FEWEST_CHAINS = 256  # of a group
 
 
 def is_small(dim: int, states: int) -> bool:
@@ -19,9 +17,8 @@ def is_small(dim: int, states: int) -> bool:
 
 
 def for_starts(engine: str, starts: int, dim: int, states: int) -> bool:
-    """Whether a shard of so many starts is meant for the cuda engine."""
-    gains = starts >= FEWEST_STARTS and is_small(dim, states)
-    return engine == "cuda" or (engine == "auto" and gains)
+    """Whether such a shard is meant for a GPU. Under `auto` none is: no gain is measured."""
+    return engine == "cuda"
 
 
 def for_chains(engine: str, chains: int) -> bool:

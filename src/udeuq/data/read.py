@@ -15,6 +15,8 @@ import numpy as np
 
 from udeuq.config.settings import Data, TableFormat
 from udeuq.data.clock import Moment, Spelling, earlier, elapsed, to_moment, to_text
+from udeuq.data.dosing import DoseRows
+from udeuq.data.indexed import long_entries, parts, with_plain_headings
 from udeuq.data.numbers import to_number
 from udeuq.data.observations import ABOVE, BELOW, EXACT, Observations, check_support, collect
 from udeuq.data.packed import COMPACT, likely_formats
@@ -55,7 +57,12 @@ class Cells(NamedTuple):
 def open_table(path: Path, settings: Data, model: Model) -> Table:
     clocks = [settings.time] if settings.time else TIME_HEADINGS
     expected = [*_used(settings, model), "measurement", *clocks, *filter(None, [settings.vintage])]
+    expected += [parts(x)[0] for x in expected if "[" in x and model.indices]
     labels = ["observable", settings.condition or "condition", *filter(None, [settings.split])]
+    labels += model.indices
+    if model.population:
+        expected += [*(settings.columns.get(x, x) for x in model.population.covariates), "DV"]
+        labels += [] if settings.condition else ["ID"]
     form = TableFormat(**{key: getattr(settings, key) for key in TableFormat.model_fields})
     if not settings.split:
         return read_table(path, form, expected, labels)
@@ -71,7 +78,13 @@ def _table(_: bytes, *arguments: Any) -> Table:
 
 
 def _used(settings: Data, model: Model) -> list[str]:
-    return [*(settings.columns.get(x, x) for x in model.observables), *model.input_columns.values()]
+    return [*(_heading(settings, x) for x in model.observables), *model.input_columns.values()]
+
+
+def _heading(settings: Data, name: str) -> str:
+    """`data.columns` may name an indexed observable as a whole."""
+    base, bracket, labels = name.partition("[")
+    return settings.columns.get(name) or settings.columns.get(base, base) + bracket + labels
 
 
 def observations_in(
@@ -79,16 +92,30 @@ def observations_in(
 ) -> Observations:
     """Of the rows `unseen`, only the inputs are read."""
     path, notes, clock = table.path, list(table.notes), time_column(table, settings, model)
-    stacked, observed = _stacked(table, _used(settings, model), notes), {}
+    dosed: list[int] = []
+    if model.population:
+        records = DoseRows(table, settings, model)
+        dosed, unseen = records.doses, {*unseen, *records.unobserved}
+        notes += records.notes()
+    used, by_label, observed = _used(settings, model), {}, {}
+    if model.indices:
+        table = with_plain_headings(table, used)
+        by_label = long_entries(table, used, model.indices)
+    stacked = _stacked(table, [by_label.get(x, [x])[0] for x in used], notes)
+
+    def find(name: str, heading: str, setting: str) -> Cells:
+        heading, rows = by_label.get(heading, (heading, None))
+        return _cells(table, stacked, name, heading, setting, rows)
+
     for name in model.observables:
-        cells = _cells(table, stacked, name, settings.columns.get(name, name), "data.columns")
+        cells = find(name, _heading(settings, name), "data.columns")
         rows = [row for row in cells.rows if row not in unseen]
         if settings.impossible == "skip":
             rows = _possible(table, cells.column, rows, model.observables[name].family, notes)
         if not rows:
             raise InputError(f"{path}: no value of {name} is left to fit. Give it more rows.")
         observed[name] = cells._replace(rows=rows)
-    inputs = {k: _cells(table, stacked, k, x, "inputs") for k, x in model.input_columns.items()}
+    inputs = {k: find(k, x, "inputs") for k, x in model.input_columns.items()}
     for name, cells in observed.items():
         if cells.column == clock:
             raise InputError(
@@ -100,6 +127,13 @@ def observations_in(
     texts, spelling = time_texts(table, clock, settings)
     times, origin = _times(table, clock, texts, spelling, settings, needed, measured)
     conditions = _conditions(table, settings, model, sorted(needed))
+    dose_origins = (
+        {x.get("origin") for x in model.population.facts.values()}
+        if dosed and model.population
+        else ()
+    )
+    if dosed and dose_origins != {to_text(origin)}:
+        raise InputError(f"{path}: doses need one t = 0 for every fit. Set `data.origin`.")
 
     entries = [
         (i, conditions[row], times[row], *_value(table, row, cells.column, model, name))
@@ -126,12 +160,13 @@ def observations_in(
     counts = {
         "observations": len(entries),
         "of them censored": np.count_nonzero(columns["censoring"]),
+        "rows of doses": len(dosed),
         "blank cells skipped": sum(cells.blanks for cells in observed.values()),
         "rows of titles or units skipped": table.skipped,
     }
     source = f"{path.name}: " + ", ".join(f"{n} {what}" for what, n in counts.items() if n)
     found = collect(columns, to_text(origin), source, notes, courses)
-    return replace(found, spelling=spelling, tally=_tally(table, needed))
+    return replace(found, spelling=spelling, tally=_tally(table, needed.union(dosed)))
 
 
 def _possible(
@@ -198,7 +233,12 @@ def _stacked(table: Table, used: list[str], notes: list[str]) -> dict[str, list[
 
 
 def _cells(
-    table: Table, stacked: Mapping[str, list[int]] | None, name: str, heading: str, setting: str
+    table: Table,
+    stacked: Mapping[str, list[int]] | None,
+    name: str,
+    heading: str,
+    setting: str,
+    among: list[int] | None,
 ) -> Cells:
     if stacked is not None and stacked[heading]:
         column, rows = table.column("measurement", setting), sorted(stacked[heading])
@@ -210,10 +250,12 @@ def _cells(
         )
     else:
         column, rows = table.column(heading, setting), list(range(len(table.rows)))
+    rows = rows if among is None else sorted({*rows} & {*among})
     filled = [row for row in rows if not blank(table.rows[row][column])]
     if not filled:
+        part = "" if among is None else f" in the rows of {name}"
         raise InputError(
-            f"{table.path}: '{heading}' is empty. Fill it, or remove {name} from the model."
+            f"{table.path}: '{heading}' is empty{part}. Fill it, or remove {name} from the model."
         )
     return Cells(column, filled, len(rows) - len(filled))
 
@@ -237,6 +279,14 @@ def time_texts(table: Table, column: int, settings: Data) -> tuple[list[str], Sp
         doubt = packed_doubt(cells, formats)
         raise InputError(f"{table.path}, column '{table.headings[column]}': {doubt}")
     return cells, spelling
+
+
+def row_times(
+    table: Table, settings: Data, model: Model, needed: set[int]
+) -> tuple[np.ndarray, Moment]:
+    """Each row's time, and the origin. Those `needed` must have one, from t = 0 on."""
+    clock = time_column(table, settings, model)
+    return _times(table, clock, *time_texts(table, clock, settings), settings, needed, needed)
 
 
 def _times(
@@ -296,7 +346,8 @@ def _conditions(table: Table, settings: Data, model: Model, rows: list[int]) -> 
     texts = {table.written[row][column] for row in rows}
     if labels == [DEFAULT_CONDITION] and len(texts) == 1:
         return found
-    matches = {text: matching(text, labels) for text in texts}
+    exact = {label: [i] for i, label in enumerate(labels)}
+    matches = {text: exact.get(text) or matching(text, labels) for text in texts}
     for row in rows:
         text = table.written[row][column]
         if len(matches[text]) != 1:

@@ -34,7 +34,7 @@ def make_schedule(
     firings = sorted(
         (_snap(float(evaluate_numpy(at, constants)), times), index)
         for index in condition.events
-        for at in model.events[index].times
+        for at in condition.times_of(model.events[index])
     )
     firings = [(time, index) for time, index in firings if 0 <= time <= end]
     edges = np.array([0, *(time for time, _ in firings), end])
@@ -74,6 +74,8 @@ def levels_at(
     for name, _ in dynamics.inputs:
         columns += condition.covariates[name].line(times)
     columns += [np.full(times.shape, float(running))] * dynamics.clocked
+    for event in dynamics.triggers:
+        columns.append(np.full(times.shape, float(running and event in condition.events)))
     return np.stack(columns, axis=-1) if columns else np.zeros((*times.shape, 0))
 
 

@@ -2,20 +2,23 @@
 
 import graphlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from udeuq.config.document import Document, Keys
 from udeuq.errors import suggest
+from udeuq.model.events import build_event
 from udeuq.model.graph import Node, evaluate_numpy, ordered
 from udeuq.model.parser import BUILT_IN, names_in
-from udeuq.model.schema import EventEntry, ModelFile
+from udeuq.model.schema import ModelFile
 from udeuq.model.scope import Scope
 from udeuq.model.symbolic import DEFAULT_CONDITION, Condition, Event
 
 Variants = Sequence[Mapping[str, str]]
 
 
-def estimated_constants(document: Document, file: ModelFile, variants: Variants) -> frozenset[str]:
+def estimated_constants(
+    document: Document, file: ModelFile, variants: Variants, varying: Collection[str] = ()
+) -> frozenset[str]:
     """The constants that some condition sets from parameters, and those that differ by row."""
     needs: dict[str, set[str]] = {}
     for section in ("conditions", "equilibrate"):
@@ -24,12 +27,16 @@ def estimated_constants(document: Document, file: ModelFile, variants: Variants)
                 with document.at((section, label, name)):
                     needs.setdefault(name, set()).update(names_in(text))
     fixed = {*file.constants, *BUILT_IN} - {name for variant in variants for name in variant}
+    fixed -= {*varying}
     while loose := {name for name in fixed if not needs.get(name, set()) <= fixed}:
         fixed -= loose
     return frozenset(file.constants) - fixed
 
 
-def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition], list[Event]]:
+def build_conditions(
+    scope: Scope, file: ModelFile, shared: Mapping[str, Node]
+) -> tuple[dict[str, Condition], list[Event]]:
+    """`shared` are overrides that hold wherever a condition does not say otherwise."""
     labels = list(file.conditions) or [DEFAULT_CONDITION]
 
     def require_known(label: str, keys: Keys) -> None:
@@ -41,11 +48,17 @@ def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition
     for i, entry in enumerate(file.events):
         for label in entry.conditions or []:
             require_known(label, ("events", i, "conditions"))
-    events = [_event(scope, file, entry, ("events", i)) for i, entry in enumerate(file.events)]
+    events = [
+        build_event(scope, file.states, entry, ("events", i)) for i, entry in enumerate(file.events)
+    ]
     conditions = {}
     for label in labels:
-        overrides = _overrides(scope, file, file.conditions.get(label), ("conditions", label))
-        before = _overrides(scope, file, file.equilibrate.get(label), ("equilibrate", label))
+        overrides = _overrides(
+            scope, file, file.conditions.get(label), ("conditions", label), shared
+        )
+        before = _overrides(
+            scope, file, file.equilibrate.get(label), ("equilibrate", label), shared
+        )
         own = [i for i, entry in enumerate(file.events) if label in (entry.conditions or labels)]
         _check_times(scope, overrides, {i: events[i] for i in own})
         conditions[label] = Condition(
@@ -55,10 +68,14 @@ def build_conditions(scope: Scope, file: ModelFile) -> tuple[dict[str, Condition
 
 
 def _overrides(
-    scope: Scope, file: ModelFile, entries: Mapping[str, str] | None, at: Keys
+    scope: Scope,
+    file: ModelFile,
+    entries: Mapping[str, str] | None,
+    at: Keys,
+    shared: Mapping[str, Node],
 ) -> dict[str, Node]:
     """Each after the others that it names. In its own override, a name has its usual value."""
-    found, settable = {}, [*file.constants, *file.states]
+    found, settable = dict(shared), [*file.constants, *file.states]
     for name, text in (entries or {}).items():
         keys = (*at, name)
         if name not in settable:
@@ -82,24 +99,6 @@ def _overrides(
     except graphlib.CycleError as failure:
         path = " → ".join(failure.args[1])
         raise scope.document.error(at, f"set in a cycle: {path}. Give one a number.") from None
-
-
-def _event(scope: Scope, file: ModelFile, entry: EventEntry, keys: Keys) -> Event:
-    times = tuple(scope.expression(text, (*keys, "at")) for text in entry.at)
-    if not all(time.uses <= {"constant"} for time in times):
-        raise scope.document.error(
-            (*keys, "at"),
-            "an event's time must be known. Use numbers and constants; to estimate when a rate "
-            "changes, compare t with a parameter in `where`.",
-        )
-    assignments = {}
-    for name, text in entry.set.items():
-        if name not in file.states:
-            raise scope.document.error(
-                (*keys, "set", name), f"an event sets only states. {suggest(name, file.states)}"
-            )
-        assignments[name] = scope.expression(text, (*keys, "set", name))
-    return Event(times, assignments, entry.observe == "before")
 
 
 def _check_times(scope: Scope, overrides: Mapping[str, Node], events: Mapping[int, Event]) -> None:

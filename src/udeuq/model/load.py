@@ -7,6 +7,7 @@ from pathlib import Path
 
 from udeuq.config.document import Document, Keys, read_document
 from udeuq.errors import InputError, suggest
+from udeuq.model.events import check_triggers
 from udeuq.model.experiments import Variants, build_conditions, estimated_constants
 from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
@@ -14,9 +15,12 @@ from udeuq.model.parser import IDENTIFIER, names_in
 from udeuq.model.reporting.resolve import Reporting
 from udeuq.model.schema import ModelFile, file_schema
 from udeuq.model.scope import Scope
+from udeuq.model.subjects.build import Subjects
+from udeuq.model.subjects.doses import Dosing
 from udeuq.model.switches import find_switches
-from udeuq.model.symbolic import Model, Observable
+from udeuq.model.symbolic import SUBJECT, Model, Observable
 from udeuq.model.terms.base import MAX_FREE, Term
+from udeuq.model.terms.sharing import build_term
 from udeuq.model.unknowns import Declared, build_parameter, read_terms, term_sections
 
 RESERVED = ("t", "time", "chain", "draw", "start", "condition", "pi", "inf", "and", "or")
@@ -40,6 +44,9 @@ def build_model(
     file = document.validate(file_schema(term_sections()), document.data)
     learned = read_terms(document, file, facts.terms)
     declared = _declarations(document, file, learned)
+    canonical = file.model_dump(exclude_defaults=True)
+    subjects = Subjects(document, file, facts.subjects)
+    file = subjects.as_conditions()
     unknowns = dict(file.parameters)
     for keys, (_, entry) in learned.items():
         unknowns |= entry.hyperparameters(str(keys[1]))
@@ -49,7 +56,7 @@ def build_model(
         scope.fact(label, facts.constants.get(label, placeholder))
     for kind, section in (("state", file.states), ("parameter", unknowns)):
         scope.names.update({name: node(kind, label=name) for name in section})
-    estimated = estimated_constants(document, file, variants)
+    estimated = estimated_constants(document, file, variants, subjects.entries)
     for name in file.constants:
         scope.names[name] = node("parameter" if name in estimated else "constant", label=name)
     scope.overridden = {name for x in file.conditions.values() for name in x or ()}
@@ -65,15 +72,22 @@ def build_model(
     scope.facts |= facts.constants.keys()
     terms, outputs = _define(scope, file, learned, declared)
     equations = {x: scope.expression(file.equations[x], ("equations", x)) for x in file.states}
-    scope.notes += _switch_notes(document, equations)
+    dosing = Dosing(scope, file, subjects.doses)
+    equations |= {name: equations[name] + x for name, x in dosing.inflows.items()}
+    _check_switches(document, equations)
     initial = {name: _initial(scope, name, text) for name, text in file.states.items()}
     observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
     parameters = {
         name: build_parameter(scope, declared[name], x, scope.priors.get(name, ""))
         for name, x in unknowns.items()
     }
-    fitted = [*equations.values(), *initial.values()]
-    conditions, events = build_conditions(scope, file)
+    fitted = [*equations.values(), *initial.values(), *dosing.scales.values()]
+    conditions, events = build_conditions(scope, file, subjects.formulas(scope, parameters))
+    subjects.centre(scope, parameters, conditions)
+    conditions, events = dosing.given(conditions, len(events)), events + dosing.events
+    terms |= subjects.variations
+    check_triggers(document, equations, events)
+    fitted += [event.when for event in events if event.when]
     reporting = Reporting(scope, observables, parameters, conditions, facts.constants)
     observables, parameters = reporting.observables, parameters | reporting.parameters
     fitted += [arg for observable in observables.values() for arg in observable.args]
@@ -88,7 +102,6 @@ def build_model(
         for name in (*parameters, *terms)
         if name not in used
     ]
-    canonical = file.model_dump(exclude_defaults=True)
     for (section_name, term_name), each in learned.items():
         canonical[str(section_name)][term_name] = each.canonical()
     reported = [*outputs.values(), *(scope.names[name] for name in file.expressions)]
@@ -104,17 +117,19 @@ def build_model(
         expressions={name: scope.names[name] for name in file.expressions} | reporting.expressions,
         observables=observables,
         text=document.text,
-        canonical=json.dumps([canonical, variants, *(facts if any(facts) else ())]),
+        canonical=json.dumps([canonical, variants, *facts.canonical()]),
         notes=tuple(scope.notes),
         conditions=conditions,
         events=tuple(events),
-        inputs=inputs,
+        inputs=inputs | dosing.inputs,
         input_columns={name: entry.column or name for name, entry in file.inputs.items()},
         estimated_constants=estimated,
         variants=tuple(by_row),
+        indices=file.indices,
         facts=frozenset(scope.facts - idle),
         hyperparameters=tuple(name for name in parameters if name not in file.parameters),
         reporting=reporting.words,
+        population=subjects.population(),
     )
     if model.dim > MAX_FREE:
         largest = max(terms.values(), key=lambda term: term.size).section if terms else "parameters"
@@ -132,9 +147,14 @@ def _declarations(
     found: list[tuple[str, Keys]] = [
         (name, (section, name)) for section in sections for name in getattr(file, section)
     ]
+    found += [
+        (x, ("covariates", i)) for i, x in enumerate(file.covariates) if x not in file.constants
+    ]
+    varying = [name for name, x in file.parameters.items() if x.per]
+    reserved = (*RESERVED, *[SUBJECT] * bool(varying or file.covariates or file.doses))
     for keys, (_, entry) in learned.items():
         name = str(keys[1])
-        own = entry.output_names(name)
+        own = entry.every_output(name)
         own = own + [name] * (name not in own)
         own += [f"{name}_weights", f"{name}_weights_index"]  # its names in the stores
         found += [(x, keys) for x in (*own, *entry.hyperparameters(name))]
@@ -144,7 +164,7 @@ def _declarations(
             raise document.error(
                 keys, f"'{name}' is not a name. Use letters, digits and _, starting with a letter."
             )
-        if name in RESERVED:
+        if name in reserved:
             raise document.error(keys, f"'{name}' is reserved. Choose another name.")
         if name in declared:
             raise document.error(
@@ -174,7 +194,8 @@ def _define(
 ) -> tuple[dict[str, Term], dict[str, Node]]:
     """Parse expressions and build terms, each after the names it uses."""
     texts: dict[Keys, list[str]] = {("expressions", k): [x] for k, x in file.expressions.items()}
-    texts |= {keys: each.entry.inputs for keys, each in learned.items()}
+    for keys, (_, entry) in learned.items():
+        texts[keys] = [*entry.inputs, *(x for each in entry.entries.values() for x in each)]
     needs: dict[Keys, list[Keys]] = {}
     pending = declared.keys() - scope.names.keys()
     for keys, parts in texts.items():
@@ -201,17 +222,16 @@ def _define(
             scope.names[name] = scope.expression(file.expressions[name], keys)
         else:
             term, entry = learned[keys]
-            inputs = tuple(scope.expression(text, (*keys, "inputs")) for text in entry.inputs)
-            built[name] = term.build(scope, name, entry, inputs)
-            scope.names.update(zip(entry.output_names(name), built[name].outputs, strict=True))
+            built[name] = build_term(scope, keys, term, entry)
+            scope.names.update(zip(entry.every_output(name), built[name].outputs, strict=True))
     entries = {str(keys[1]): each.entry for keys, each in learned.items()}
-    outputs = [x for name, entry in entries.items() for x in entry.output_names(name)]
+    outputs = [x for name, entry in entries.items() for x in entry.every_output(name)]
     return {name: built[name] for name in entries}, {x: scope.names[x] for x in outputs}
 
 
-def _switch_notes(document: Document, equations: dict[str, Node]) -> tuple[str, ...]:
+def _check_switches(document: Document, equations: dict[str, Node]) -> None:
     try:
-        return find_switches(list(equations.values())).notes
+        find_switches(list(equations.values()))
     except InputError:
         # Equations share most of their nodes, so they are taken singly only to find the place.
         for name, rate in equations.items():

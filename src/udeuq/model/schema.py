@@ -3,10 +3,11 @@
 import functools
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, create_model
+from pydantic import BeforeValidator, Field, create_model
 
 from udeuq.config.document import Schema
-from udeuq.config.fields import OneOrMore
+from udeuq.config.fields import Count, OneOrMore
+from udeuq.model.events import EventEntry
 
 
 class ParameterEntry(Schema):
@@ -16,6 +17,19 @@ class ParameterEntry(Schema):
     shift: str = "0"
     scale: Literal["linear", "log"] | None = None
     start: str | None = None
+    per: Literal["condition"] | None = None
+
+
+class DoseEntry(Schema):
+    cmt: Count | None = None
+    scale: str = "1"
+
+
+def _by_state(given: Any) -> Any:
+    """`doses: gut` is short for `doses: {gut: {}}`."""
+    if isinstance(given, dict):
+        return {name: entry or {} for name, entry in given.items()}
+    return {given: {}} if isinstance(given, str) else given
 
 
 class InputEntry(Schema):
@@ -23,18 +37,12 @@ class InputEntry(Schema):
     interpolation: Literal["step", "linear"] = "linear"
 
 
-class EventEntry(Schema):
-    at: Annotated[list[str], Field(min_length=1, max_length=10_000), OneOrMore]
-    set: Annotated[dict[str, str], Field(min_length=1)]
-    observe: Literal["after", "before"] = "after"
-    conditions: Annotated[list[str], Field(min_length=1), OneOrMore] | None = None
-
-
 TermSection = dict[str, dict[str, Any]]  # each kind of term checks its own entries
 Overrides = Annotated[dict[str, dict[str, str] | None], Field(max_length=1000)]
 
 
 class ModelFile(Schema):
+    indices: dict[str, list[str]] = Field(default_factory=dict)  # as `udeuq.indices` leaves them
     constants: dict[str, str] = Field(default_factory=dict)
     states: Annotated[dict[str, str], Field(min_length=1)]
     parameters: dict[str, ParameterEntry] = Field(default_factory=dict)
@@ -47,6 +55,8 @@ class ModelFile(Schema):
     equilibrate: Overrides = Field(default_factory=dict)
     inputs: dict[str, InputEntry] = Field(default_factory=dict)
     events: Annotated[list[EventEntry], Field(max_length=1000)] = Field(default_factory=list)
+    covariates: Annotated[list[str], OneOrMore] = Field(default_factory=list)
+    doses: Annotated[dict[str, DoseEntry], BeforeValidator(_by_state)] = Field(default_factory=dict)
 
 
 @functools.cache

@@ -44,6 +44,8 @@ def describe(config: Config, layouts: Mapping[str, Layout], placement: Placement
             f"  model    {inputs.settings.model or inputs.settings.petab}: "
             f"{len(model.initial)} states, "
             f"{len(model.parameters)} parameters, {weights} weights"
+            + " and subjects' values"
+            * bool(model.variations)
         )
         yield f"  data     {observations.source}; t = 0 is {observations.origin}"
         if observations.tally:

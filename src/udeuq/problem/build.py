@@ -21,6 +21,7 @@ from udeuq.model.evaluate import Values
 from udeuq.model.prior import log_prior, prior_quantiles, spread_quantiles, start_quantiles
 from udeuq.model.symbolic import Model
 from udeuq.problem.inputs import Inputs, simulated_times
+from udeuq.problem.interweaving import interweaving
 from udeuq.problem.likelihood import log_likelihood, pointwise_log_likelihood, score
 from udeuq.problem.noise import build_noise
 from udeuq.problem.scales import smallest_scale
@@ -74,6 +75,8 @@ def central_point(model: Model, given: Mapping[str, float] | None = None) -> np.
     u, named = np.zeros(model.dim), {**model.nominal, **(given or {})}
     for i, (name, x) in enumerate(model.parameters.items()):
         u[i] = x.transform.unconstrain(named[name]) if name in named else x.free_quantile(0.5)
+    for name, variation in model.variations.items():
+        u[model.weight_slices[name]] = variation.standard.free_quantile(0.5)
     return u
 
 
@@ -81,7 +84,7 @@ def build_target(system: System, observations: Observations) -> Target:
     model = system.model
     is_scale, is_scaled = np.zeros((2, model.dim), bool)
     for name, term in model.terms.items():
-        is_scaled[model.weight_slices[name]] = term.follows_data
+        is_scaled[model.weight_slices[name]] = term.follows_data or name in model.variations
         is_scale[[list(model.parameters).index(x) for x in term.scales]] = True
     return Target(
         dim=model.dim,
@@ -97,6 +100,7 @@ def build_target(system: System, observations: Observations) -> Target:
         shortcuts=ProblemShortcuts(system, observations),
         is_scale=is_scale,
         is_scaled=is_scaled,
+        interweaving=interweaving(system),
     )
 
 

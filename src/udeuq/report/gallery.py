@@ -7,6 +7,8 @@ from functools import partial
 from udeuq.report.canvas import Panel, paginate
 from udeuq.report.curves import draw_curve, draw_observable, draw_prior, draw_slice, draw_surface
 from udeuq.report.densities import draw_density
+from udeuq.report.multiples import crowded, draw_multiples
+from udeuq.report.population import FITS_IN_DETAIL, draw_population, in_brief
 from udeuq.report.presenter import Presenter
 from udeuq.report.reproduction import is_reproduction_number
 from udeuq.report.scatter import draw_pair, ranked_pairs
@@ -23,14 +25,18 @@ def draw_all(fits: Sequence[Summary], presenters: Mapping[str, Presenter]) -> It
     """The figures of one problem, from the fits of its methods."""
     for fit in fits:
         yield from presenters[fit.method].figures(fit, "first")
+    yield from draw_population(fits)
+    with_data, fits = [in_brief(x, FITS_IN_DETAIL) for x in fits], [in_brief(x) for x in fits]
     yield from _side_by_side(
         "data",
         "Data and fit",
         "The epistemic band is the uncertainty of the noise-free value. The predictive band adds "
         "observation noise, and should hold about 95% of the observations.",
-        fits,
+        with_data,
         _observables,
     )
+    for fit in fits:
+        yield from draw_multiples(fit)
     yield from _side_by_side(
         "hidden-states",
         "Hidden states",
@@ -117,20 +123,23 @@ def _side_by_side(
 
 
 def _observables(fit: Summary) -> list[Panel]:
+    elsewhere = crowded([o.expected.name for o in fit.observables])
     return [
         Panel(
             label(o.expected.name, o.expected.condition, fit.conditions),
             partial(draw_observable, fit=fit, observable=o),
         )
         for o in fit.observables
+        if o.expected.name not in elsewhere
     ]
 
 
 def _curves(fit: Summary, wanted: Callable[[Curve], bool]) -> list[Panel]:
+    elsewhere = crowded([c.name for c in fit.curves])
     return [
         Panel(label(c.name, c.condition, fit.conditions), partial(draw_curve, fit=fit, curve=c))
         for c in fit.curves
-        if wanted(c)
+        if c.name not in elsewhere and wanted(c)
     ]
 
 

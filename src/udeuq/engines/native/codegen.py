@@ -10,8 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from udeuq.engines.native.large import coupling, few_forcings, stiffness_bounds
+from udeuq.engines.native.located import located_members, located_roots
 from udeuq.engines.native.printer import Memo, Printer
 from udeuq.engines.stiffness import feedback, with_fill_in
+from udeuq.model.batches import make_batches
 from udeuq.model.calculus import fragile, jacobian, pull_back
 from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, ordered, rewrite
 from udeuq.model.switches import Dynamics
@@ -19,6 +22,7 @@ from udeuq.model.symbolic import Model
 from udeuq.model.vectors import tables
 
 _SOURCE = """#include "handlers.h"
+#include "scratch.h"
 using namespace udeuq;
 
 struct Model {{
@@ -79,7 +83,7 @@ struct Model {{
     for (int e = 0; e < ROW_START[STATES]; ++e) entries[e] = V{{}};
 {jacobian}
   }}
-}};
+{located}}};
 
 EXPORT_HANDLER(forward, Model)
 EXPORT_HANDLER(backward, Model)
@@ -95,18 +99,23 @@ class Kernel:
     coefficients: tuple[Node, ...]
     tables: tuple[Node, ...]
     networks: tuple[str, ...]
+    sparse: bool  # whether it has the Jacobian, which the implicit method needs
 
 
 def generate(model: Model, dynamics: Dynamics) -> Kernel:
     """The source of the model's kernel, and the layout of its coefficients."""
-    rates = rewrite(dynamics.rates, cheapen)
-    states = [node("state", label=name) for name in model.initial]
-    vectors = tables(rates)
-    coefficients = [x for x in frontier(rates, lambda x: x.static) if x not in vectors] or [ZERO]
+    located = dynamics.located
+    rates = rewrite((located or dynamics).rates, cheapen)
+    states = located.states if located else [node("state", label=name) for name in model.initial]
+    roots = [*rates, *located_roots(located)]
+    vectors, large = tables(roots), bool(make_batches(rates, lambda x: x.static))
+    coefficients = [x for x in frontier(roots, lambda x: x.static) if x not in vectors] or [ZERO]
     doubtful = fragile(ordered(coefficients)).intersection(coefficients)
     coefficients.sort(key=lambda x: x not in doubtful)
     forcings = [x for x in frontier(rates, stateless) if not x.static]
-    used = {x.label for x in ordered(rates, lambda x: x.static) if x.op == "network"}
+    if large:
+        forcings = few_forcings(forcings)
+    used = {x.label for x in ordered(roots, lambda x: x.static) if x.op == "network"}
     fixed = {x: f"p[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
     networks, size = {}, len(coefficients)
     for vector, length in vectors.items():
@@ -124,27 +133,46 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
             forcing.do(f"memo[{row}][k] = {value}")
         of_state[x] = f"forcing[{i}]"
 
-    rate = Printer(networks, Memo(), dict(of_state), wide=False, fills_memo=True)
+    def of_states(memo: Memo, fills_memo: bool = False) -> Printer:
+        # Straight code runs faster, so a model that is written by hand keeps it while it can.
+        loops = large or bool(model.indices)
+        return Printer(networks, memo, dict(of_state), False, fills_memo, may_loop=loops)
+
+    rate = of_states(Memo(), fills_memo=True)
+    rate.prepare(rates)
     for i, x in enumerate(rates):
         rate.do(f"rate[{i}] = {rate.value(x)}")
 
     sums = {x: f"p_bar[{i}]" for i, x in enumerate(coefficients) if x.op != "number"}
+    if large:  # a matrix of constants would double the adjoint's work
+        sums = {x: name for x, name in sums.items() if "parameter" in x.uses}
     forcing_vjp = Printer(networks, forcing.memo, dict(of_time), wide=True)
     _print_vjp(forcing_vjp, forcings, "forcing_bar[{}][k]", lambda x: x.static, sums)
 
-    rate_vjp = Printer(networks, rate.memo, dict(of_state), wide=False)
+    rate_vjp = of_states(rate.memo)
     sums |= {x: f"forcing_bar[{i}]" for i, x in enumerate(forcings)}
-    cotangents = _print_vjp(rate_vjp, rates, "rate_bar[{}]", stateless, sums)
+    cotangents = _print_vjp(
+        rate_vjp, rates, "rate_bar[{}]", lambda x: stateless(x) and x in of_state, sums, states
+    )
     for i, x in enumerate(states):
         rate_vjp.do(f"y_bar[{i}] = {rate_vjp.value(cotangents.get(x, ZERO))}")
 
-    stiffness = Printer(networks, rate.memo, dict(of_state), wide=False)
-    entries = jacobian(rates, states)
-    _print_stiffness(stiffness, entries, len(states))
+    stiffness = of_states(rate.memo)
+    coupled, sparse = coupling(rates, states) if large else ([], True)
+    entries = jacobian(rates, states) if sparse else {}
+    if large:
+        seeds = {node("seed", label=i): f"v[{i}]" for i in range(len(states))}
+        stiffness.names |= seeds
+        stiffness.prepare(bounds := stiffness_bounds(rates, states, list(seeds), coupled))
+        for i, x in enumerate(bounds):
+            stiffness.do(f"product[{i}] = {stiffness.value(x)}")
+    else:
+        _print_stiffness(stiffness, entries, len(states))
 
     pattern = {entry: e for e, entry in enumerate(with_fill_in(list(entries), len(states)))}
     row_start = np.searchsorted([i for i, _ in pattern], range(len(states) + 1))
-    matrix = Printer(networks, rate.memo, dict(of_state), wide=False)
+    matrix = of_states(rate.memo)
+    matrix.prepare(entries.values())
     for entry, x in entries.items():
         matrix.do(f"entries[{pattern[entry]}] = {matrix.value(x)}")
 
@@ -153,7 +181,7 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         for network, base in (networks[x.label] for x in rate.memo.rows if x.op == "network")
         for depth, (offset, n_in, n_out) in enumerate(network.layers)
     }
-    small = len(rate.lines) <= _INLINE_LINES
+    small = len(rate.lines) <= _INLINE_LINES and not large
     source = _SOURCE.format(
         states=len(states),
         coefficients=size,
@@ -178,8 +206,9 @@ def generate(model: Model, dynamics: Dynamics) -> Kernel:
         rate=rate.body(),
         rate_vjp=rate_vjp.body(),
         stiffness=stiffness.body(),
+        located=located_members(dynamics, networks, fixed),
     )
-    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks))
+    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks), sparse)
 
 
 def _listed(numbers: Iterable[int]) -> str:
@@ -226,10 +255,12 @@ def _print_vjp(
     seed_name: str,
     is_leaf: Callable[[Node], bool],
     sums: dict[Node, str],
+    states: Sequence[Node] = (),
 ) -> dict[Node, Node]:
     seeds = [node("seed", label=i) for i in range(len(outputs))]
     printer.names |= {seed: seed_name.format(seed.label) for seed in seeds}
     cotangents, pullbacks = pull_back(list(zip(outputs, seeds, strict=True)), is_leaf)
+    printer.prepare([*pullbacks, *(cotangents.get(x, ZERO) for x in (*sums, *states))])
     for pullback in pullbacks:
         printer.value(pullback)
     for leaf, name in sums.items():

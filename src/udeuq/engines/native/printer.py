@@ -3,7 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import count
 
+from udeuq.engines.native.loops import ELEMENT, print_batch, roll_copies
+from udeuq.model.batches import make_batches
 from udeuq.model.graph import Node, ordered
 from udeuq.model.terms.network import Network
 
@@ -33,9 +36,9 @@ class Memo:
     rows: dict[Node, int] = field(default_factory=dict)
     size: int = 0
 
-    def reserve(self, each: Node, count: int = 1) -> int:
+    def reserve(self, each: Node, rows: int = 1) -> int:
         if each not in self.rows:
-            self.rows[each], self.size = self.size, self.size + count
+            self.rows[each], self.size = self.size, self.size + rows
         return self.rows[each]
 
 
@@ -49,6 +52,8 @@ class Printer:
     wide: bool
     fills_memo: bool = False
     lines: list[str] = field(default_factory=list)
+    may_loop: bool = False
+    looped: bool = False
 
     @property
     def point(self) -> str:
@@ -68,8 +73,33 @@ class Printer:
                 self.names[each] = self._define(each)
         return self.names[root]
 
+    def prepare(self, roots: Iterable[Node]) -> None:
+        """Before any `value`: if all these make a large graph, print it as loops over `pool`."""
+        plan = self.may_loop and make_batches(list(roots), self._available)
+        if not plan:
+            return
+        self.looped, start, slots = True, len(self.lines), count()
+        places: dict[Node, tuple[str, int]] = {}
+        for batch in plan[1]:
+            if not batch.op:
+                for each in batch.nodes:
+                    self.value(each)
+                continue
+            sums = [x for terms in batch.terms for term in terms for x in term.factors]
+            for each in sums or [x for own in batch.nodes for x in own.args]:
+                if each not in places and (found := ELEMENT.fullmatch(self.value(each))):
+                    places[each] = found[1], int(found[2])
+                elif each not in places:
+                    places[each] = "pool", next(slots)
+                    self.do(f"pool[{places[each][1]}] = {self.value(each)}")
+            places |= {x: ("pool", next(slots)) for x in batch.nodes}
+            self.names |= {x: f"pool[{places[x][1]}]" for x in batch.nodes}
+            self.lines += print_batch(batch, places, _form)
+        self.lines.insert(start, f"V* const pool = scratch({next(slots)});")
+
     def body(self) -> str:
-        return "\n".join(f"    {line}" for line in self.lines)
+        lines = roll_copies(self.lines) if self.looped else self.lines
+        return "\n".join(f"    {line}" for line in lines)
 
     def _layer(self, usual: str, lone: str) -> None:
         self.lines.append(
@@ -100,8 +130,8 @@ class Printer:
         if each.op == "put":  # a table is named as (p + 3), and its cotangent is (p_bar + 3)
             self.do(f"put<{each.label}>({args[0].replace(' +', '_bar +')}, {args[1]}, {args[2]})")
             return ""
-        function = f"pick<{each.label}>" if each.op == "pick" else f"op_{each.op}"
-        text = _FORMS.get(each.op, f"{function}({', '.join('{}' for _ in args)})").format(*args)
+        text = _form(each.op, args)
+        text = f"pick<{each.label}>({', '.join(args)})" if each.op == "pick" else text
         if self.fills_memo and each.op in _COSTLY:
             name = f"memo[{self.memo.reserve(each)}][{self.point}]"
         elif self.wide:
@@ -182,6 +212,10 @@ class Printer:
             for i in range(n_in):
                 self.do(f"{name}[{output * n_in + i}][{self.point}] = {row}[{i}][{self.point}]")
         return name
+
+
+def _form(op: str, args: list[str]) -> str:
+    return _FORMS.get(op, f"op_{op}({', '.join('{}' for _ in args)})").format(*args)
 
 
 def _literal(value: float) -> str:

@@ -108,7 +108,8 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
                 # Efron's (2004) covariance penalty: how far the refit followed the added noise.
                 gain = density(drawn, real)[0] - density(drawn, task.data)[0]
                 record = record._replace(degrees=gain - state.contrast + len(moving))
-            drawn = _metropolis(density, moving, drawn, real, moves[state.round])
+            if scales is None:
+                drawn = _metropolis(density, moving, drawn, real, moves[state.round])
             nll = np.where(alive, density(drawn, real)[0], np.inf)
             free = np.where(alive[:, None], drawn, free)
             fits = state.fits._replace(record=record._replace(free=free, nll=nll))

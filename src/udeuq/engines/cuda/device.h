@@ -1,5 +1,6 @@
 // Memory and launches, on a GPU or, without nvcc, on the host. Failures are thrown as messages.
 #pragma once
+#include <algorithm>
 #include <cstdlib>
 
 #include "lane.h"
@@ -20,6 +21,30 @@ using Stream = cudaStream_t;
 INLINE int count_up(int* counter) { return atomicAdd(counter, 1); }
 INLINE void prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
 
+// The compiler then reads through the pointer again, and holds no registers for what it read.
+#ifndef FORGET
+#define FORGET(pointer) asm volatile("" : "+l"(pointer))
+#endif
+
+// A team is some neighbouring threads of a warp that work on one item.
+constexpr int team_of(int threads) { return threads; }
+template <int TEAM>
+INLINE int member() { return threadIdx.x % TEAM; }
+template <int TEAM>
+INLINE unsigned team_mask() { return ~0u >> (32 - TEAM) << (threadIdx.x - member<TEAM>()); }
+template <int TEAM>
+INLINE double from_member(double x, int other) {
+  return __shfl_sync(team_mask<TEAM>(), x, threadIdx.x - member<TEAM>() + other);
+}
+template <int TEAM>
+INLINE void meet() {
+  if (TEAM > 1) __syncwarp(team_mask<TEAM>());
+}
+INLINE double warp_sum(double x) {
+  for (int apart = 16; apart; apart /= 2) x += __shfl_xor_sync(~0u, x, apart);
+  return x;
+}
+
 inline void check(cudaError_t status) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or the next call would report it again
@@ -38,7 +63,7 @@ inline void transfer(void* to, const void* from, size_t bytes) {
 
 template <class Work>
 KERNEL void run(const __grid_constant__ Work work, int64_t items) {
-  const int64_t item = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
+  const int64_t item = (int64_t(blockIdx.x) * blockDim.x + threadIdx.x) / Work::TEAM;
   if (item < items) work(item);
 }
 
@@ -53,8 +78,8 @@ inline int warp_width(int64_t items) {
 
 template <class Work>
 void launch(const Work& work, int64_t items, Stream stream) {
-  const int width = warp_width(items);
-  run<<<(items + width - 1) / width, width, 0, stream>>>(work, items);
+  const int width = std::min(warp_width(items), 32 / Work::TEAM);
+  run<<<(items + width - 1) / width, width * Work::TEAM, 0, stream>>>(work, items);
   check(cudaGetLastError());
 }
 #else
@@ -62,6 +87,17 @@ using Stream = void*;
 
 inline int count_up(int* counter) { return (*counter)++; }
 inline void prefetch(const void*) {}
+
+#define FORGET(pointer)
+
+constexpr int team_of(int) { return 1; }
+template <int TEAM>
+int member() { return 0; }
+template <int TEAM>
+double from_member(double x, int) { return x; }
+template <int TEAM>
+void meet() {}
+inline double warp_sum(double x) { return x; }
 
 inline void* allocate(size_t bytes) {
   void* memory = std::malloc(bytes);

@@ -5,6 +5,7 @@
 namespace udeuq {
 
 struct Fly {
+  static constexpr int TEAM = 1;
   const Plan* plan;
   const Flight* flight;
   int* exhausted;

@@ -12,7 +12,7 @@ using V = Lane<float>;
 
 namespace udeuq {
 
-FROM_LIBRARY(erf) FROM_LIBRARY(erfc) FROM_LIBRARY(lgamma) FROM_LIBRARY(expm1)
+FROM_LIBRARY(erf) FROM_LIBRARY(erfc) FROM_LIBRARY(expm1)
 
 INLINE int largest(Mask x) { return x.x; }
 INLINE V op_atan2(V y, V x) { return std::atan2(y.x, x.x); }
@@ -33,6 +33,17 @@ INLINE V op_digamma(V x) {
   const V far = x + 3, r = 1 / far, z = r * r;
   const V series = op_log(far) - r / 2 - z * (1 / 12.f - z * (1 / 120.f - z / 252));
   return series - 1 / x - 1 / (x + 1) - 1 / (x + 2);
+}
+
+INLINE V op_ndtr(V x) { return 0.5f * op_erfc(x * -0.707106781f); }
+
+// Hastings's rational start, good to 5e-4, and one step of Newton's method.
+INLINE V op_ndtri(V p) {
+  const V q = lower(p, 1 - p), t = op_sqrt(-2 * op_log(q));
+  V x = (2.515517f + t * (0.802853f + t * 0.010328f)) /
+            (1 + t * (1.432788f + t * (0.189269f + t * 0.001308f))) - t;
+  x -= (op_ndtr(x) - q) * 2.50662827f * op_exp(0.5f * x * x);
+  return select(p < 0.5f, x, -x);
 }
 
 // A GPU's own would go byte by byte.

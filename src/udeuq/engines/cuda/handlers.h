@@ -11,7 +11,7 @@
 #include "xla/ffi/api/c_api.h"
 
 #ifndef TAPE_BYTES
-#define TAPE_BYTES (int64_t(1) << 30)
+#define TAPE_BYTES (int64_t(1) << 32)
 #endif
 // The steps that a tape holds. A batch that would leave it fewer than the least goes in parts.
 #ifndef LEAST_STEPS
@@ -113,6 +113,7 @@ void backward(XLA_FFI_CallFrame* frame) {
       if (!reuse) sort(part.notes, order, part.fits, stream);
       part.order = order;
       launch(Sweep<Model, false>{part, bar}, part.fits, stream);
+      if constexpr (COSTLY<Model>) launch(Pull<Model>{part, bar.coefficients}, part.fits, stream);
       launch(Sweep<Model, true>{part, bar}, part.fits, stream);
     });
   else throw Failure{"a model with no free values has no gradient"};

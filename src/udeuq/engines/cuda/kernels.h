@@ -1,6 +1,8 @@
 // What each thread does with its fit. Every fit tries the explicit method, and one that proves stiff
 // is solved again by the implicit one.
 #pragma once
+#include <type_traits>
+
 #include "device.h"
 #include "esdirk.h"
 #include "order.h"
@@ -10,10 +12,13 @@
 namespace udeuq {
 
 template <class Model>
+using Explicit = Solver<Model, Tsit5<Model, false>>;
+template <class Model>
+using Implicit = Solver<Model, Esdirk<Model, false>>;
+
+template <class Model>
 struct Batch {
   static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
-  using Explicit = Solver<Model, Tsit5<Model, false>>;
-  using Implicit = Solver<Model, Esdirk<Model, false>>;
 
   Settings settings;
   Fit rows;  // of all the call's fits
@@ -36,6 +41,7 @@ struct Batch {
 template <class Model>
 struct Solve : Batch<Model> {
   using B = Batch<Model>;
+  static constexpr int TEAM = Teamed<Model>::TEAM;
   double* states;  // null, as is the next, if only the tape is wanted
   int32_t* status;
   bool reuse;  // whether the tapes are from these settings, and serve fits with the same inputs
@@ -52,6 +58,7 @@ struct Solve : Batch<Model> {
         padding |= x != x && i >= may_be_nan;
         if (!kept) continue;
         if (reuse) same &= Bits(V(*kept)).x == Bits(V(x)).x;
+        meet<TEAM>();  // all have compared before any writes
         *kept = x, kept += this->fits;
       }
     };
@@ -64,9 +71,9 @@ struct Solve : Batch<Model> {
     V p[B::P];
     UNROLL for (int i = 0; i < B::P; ++i) p[i] = fit.coefficients[i];
     if (!padding && s.choice != ONLY_IMPLICIT)
-      note = {B::Explicit::solve(s, fit, p, this->tape(item), own), false, 0};
+      note = {Explicit<Teamed<Model>>::solve(s, fit, p, this->tape(item), own), false, 0};
     if (note.outcome.status == STIFF)
-      note = {B::Implicit::solve(s, fit, p, this->tape(item), own), true, 0};
+      note = {Implicit<Teamed<Model>>::solve(s, fit, p, this->tape(item), own), true, 0};
     if (this->tapes) this->notes[item] = note;
     if (!own) return;
     for (int64_t i = note.outcome.stop * B::N; i < s.stops * B::N; ++i) own[i] = NOT_A_NUMBER;
@@ -78,6 +85,8 @@ struct Solve : Batch<Model> {
 template <class Model, bool LONG>
 struct Sweep : Batch<Model> {
   using B = Batch<Model>;
+  using Swept = std::conditional_t<COSTLY<Model> && !LONG, Replayed<Model>, Model>;
+  static constexpr int TEAM = 1;
   Cotangents rows_bar;
 
   INLINE void operator()(int64_t thread) const {
@@ -95,10 +104,52 @@ struct Sweep : Batch<Model> {
     UNROLL for (int i = 0; i < B::P; ++i) p[i] = fit.coefficients[i], p_bar[i] = 0;
     const bool sound =
         note.outcome.status == OK &&
-        (note.implicit ? B::Implicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar)
-                       : B::Explicit::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar));
+        (note.implicit ? Implicit<Swept>::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar)
+                       : Explicit<Swept>::template sweep<LONG>(s, fit, p, tape, steps, p_bar, bar));
     UNROLL for (int i = 0; i < B::P; ++i) bar.coefficients[i] = sound ? p_bar[i].x : NOT_A_NUMBER;
     for (int i = 0; !sound && i < B::N; ++i) bar.initial[i] = NOT_A_NUMBER;
+  }
+};
+
+// Takes the cotangents that a sweep left on the tape back through the forcings. No step waits for
+// another here, so a whole warp shares each fit's.
+template <class Model>
+struct Pull : Batch<Model> {
+  using B = Batch<Model>;
+  static constexpr int TEAM = team_of(32), F = Model::FORCINGS;
+  double* coefficients_bar;
+
+  INLINE void operator()(int64_t thread) const {
+    const int64_t item = this->order[thread];
+    const Note note = this->notes[item];
+    if (note.outcome.status != OK || note.outcome.steps > this->capacity) return;
+    const Fit fit = this->fit(item);
+    const double* tape = this->tape(item).first;
+    V p_bar[B::P];
+    UNROLL for (int i = 0; i < B::P; ++i) p_bar[i] = 0;
+    for (int point = member<TEAM>(); point < note.outcome.steps * TIMES; point += TEAM) {
+      const double* entry = tape + point / TIMES * ENTRY<Model>;
+      const int k = point % TIMES;
+      const double share = note.implicit ? share_of<Esdirk>(k) : share_of<Tsit5>(k);
+      const V t = entry[0] + share * entry[1];
+      const V *p = (const V*)fit.coefficients, *modes = (const V*)fit.modes + int(entry[2]) / 2 * B::M;
+      FORGET(p);
+      V memo[Model::FORCING_MEMO][1], bar[F][1];
+      UNROLL for (int i = 0; i < F; ++i) bar[i][0] = entry[HEAD<Model> + TAPED<Model> + k * F + i];
+      Model::forcing(p, modes, &t, memo);
+      Model::forcing_vjp(p, modes, &t, memo, bar, p_bar);
+    }
+    double* own = coefficients_bar + (this->first + item) * B::P;
+    UNROLL for (int i = 0; i < B::P; ++i) {
+      const double sum = warp_sum(p_bar[i].x);
+      if (i % TEAM == member<TEAM>()) own[i] += sum;
+    }
+  }
+
+  template <template <class, bool> class Method>
+  static INLINE double share_of(int time) {
+    using Own = Method<Model, false>;
+    return CONSTANT(Own::C)[time];
   }
 };
 

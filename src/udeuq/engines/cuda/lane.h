@@ -10,7 +10,10 @@
 #ifdef __CUDACC__
 #define DEVICE __device__
 #define INLINE __device__ __forceinline__
-#define KERNEL __global__ __launch_bounds__(32)
+#ifndef BLOCKS
+#define BLOCKS 1
+#endif
+#define KERNEL __global__ __launch_bounds__(32, BLOCKS)
 #else
 #define DEVICE
 #define INLINE inline
@@ -27,6 +30,12 @@
 #else
 #define UNROLL _Pragma("unroll 8")
 #define UNROLL_SMALL _Pragma("unroll 1")
+#endif
+
+#ifdef ROLLED
+#define UNROLL_IMPLICIT
+#else
+#define UNROLL_IMPLICIT UNROLL_SMALL
 #endif
 
 namespace udeuq {

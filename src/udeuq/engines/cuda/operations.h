@@ -17,6 +17,7 @@ INLINE V upper(V a, V b) { return select(a > b, a, b); }
   INLINE V op_##name(V a) { return std::name(a.x); }
 FROM_LIBRARY(log) FROM_LIBRARY(log10) FROM_LIBRARY(log1p) FROM_LIBRARY(sin) FROM_LIBRARY(cos)
 FROM_LIBRARY(tan) FROM_LIBRARY(floor) FROM_LIBRARY(sqrt) FROM_LIBRARY(abs)
+FROM_LIBRARY(lgamma)
 
 INLINE V op_exp(V);
 INLINE V op_pow(V a, V power) { return std::pow(a.x, power.x); }

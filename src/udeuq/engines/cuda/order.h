@@ -17,6 +17,7 @@ constexpr int CLASSES = 128;
 // One of the three passes of a counting sort.
 template <int PASS>
 struct Sort {
+  static constexpr int TEAM = 1;
   Note* notes;
   int *counts, *order;
 

@@ -63,4 +63,15 @@ INLINE V op_sigmoid(V x) {
   return quotient(top, top + (even - odd));
 }
 
+// Reflection for x < 0, ten steps of the recurrence, then the asymptotic series.
+INLINE V op_digamma(V x) {
+  const double pi = 3.141592653589793;
+  V sum = any(x < 0) ? -pi / op_tan(pi * x) : V{};
+  x = select(x < 0, 1 - x, x);
+  for (int step = 0; step < 10; ++step) sum -= 1 / x, x += 1;
+  const V z = 1 / (x * x);
+  const V tail = 1 / 252. - z * (1 / 240. - z * (1 / 132. - z * (691 / 32760.)));
+  return sum + op_log(x) - 0.5 / x - z * (1 / 12. - z * (1 / 120. - z * tail));
+}
+
 }  // namespace udeuq

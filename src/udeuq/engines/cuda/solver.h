@@ -4,8 +4,7 @@
 // Arithmetic is cheaper here than memory, so the tape holds only where each accepted step began,
 // and the sweep takes the step again.
 #pragma once
-#include "device.h"
-#include "simd.h"
+#include "forcings.h"
 
 namespace udeuq {
 
@@ -41,14 +40,18 @@ struct Outcome {
   int64_t steps, stop;  // the steps that were accepted, and the first stop that was not reached
 };
 
+// A step on a tape is its time, length and stop, the state and its rate; and then, if the forcings
+// are costly, their values and their cotangents.
 template <class Model>
-constexpr int ENTRY = 3 + 2 * Model::STATES;  // numbers for each step on a tape
+constexpr int HEAD = 3 + 2 * Model::STATES;
+template <class Model>
+constexpr int ENTRY = HEAD<Model> + 2 * TAPED<Model>;
 
 template <class Model, class Method>
 class Solver {
   using Record = typename Method::Record;
   static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
-  static constexpr int LAST = Method::STAGES - 1;
+  static constexpr int F = Model::FORCINGS, LAST = Method::STAGES - 1;
 
   static INLINE void load(V* target, const double* row, int count) {
     UNROLL for (int i = 0; i < count; ++i) target[i] = row[i];
@@ -110,6 +113,8 @@ class Solver {
           entry[0] = t, entry[1] = tried, entry[2] = 2 * stop + restart;
           UNROLL for (int i = 0; i < N; ++i)
             entry[3 + i] = y[i].x, entry[3 + N + i] = rate[i].x;
+          UNROLL for (int i = 0; i < TAPED<Model>; ++i)
+            entry[HEAD<Model> + i] = r.forcing.memo[row_of<Model>(i % F)][i / F].x;
           if (++slot == tape.capacity) slot = 0;
         }
         UNROLL for (int i = 0; i < N; ++i) y[i] = r.y[LAST][i], rate[i] = r.end_rate[i];
@@ -157,6 +162,7 @@ class Solver {
   template <bool LONG>
   static INLINE bool sweep(const Settings& s, const Fit& fit, const V* p, const Tape& tape,
                            int64_t steps, V* p_bar, const Cotangents& bar) {
+    constexpr bool REPLAYS = COSTLY<Model> && !LONG;
     Method method;
     V y_bar[N] = {}, rate_bar[N] = {};
     int64_t later = s.stops, slot = steps;
@@ -169,15 +175,16 @@ class Solver {
       }
       for (int64_t left = tape.capacity; left && steps; --left, --steps) {
         slot = (slot ? slot : tape.capacity) - 1;
-        const double* entry = tape.first + slot * ENTRY<Model>;
-        if (slot) prefetch(entry - ENTRY<Model>);
+        double* entry = tape.first + slot * ENTRY<Model>;
+        if (slot) prefetch(entry - ENTRY<Model>), prefetch(entry - TAPED<Model> - 1);
         const int64_t code = entry[2], stop = code / 2;
         Record r;
-        V y[N], rate[N], error[N], modes[M];
+        V y[N], rate[N], error[N], modes[REPLAYS ? TAPED<Model> : M];
         r.t = entry[0], r.h = entry[1], r.accepted = -1;
         UNROLL for (int i = 0; i < N; ++i)
           y[i] = entry[3 + i], rate[i] = entry[3 + N + i];
-        load(modes, fit.modes + stop * M, M);
+        if constexpr (REPLAYS) load(modes, entry + HEAD<Model>, TAPED<Model>);
+        else load(modes, fit.modes + stop * M, M);
         method.step(p, modes, y, rate, r, error, s.tolerances, -1);
         // Moving a stop by dt lengthens one interval and shortens the next.
         const auto push = [&] {
@@ -190,7 +197,8 @@ class Solver {
           UNROLL for (int i = 0; i < N; ++i) y_bar[i] += bar.states[later * N + i];
           if (later < s.stops - 1 && restarts(fit, later + 1)) bar.times[later] += push();
         }
-        method.step_vjp(p, modes, r, y_bar, rate_bar, p_bar, p_bar);
+        method.step_vjp(p, modes, r, y_bar, rate_bar, p_bar,
+                        REPLAYS ? (V*)(entry + HEAD<Model> + TAPED<Model>) : p_bar);
         if (code % 2 && stop) bar.times[stop - 1] -= push();
       }
     } while (LONG && steps);

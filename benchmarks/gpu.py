@@ -108,7 +108,8 @@ def shard(
     """As a job makes it, with compiling and checkpoints; and the seconds that took."""
     method, prepared = METHODS[name], Prepared(with_engine(work, engine), work.observations, "")
     with tempfile.TemporaryDirectory() as folder:
-        task = Task((1, work.name), None, None, Runner(Path(folder, "shards", "shard.npz")))
+        runner = Runner(Path(folder, "shards", "shard.npz"))
+        task = Task((1, work.name), None, None, runner, gpu=engine == "cuda")
         began = time.perf_counter()
         arrays, _ = method.fitter(method.settings.model_validate(keys), prepared)(task, unit)
     return arrays, time.perf_counter() - began

@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from problems import load, model_of
+from problems import load
 
 from udeuq.engines.coarse.kernel import Coarse
 from udeuq.engines.cuda import choose, engine, flight
-from udeuq.engines.cuda.build import HOST, build_for, require_room
+from udeuq.engines.cuda.build import HOST, build_for
+from udeuq.engines.cuda.scope import FEWEST_CHAINS
 from udeuq.engines.cuda.source import device_source
-from udeuq.engines.native.build import BuildError
 from udeuq.engines.native.codegen import generate
 from udeuq.engines.timeline import DIVERGED, OK, TOO_MANY_STEPS
+from udeuq.errors import InputError
 from udeuq.inference.geometry import Launch
 from udeuq.inference.hamiltonian import hamiltonian
 from udeuq.problem.build import build_target
-from udeuq.runtime.gpu import FEWEST_CHAINS, find_nvcc
+from udeuq.runtime import gpu
+from udeuq.runtime.gpu import find_nvcc
 
 # It has a switch, an event, both kinds of network, a table, and a rate that can make it stiff.
 MODEL = """\
@@ -36,7 +38,7 @@ functions:
   s: {kind: spline, inputs: [t], size: 5}
 equations:
   x: where(t < T, 1, 0) - x + 0.1 * f + 0.1 * s + c * x^2
-  y: k * (x - y) + 0.1 * g
+  y: k * (x - y) + 0.1 * g + 0.1 * lgamma(1 + y^2)
 events:
   - {at: 1.5, set: {x: x + 1}}
 observables:
@@ -44,10 +46,23 @@ observables:
 """
 # The cheap gradient takes no switch at an estimated time.
 FLOWN = MODEL.replace("t < T", "t < 0.8").replace("normal(y,", "normal(T * y,")
+# Subjects, a truncated prior, whose quantiles need `op_ndtri`, and a delay.
+SUBJECTS = """\
+states: {y: 10 / V}
+parameters:
+  mu: {prior: "normal(-1, 1)"}
+  k: {per: condition, prior: "lognormal(mu, 0.3)"}
+  V: {per: condition, prior: "normal(2 + k, 0.5)", bounds: [2, inf]}
+equations:
+  y: -k * y
+observables:
+  level: normal(delayed(y, gamma(2, 0.5)), 0.5)
+"""
+SUBJECTS_TABLE = "condition,time,level\na,1,4\na,3,2\nb,2,3\nb,4,1\n"
 TABLE = "time,y\n0.5,0.7\n1,0.8\n2,1.1\n3,0.6\n"
 SOLVER = {"rtol": 1e-9, "atol": 1e-11, "max_steps": 3000}
 # Room for 30,000 steps: 1,600 fits then go in two parts, and outrun their tapes.
-SHORT_TAPE = "#define TAPE_BYTES (30000 * 7 * 8)\n#define LEAST_STEPS 20\n"
+SHORT_TAPE = "#define TAPE_BYTES (30000 * ENTRY<Model> * 8)\n#define LEAST_STEPS 20\n"
 PLAIN, STIFF, BLOWS_UP, PADDING = range(4)
 
 needs_nvcc = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
@@ -79,10 +94,14 @@ def points(problem, count=7):
     return u
 
 
-def moved(problem, **solver):
+def asking(problem, **solver):
     old = problem._system.engine
     asked = replace(old, solver=old.solver.model_copy(update=solver))
-    system, _ = choose.to_gpu(replace(problem._system, engine=asked))
+    return replace(problem._system, engine=asked)
+
+
+def moved(problem, **solver):
+    system, _ = choose.to_gpu(asking(problem, **solver))
     assert system.engine.name == "cuda"
     return system
 
@@ -101,7 +120,7 @@ def test_values_statuses_and_gradients(problem, device):
     u = points(problem)
     (values, statuses), slopes = jax.device_get(gradients(problem, problem._system)(u))
     direction = 1e-4 * np.random.default_rng(1).normal(size=problem.dim)
-    with jax.default_device(device):
+    with engine.running_on(device):
         function = gradients(problem, moved(problem))
         (value, status), slope = jax.device_get(function(u))
         ahead, behind = (np.asarray(function(u + x)[0][0]) for x in (direction, -direction))
@@ -129,10 +148,19 @@ def test_a_stiff_fit_runs_out_of_explicit_steps(problem, device):
 
 
 def test_trajectories(flown, device):
-    system, rows = flown._system, flown._observations
     u = np.abs(points(flown, FEWEST_CHAINS)) * -0.5
     u[:4], u[:, 3] = u[4:8], -4
     u[STIFF, 0] = 6  # which cuts its steps, and so needs more memory than the others
+    assert_flies_as_the_cpu(flown, u)
+
+
+def test_trajectories_with_subjects_and_a_delay(tmp_path, device):
+    own = load(tmp_path, SUBJECTS, SUBJECTS_TABLE, engine="cuda")
+    assert_flies_as_the_cpu(own, 0.3 * np.random.default_rng(0).normal(size=(256, own.dim)))
+
+
+def assert_flies_as_the_cpu(problem, u):
+    system, rows = problem._system, problem._observations
     geometry = hamiltonian(build_target(system, rows)).first_geometry(u[:16])
     start, coarse = Launch(u, 0 * u, 1e-3, 1.0, 10), Coarse(system, rows)
     found = coarse.fly(6, geometry, start)
@@ -155,19 +183,56 @@ def test_nvcc_compiles_both_kernels(flown, monkeypatch):
         assert b"sm_80" in build_for("8.0", source).read_bytes()
 
 
-def test_without_a_gpu_or_nvcc_it_stays_on_the_cpu_and_says_why(problem, monkeypatch):
+@needs_nvcc
+def test_a_machine_has_a_fast_gpu_only_if_a_kernel_runs(monkeypatch):
+    ran = []
+    run = gpu.subprocess.run
+    monkeypatch.setattr(gpu, "gpu_in_sight", lambda: True)
+    monkeypatch.setattr(gpu.subprocess, "run", lambda x, **keys: ran.append(x) or run(x, **keys))
+    found = gpu.fast_gpu_here.__wrapped__()
+    assert len(ran) == 2  # so it compiled
+    if not (device := choose.find_gpu()) or device[0].device_kind.startswith(
+        ("NVIDIA H100", "NVIDIA H200")
+    ):
+        assert found == bool(device)
+
+
+@pytest.mark.parametrize(
+    ("found", "remedy"), [(None, "shard_gres"), ((object(), "9.0"), "name its nvcc in NVCC")]
+)
+def test_without_a_gpu_or_nvcc_cuda_is_an_error_and_auto_is_native(
+    problem, monkeypatch, found, remedy
+):
     said = []
-    monkeypatch.setattr(choose.log, "warning", lambda text, reason: said.append(reason))
+    monkeypatch.setattr(choose.log, "warning", lambda text, reason: said.append(str(reason)))
+    monkeypatch.setattr(choose, "find_gpu", lambda: found)
     monkeypatch.setenv("NVCC", "no-such-nvcc")
-    for found in (None, (object(), "9.0")):
-        monkeypatch.setattr(choose, "find_gpu", lambda found=found: found)
-        assert choose.to_gpu(problem._system) == (problem._system, None)
-    assert "shard_gres" in said[0] and "name its nvcc in NVCC" in said[1]
+    with pytest.raises(InputError, match=f"{remedy}.*solver.engine to auto"):
+        choose.to_gpu(problem._system)
+    system = asking(problem, engine="auto")
+    assert choose.to_gpu(system) == (system, None)
+    assert remedy in said[0]
 
 
-def test_a_model_with_very_many_states_is_refused(tmp_path):
-    names = [f"y{i}" for i in range(65)]
-    states, rates = (", ".join(form.format(x) for x in names) for form in ("{}: 1", "{0}: -{0}"))
-    text = f"states: {{{states}}}\nequations: {{{rates}}}\nobservables:\n  y0: normal(y0, 1)\n"
-    with pytest.raises(BuildError, match=r"room for 64 states.*solver.engine"):
-        require_room(model_of(tmp_path, text))
+def chain(states, rate):
+    names = [f"y{i}" for i in range(states)]
+    return (
+        f"states: {{{', '.join(f'{x}: 1' for x in names)}}}\nequations:\n"
+        + "".join(f"  {x}: {rate(x)}\n" for x in names)
+        + "observables:\n  y: normal(y0, 1)\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (chain(65, lambda x: f"-{x}"), "room for 64 states"),
+        (chain(1, lambda x: f"where({x} > 0.5, -1, -{x})"), "involves a state"),
+        (chain(1, lambda x: f"-{x}") + "events:\n  - {when: y0 < 0.5, set: {y0: 1}}\n", "`when`"),
+        (chain(60, lambda x: "+".join(f"sin({i} * {x})" for i in range(2, 12))), "operations"),
+    ],
+    ids=["states", "surface", "event", "looped"],
+)
+def test_a_model_that_it_cannot_solve_is_refused_at_once(tmp_path, text, cause):
+    with pytest.raises(InputError, match=f"{cause}.*Set solver.engine to auto"):
+        load(tmp_path, text, TABLE, engine="cuda")

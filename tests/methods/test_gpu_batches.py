@@ -23,14 +23,12 @@ def test_a_whole_shard_as_one_batch_gives_the_fits_of_its_blocks(tmp_path, monke
     prepared, settings = load_prepared(layout), layout.inputs.settings.section("ensemble")
     system = prepared.system
     monkeypatch.setattr(shard, "to_gpu", lambda x: (x, jax.devices("cpu")[0]))
-    assert system.engine.solver.engine == "auto"  # which leaves these starts on the CPU
-    asked = system.engine.solver.model_copy(update={"engine": "cuda"})
     # Only the names decide the batching, and the engines themselves are slow to compile.
-    changes = {"native": {}, "diffrax": {"name": "diffrax"}, "cuda": {"solver": asked}}
+    changes = {"native": {}, "diffrax": {"name": "diffrax"}, "cuda": {}}
     for name, change in changes.items():
         renamed = replace(system, engine=replace(system.engine, **change))
         fit = shard.fitter(settings, prepared._replace(system=renamed))
-        task = Task((1, "decay"), None, None, Runner(tmp_path / name / "shard.npz"))
+        task = Task((1, "decay"), None, None, Runner(tmp_path / name / "shard.npz"), name == "cuda")
         found.append(fit(task, "starts-000007-000043")[0]["free"])
     assert widths == [16, 37, 37]
     assert len(np.unique(found[0], axis=0)) == 37

@@ -5,6 +5,7 @@ import warnings
 import jax
 
 from udeuq.config.settings import Solver
+from udeuq.engines.cuda.scope import refusal
 from udeuq.engines.native.build import BuildError
 from udeuq.engines.native.engine import native_engine
 from udeuq.engines.timeline import Engine
@@ -24,6 +25,10 @@ def sees_gpu() -> bool:
 def choose_engine(model: Model, solver: Solver) -> Engine:
     """`cuda` gets the native engine too. Work that has a use for the GPU asks `cuda.choose`."""
     dynamics = find_dynamics(model)
+    if solver.engine == "cuda" and (reason := refusal(model)):
+        raise InputError(
+            f"The cuda engine cannot solve this model: {reason}. Set solver.engine to auto."
+        )
     fallback = ""
     if solver.engine != "diffrax":
         try:

@@ -36,6 +36,7 @@ class Task(NamedTuple):
     data: np.ndarray | None  # (observations,), in place of the observed values
     starts: Callable[[], Arrays] | None  # gives the ensemble's first fits, if there is one
     runner: "Runner"
+    gpu: bool = False  # whether the work was planned for one
 
 
 # From a task and the name of a unit, to that unit's shard. Only rank 0's answer counts.

@@ -38,8 +38,8 @@ def ensemble_fits(layout: Layout, shards: Sequence[Path]) -> Callable[[], Arrays
 
 
 def fit_unit(layout: Layout, fitter: Fitter, work: Work, runner: Runner) -> None:
-    inputs = layout.inputs
-    task = Task((inputs.seed, inputs.name), None, ensemble_fits(layout, work.inputs[1:]), runner)
+    inputs, starts = layout.inputs, ensemble_fits(layout, work.inputs[1:])
+    task = Task((inputs.seed, inputs.name), None, starts, runner, work.cost.gpu)
     unit = work.place["unit"]
     runner.publish(*fitter(task, unit), extendable="." in unit)
 

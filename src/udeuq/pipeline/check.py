@@ -16,10 +16,14 @@ from udeuq.problem.build import assemble, build_target, central_point
 from udeuq.problem.layout import Layout
 from udeuq.problem.trial import trial, trial_starts
 from udeuq.regression.plan import describe_regression, read_regressions
+from udeuq.runtime.gpu import gpu_in_sight
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.work import START_UP_SECONDS
 
-NO_GPU_PLANNED = "no GPU with nvcc is in sight, so they too will use the native engine"
+NO_GPU = (
+    "Those jobs will fail: they need an NVIDIA GPU, nvcc and JAX's CUDA build, and on a cluster "
+    "`shard_gres` in the profile. Without those, set solver.engine to auto."
+)
 
 
 def describe(config: Config, layouts: Mapping[str, Layout], placement: Placement) -> Iterator[str]:
@@ -65,9 +69,11 @@ def describe(config: Config, layouts: Mapping[str, Layout], placement: Placement
             else "a C++ compiler works here"
         )
         yield f"  engine   {system.engine.name} ({reason})"
-        if inputs.settings.solver.engine == "cuda":
-            found = placement.has_gpu()
-            yield f"           cuda for the fits{'' if found else f', but {NO_GPU_PLANNED}'}"
+        planned = [kind for kind, works in shards[name].items() if any(x.cost.gpu for x in works)]
+        if planned and system.engine.name == "native":
+            yield f"           cuda for the jobs of {' and '.join(planned)}"
+            if not (placement.gpu or (placement.local_cores and gpu_in_sight())):
+                yield f"  warning  {NO_GPU}"
         target = build_target(system, observations)
         seconds, status = trial(target)
         yield from jobs(name, seconds)

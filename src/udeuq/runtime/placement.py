@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from udeuq.errors import InputError
-from udeuq.runtime.gpu import gpu_here
 from udeuq.runtime.slurm import Node, smallest_node
 
 
@@ -20,9 +19,6 @@ class Placement:
     gpu: str = ""  # what work for a GPU asks SLURM for, as in --gres
     keep_begun: bool = False  # shards that any profile began keep their bounds, as for `status`
     threads: int = 1  # how many of SLURM's CPUs a rank asks for, so as to have a core to itself
-
-    def has_gpu(self) -> bool:
-        return bool(self.gpu) or (bool(self.local_cores) and gpu_here())
 
 
 def read_placement(resources: Mapping[str, Any], local_cores: int | None) -> Placement:

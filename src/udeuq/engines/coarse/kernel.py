@@ -13,11 +13,11 @@ from udeuq.engines.coarse.codegen import generate
 from udeuq.engines.coarse.plan import make_tables, switch_times
 from udeuq.engines.cuda.choose import attempt
 from udeuq.engines.cuda.flight import Fly, flier
+from udeuq.engines.cuda.scope import for_chains
 from udeuq.engines.native.build import build
 from udeuq.engines.system import System
 from udeuq.inference.compiling import shared
 from udeuq.inference.geometry import Geometry, Landing, Launch, runaway
-from udeuq.runtime.gpu import for_chains
 
 COARSEST = 32  # steps over a condition's span
 GPU_STEPS = 8  # a shorter trajectory does not repay the copies to a GPU and back

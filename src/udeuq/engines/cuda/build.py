@@ -5,24 +5,13 @@ from pathlib import Path
 
 import jaxlib
 
-from udeuq.engines.native.build import BuildError, Toolchain, build, compile_once
-from udeuq.model.symbolic import Model
+from udeuq.engines.native.build import Toolchain, build, compile_once
 from udeuq.runtime.gpu import find_nvcc
 
 HOST = "host"  # in place of a compute capability
 # No fast mathematics: failures are found by their NaNs.
 FLAGS = ["-std=c++17", "-O2", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w"]
 NO_NVCC = "no nvcc was found. Install the CUDA toolkit, or name its nvcc in NVCC"
-# A GPU sets memory aside for the arrays of every thread that it could run at once.
-MOST_STATES, MOST_FREE = 64, 2000
-
-
-def require_room(model: Model) -> None:
-    if len(model.initial) > MOST_STATES or model.dim > MOST_FREE:
-        raise BuildError(
-            f"a GPU's thread has room for {MOST_STATES} states and {MOST_FREE} free values, and "
-            f"the model has {len(model.initial)} and {model.dim}. Set solver.engine to native"
-        )
 
 
 def build_for(capability: str, source: str) -> Path:
@@ -31,6 +20,4 @@ def build_for(capability: str, source: str) -> Path:
         return build(source)
     nvcc, flags = find_nvcc(), [*FLAGS, f"-arch=sm_{capability.replace('.', '')}", "-x", "cu"]
     key = repr((source, os.environ.get("NVCC"), flags, jaxlib.__version__))
-    # The toolkit's wheels keep its libraries where its nvcc does not look.
-    beside = [f"-L{Path(x).parents[1] / 'lib'}" for x in nvcc[:1]]
-    return compile_once(source, key, Toolchain(nvcc, beside + flags, "NVCC", NO_NVCC, "nvcc"))
+    return compile_once(source, key, Toolchain(nvcc, flags, "NVCC", NO_NVCC, "nvcc"))

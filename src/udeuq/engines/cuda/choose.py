@@ -1,4 +1,4 @@
-"""Moving work to a GPU, or saying why it stays on the CPU."""
+"""Moving work that was planned for a GPU to one."""
 
 import logging
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import jax
 from udeuq.engines.cuda.engine import cuda_engine
 from udeuq.engines.native.build import BuildError
 from udeuq.engines.system import System
+from udeuq.errors import InputError
 
 T = TypeVar("T")
 NO_GPU = (
@@ -30,21 +31,25 @@ def find_gpu() -> tuple[Any, str] | None:
 
 
 def attempt(system: System, make: Callable[[str], T]) -> tuple[T | None, Any]:
-    """What `make` builds for the GPU's compute capability, and that GPU; or two Nones."""
-    found, reason = find_gpu(), NO_GPU
+    """What `make` builds for the GPU's compute capability, and that GPU.
+
+    If there can be none, `auto` gets two Nones and `cuda` an error.
+    """
     if system.engine.name != "native":
         return None, None
-    if found:
-        try:
-            made = make(found[1])
-        except BuildError as failure:
-            reason = str(failure)
-        else:
-            log.info("Using the cuda engine on %s", found[0].device_kind)
-            return made, found[0]
-    if found or system.engine.solver.engine == "cuda":
-        log.warning("Using the CPU's native engine and not cuda, because %s.", reason)
-    return None, None
+    try:
+        if not (found := find_gpu()):
+            raise BuildError(NO_GPU)
+        made = make(found[1])
+    except BuildError as failure:
+        if system.engine.solver.engine == "cuda":
+            raise InputError(
+                f"The cuda engine cannot run: {failure}, or set solver.engine to auto."
+            ) from None
+        log.warning("Using one core and not the GPU that was planned, because %s.", failure)
+        return None, None
+    log.info("Using the cuda engine on %s", found[0].device_kind)
+    return made, found[0]
 
 
 def to_gpu(system: System) -> tuple[System, Any]:

@@ -56,6 +56,11 @@ inline void* allocate(size_t bytes) {
   check(cudaMalloc(&memory, bytes));
   return memory;
 }
+inline int64_t free_bytes() {
+  size_t unused, all;
+  check(cudaMemGetInfo(&unused, &all));
+  return unused;
+}
 inline void release(void* memory) { check(cudaFree(memory)); }
 inline void transfer(void* to, const void* from, size_t bytes) {
   check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
@@ -104,6 +109,7 @@ inline void* allocate(size_t bytes) {
   if (!memory) throw Failure{"out of memory"};
   return std::memset(memory, 0xff, bytes);  // NaN, so that tests notice what was never written
 }
+inline int64_t free_bytes() { return int64_t(1) << 30; }
 inline void release(void* memory) { std::free(memory); }
 inline void transfer(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
@@ -119,11 +125,14 @@ class Reserve {
   size_t size = 0;
 
  public:
-  void* at_least(size_t bytes) {
-    if (bytes <= size) return memory;
+  void clear() {
     void* old = memory;
     memory = nullptr, size = 0;
     release(old);
+  }
+  void* at_least(size_t bytes) {
+    if (bytes <= size) return memory;
+    clear();
     return memory = allocate(bytes), size = bytes, memory;
   }
 };

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.engines.cuda.build import build_for, require_room
+from udeuq.engines.cuda.build import build_for
+from udeuq.engines.cuda.scope import is_small
 from udeuq.engines.cuda.source import device_source
 from udeuq.errors import InputError
 from udeuq.model.symbolic import Model
-from udeuq.runtime.gpu import is_small
 
 # From the fields of a `Plan` and of a `Flight`, and the number of chains.
 Fly = Callable[[Sequence[Any], Sequence[Any], int], None]
@@ -22,12 +22,11 @@ _FLYING = threading.Lock()  # a kernel has one set of buffers
 
 def flight_source(generated: str, model: Model) -> str:
     source = generated.partition('extern "C"')[0] + '#include "flight.h"\n'
-    return device_source(source, is_small(model.dim, len(model.initial)))
+    return device_source(source, is_small(model))
 
 
 def flier(generated: str, model: Model, capability: str) -> Fly:
     """Raises `BuildError` if there can be none."""
-    require_room(model)
     call = ctypes.CDLL(str(build_for(capability, flight_source(generated, model)))).udeuq_fly
     call.argtypes, call.restype = [ctypes.c_int64] * 6, ctypes.c_char_p
 

@@ -27,6 +27,7 @@ struct Workspace {
   Stream stream;
   Workspace* next;
   Reserve memory;
+  int64_t most_bytes;  // of the tapes; 0 until the first are wanted
   // What the tapes were last used for.
   Settings settings;
   int64_t fits;
@@ -43,7 +44,7 @@ Workspace& workspace_of(XLA_FFI_CallFrame* frame) {
 #endif
   for (Workspace* each = workspaces; each; each = each->next)
     if (each->stream == stream) return *each;
-  return *(workspaces = new Workspace{stream, workspaces, {}, {}, 0});
+  return *(workspaces = new Workspace{stream, workspaces, {}, 0, {}, 0});
 }
 
 template <class T = double>
@@ -70,7 +71,9 @@ void in_parts(XLA_FFI_CallFrame* frame, int arguments, int results, Use use) {
   Workspace& work = workspace_of(frame);
   if (!options[6]) return use(part, false, nullptr, work.stream);
 
-  const int64_t entries = TAPE_BYTES / (sizeof(double) * ENTRY<Model>);
+  if (!work.most_bytes) work.most_bytes = std::min<int64_t>(TAPE_BYTES, free_bytes() / 2);
+  const int64_t entries = work.most_bytes / (sizeof(double) * ENTRY<Model>);
+  if (entries < LEAST_STEPS) throw Failure{"out of memory"};
   const int64_t parts = (fits - 1) / (entries / LEAST_STEPS) + 1, width = (fits - 1) / parts + 1;
   const int64_t inputs = Model::COEFFICIENTS + Model::STATES + stops * (1 + Model::MODES);
   part.capacity = entries / width < MOST_STEPS ? entries / width : MOST_STEPS;
@@ -147,6 +150,17 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame, void (*queue)(XLA_FFI_CallFrame*
 
 }  // namespace
 }  // namespace udeuq
+
+// Frees the tapes, once the kernels that use them have ended.
+extern "C" __attribute__((visibility("default"))) void udeuq_release() {
+  pthread_mutex_lock(&udeuq::lock);
+  for (udeuq::Workspace* each = udeuq::workspaces; each; each = each->next) try {
+      each->fits = each->most_bytes = 0;
+      each->memory.clear();
+    } catch (const udeuq::Failure&) {  // the call that caused it has reported it
+    }
+  pthread_mutex_unlock(&udeuq::lock);
+}
 
 #define EXPORT_HANDLER(name, Model)                                             \
   extern "C" __attribute__((visibility("default"))) XLA_FFI_Error* udeuq_##name( \

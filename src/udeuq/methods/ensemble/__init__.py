@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from udeuq.engines.cuda.scope import gains_on_starts
 from udeuq.evaluation.bands import evenly
 from udeuq.inference.outcomes import BLOCK
 from udeuq.methods.base import FIT, Fitter, Method, initial_starts, megabytes
@@ -15,7 +16,7 @@ from udeuq.methods.ensemble.shards import parse_shard, plan_shards, shard_name, 
 from udeuq.methods.ensemble.threshold import best_first, choose_members
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
-from udeuq.runtime.gpu import GPU_MB, for_starts
+from udeuq.runtime.gpu import GPU_MB, fast_gpu_here, gpu_in_sight
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Arrays, Shard
 from udeuq.runtime.work import Cost, Rule, Work
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from udeuq.problem.prepared import Prepared
 
 STARTS_PER_GPU = {"diffrax": 4096, "cuda": 16384}
+GPU_RECIPES = ("published", "fast")  # which need only gradients
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
 
 
@@ -43,12 +45,16 @@ class EnsembleMethod(Method):
             for x in _ranges(layout.folder / "logs" / folder, "json") * placement.keep_begun:
                 if not any(x.start < y.stop and y.start < x.stop for y in existing):
                     existing.append(x)
-            shards = plan_shards(total, _shard_size(layout.inputs, placement), existing)
+            left = max(total - sum(map(len, existing)), 0)
+            shards = plan_shards(total, _shard_size(layout.inputs, placement, left), existing)
         return {name: len(x) for name, x in sources(map(shard_name, shards), total).items()}
 
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
-        own, gpu = inputs.settings.section(self.name), _on_gpu(inputs, placement, pieces)
-        gradients = pieces * (own.adam.steps + 1.3 * own.bfgs.steps)
+        own = inputs.settings.section(self.name)
+        gradients = pieces * _gradients(own)
+        # Only a plan for a GPU makes a larger shard, and its last may be too small to gain.
+        usual = pieces <= (own.starts_per_shard or STARTS_PER_RANK * placement.ranks)
+        gpu = _on_gpu(inputs, placement, pieces if usual else own.starts)
         memory = megabytes(inputs, 4000) + GPU_MB * gpu
         return Cost(gradients, megabytes=memory, ranks=1 if gpu else pieces, gpu=gpu)
 
@@ -98,16 +104,29 @@ def _ranges(folder: Path, suffix: str) -> list[range]:
     return [starts for path in paths if (starts := parse_shard(path.stem))]
 
 
+def _gradients(settings: Ensemble) -> float:
+    """Of one start."""
+    return settings.adam.steps + 1.3 * settings.bfgs.steps
+
+
 def _on_gpu(inputs: Inputs, placement: Placement, starts: int) -> bool:
-    engine, model = inputs.settings.solver.engine, inputs.model
+    engine, own = inputs.settings.solver.engine, inputs.settings.section("ensemble")
     if engine == "diffrax":
         return bool(placement.gpu)
-    return for_starts(engine, starts, model.dim, len(model.initial)) and placement.has_gpu()
+    if engine == "native" or own.recipe not in GPU_RECIPES:
+        return False
+    if engine == "cuda":
+        return True
+    if not (placement.gpu or (placement.local_cores and gpu_in_sight())):
+        return False
+    gradients = min(starts, own.starts_per_shard or STARTS_PER_GPU["cuda"]) * _gradients(own)
+    gains = gains_on_starts(inputs.model, gradients, placement.local_cores or placement.ranks)
+    return gains and (not placement.local_cores or fast_gpu_here())
 
 
-def _shard_size(inputs: Inputs, placement: Placement) -> int:
+def _shard_size(inputs: Inputs, placement: Placement, left: int) -> int:
     settings = inputs.settings.section("ensemble")
-    if _on_gpu(inputs, placement, settings.starts):
+    if _on_gpu(inputs, placement, left):
         engine = "diffrax" if inputs.settings.solver.engine == "diffrax" else "cuda"
         return settings.starts_per_shard or STARTS_PER_GPU[engine]
     size = STARTS_PER_RANK * placement.ranks

@@ -3,11 +3,11 @@
 from contextlib import nullcontext
 from functools import partial
 
-import jax
 import numpy as np
 
 from udeuq.engines.choose import sees_gpu
 from udeuq.engines.cuda.choose import to_gpu
+from udeuq.engines.cuda.engine import running_on
 from udeuq.inference.compiling import shared
 from udeuq.inference.outcomes import BLOCK
 from udeuq.methods.base import Fitter, Task
@@ -19,14 +19,13 @@ from udeuq.methods.ensemble.shards import cut, parse_shard, shard_name
 from udeuq.methods.initial import targets
 from udeuq.problem.build import build_target
 from udeuq.problem.prepared import Prepared
-from udeuq.runtime.gpu import for_starts
 from udeuq.runtime.streams import stream
 from udeuq.runtime.units import Shard
 
 
 def fitter(settings: Ensemble, prepared: Prepared) -> Fitter:
     system, observations, _ = prepared
-    target, target_of, model = build_target(system, observations), targets(prepared), system.model
+    target, target_of = build_target(system, observations), targets(prepared)
     compiled = shared(lambda width: block_runner(target, settings, stream, width))
     moved = shared(lambda: to_gpu(system))
     compiled_for_gpu = shared(
@@ -36,9 +35,7 @@ def fitter(settings: Ensemble, prepared: Prepared) -> Fitter:
     def fit(task: Task, unit: str) -> Shard:
         starts, ranks = parse_shard(unit), task.runner.world.size
         assert starts
-        asked = system.engine.solver.engine
-        wanted = for_starts(asked, len(starts) // ranks, model.dim, len(model.initial))
-        device = moved()[1] if wanted else None
+        device = moved()[1] if task.gpu else None
         if device or (system.engine.name == "diffrax" and sees_gpu()):
             # A GPU is idle unless it has all the fits at once.
             share = -(-len(starts) // ranks)
@@ -53,7 +50,7 @@ def fitter(settings: Ensemble, prepared: Prepared) -> Fitter:
             x.scales for x in system.model.terms.values()
         )
         scales = draw_scales(target_of(task), task.labels) if scaled else None
-        with jax.default_device(device) if device else nullcontext():
+        with running_on(device) if device else nullcontext():
             run = (compiled_for_gpu if device else compiled)(width)
             rows = task.runner.apart(
                 {shard_name(x): x for x in blocks},

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from udeuq.engines.cuda.scope import for_chains
 from udeuq.methods.base import Fitter, megabytes
 from udeuq.methods.hmc.settings import GROUP, Hmc, chains_name
 from udeuq.methods.sampler import Sampler
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
-from udeuq.runtime.gpu import GPU_MB, for_chains
+from udeuq.runtime.gpu import GPU_MB
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Shard
 from udeuq.runtime.work import Cost, Work
@@ -44,7 +45,7 @@ class HmcMethod(Sampler):
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
         own = inputs.settings.section(self.name)
         group = max(min(own.group, own.chains), GROUP)
-        gpu = for_chains(inputs.settings.solver.engine, group) and placement.has_gpu()
+        gpu = for_chains(inputs.settings.solver.engine, group)
         moves = group * (own.warmup + (own.draws or min(1000, own.max_draws)))
         # A cheap gradient costs a thirtieth of an exact one.
         length = min(2000, own.max_leapfrogs) / 30 if inputs.model.weight_slices else 1

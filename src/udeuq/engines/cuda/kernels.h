@@ -116,6 +116,8 @@ struct Sweep : Batch<Model> {
 template <class Model>
 struct Pull : Batch<Model> {
   using B = Batch<Model>;
+  using Usual = Tsit5<Model, false>;
+  using Stiff = Esdirk<Model, false>;
   static constexpr int TEAM = team_of(32), F = Model::FORCINGS;
   double* coefficients_bar;
 
@@ -130,7 +132,7 @@ struct Pull : Batch<Model> {
     for (int point = member<TEAM>(); point < note.outcome.steps * TIMES; point += TEAM) {
       const double* entry = tape + point / TIMES * ENTRY<Model>;
       const int k = point % TIMES;
-      const double share = note.implicit ? share_of<Esdirk>(k) : share_of<Tsit5>(k);
+      const double share = note.implicit ? CONSTANT(Stiff::C)[k] : CONSTANT(Usual::C)[k];
       const V t = entry[0] + share * entry[1];
       const V *p = (const V*)fit.coefficients, *modes = (const V*)fit.modes + int(entry[2]) / 2 * B::M;
       FORGET(p);
@@ -144,12 +146,6 @@ struct Pull : Batch<Model> {
       const double sum = warp_sum(p_bar[i].x);
       if (i % TEAM == member<TEAM>()) own[i] += sum;
     }
-  }
-
-  template <template <class, bool> class Method>
-  static INLINE double share_of(int time) {
-    using Own = Method<Model, false>;
-    return CONSTANT(Own::C)[time];
   }
 };
 

@@ -1,43 +1,44 @@
 """The GPU figures of docs/evidence/performance.md, as ratios in one run.
 
-    python benchmarks/gpu.py [PART ...] [--workload NAME ...]
+    python benchmarks/gpu.py [PART ...] [--workload NAME ...] [--starts N] [--chains N]
 
 The parts are gradients, diffrax, ensemble, trajectories and hmc. It needs a GPU and nvcc.
 """
 
 import argparse
+import json
 import tempfile
 import time
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import speed  # first, because it limits the CPU to one thread
 
 # isort: split
 import baselines
+import diffrax
 import jax
 import numpy as np
 
+import udeuq
 from udeuq.engines.cuda.choose import NO_GPU, find_gpu, to_gpu
 from udeuq.engines.system import System
-from udeuq.evaluation.bands import evenly
 from udeuq.inference.geometry import Launch
 from udeuq.inference.hamiltonian import hamiltonian
 from udeuq.inference.outcomes import BLOCK
-from udeuq.methods import METHODS
-from udeuq.methods.base import Task
-from udeuq.methods.ensemble.shards import shard_name
+from udeuq.pipeline.config import load_config
 from udeuq.problem.build import build_system
-from udeuq.problem.prepared import Prepared
-from udeuq.runtime.machine import cpu_name
-from udeuq.runtime.runner import Runner
+from udeuq.runtime.machine import cpu_name, usable_cores
 from udeuq.runtime.streams import stream
 
 PARTS = ("gradients", "diffrax", "ensemble", "trajectories", "hmc")
 FITS = 16384
+FORWARD = {"max_steps": 512, "adjoint": diffrax.ForwardMode()}
+SETUPS = baselines.EXPLICIT | {"Tsit5, forward mode": (diffrax.Tsit5, FORWARD)}
+ENGINE = "as udeuq's engine"
 
 
 def wall(function: Callable[[], Any], at_least: float = 1) -> tuple[float, Any]:
@@ -56,12 +57,22 @@ def many_vectors(work: speed.Workload, count: int) -> np.ndarray:
     return near * (1 + 0.003 * stream("gpu").normal(size=near.shape))
 
 
+def rival(work: speed.Workload, label: str) -> Callable[[Any], Any]:
+    """One gradient, and the value, by a set-up of diffrax."""
+    if label == ENGINE:
+        return speed.with_gradient(work.on(build_system(work.inputs, engine="diffrax")))
+    target = work.on(baselines.plain_diffrax(work.system, *SETUPS[label]))
+    if "forward" in label:
+        return jax.jacfwd(lambda u: (target.pointwise(u)[0].sum(),) * 2, has_aux=True)
+    return speed.with_gradient(target)
+
+
 def gradients(work: speed.Workload, rivals: bool) -> None:
-    vectors, (system, gpu) = many_vectors(work, FITS), to_gpu(work.system)
+    vectors, (system, gpu) = many_vectors(work, FITS), to_gpu(with_engine(work, "cuda"))
     native = jax.jit(jax.vmap(speed.with_gradient(work.target)))
     core = np.inf
-    for width in (BLOCK, 128):  # the CPU gets the better of two batch sizes
-        blocks = np.split(vectors, FITS // width)
+    for width in (BLOCK, 128, 1024):  # the CPU gets its best batch size
+        blocks = np.array_split(vectors, max(FITS // width, 1))
         native(blocks[0])
         began = time.perf_counter()
         parts = [jax.block_until_ready(native(x)) for x in blocks]
@@ -69,30 +80,27 @@ def gradients(work: speed.Workload, rivals: bool) -> None:
     expected, values = (np.concatenate(x) for x in zip(*parts, strict=True))
     print(f"{work.name}: one core takes {1e3 * core:.0f} ms for {FITS} gradients", flush=True)
 
-    def measure(label: str, own: System, count: int) -> float:
+    def measure(label: str, gradient: Callable[[Any], Any], count: int) -> float:
         with jax.default_device(gpu):
-            function = jax.jit(jax.vmap(speed.with_gradient(work.on(own))))
+            function = jax.jit(jax.vmap(gradient))
             seconds, found = wall(partial(function, jax.device_put(vectors[:count], gpu)))
-        gradient, value = map(np.asarray, found)
-        misses = np.linalg.norm(gradient - expected[:count], axis=1)
-        errors = misses / np.maximum(1, np.linalg.norm(expected[:count], axis=1))
+        slopes, value = map(np.asarray, found)
+        solved = np.isfinite(value) & np.isfinite(slopes).all(1)
+        misses = np.linalg.norm(slopes - expected[:count], axis=1)
+        errors = (misses / np.maximum(1, np.linalg.norm(expected[:count], axis=1)))[solved]
         print(
             f"{work.name}: {label:32}{count:6} in {1e3 * seconds:8.2f} ms, "
             f"{core * count / FITS / seconds:6.1f} cores. Gradients differ by "
-            f"{np.nanmedian(errors):.0e} (median), {np.nanmax(errors):.0e} (worst), values by "
-            f"{np.nanmax(np.abs(value - values[:count])):.0e}; {np.isnan(errors).sum()} failed",
+            f"{np.median(errors):.0e} (median), {errors.max():.0e} (worst), values by "
+            f"{np.abs(value - values[:count])[solved].max():.0e}; {(~solved).sum()} failed",
             flush=True,
         )
         return seconds
 
-    ours = [measure("cuda", system, count) for count in (1024, FITS)][-1]
+    own = speed.with_gradient(work.on(system))
+    ours = [measure("cuda", own, FITS // share) for share in (256, 64, 16, 4, 1)][-1]
     if rivals:
-        others = {
-            f"diffrax {label}": baselines.plain_diffrax(work.system, *setup)
-            for label, setup in baselines.EXPLICIT.items()
-        }
-        others["the diffrax engine"] = build_system(work.inputs, engine="diffrax")
-        best = min(measure(label, own, FITS) for label, own in others.items())
+        best = min(measure(f"diffrax {x}", rival(work, x), FITS) for x in (*SETUPS, ENGINE))
         print(f"{work.name}: {best / ours:.1f} times as fast as the fastest diffrax", flush=True)
 
 
@@ -102,36 +110,44 @@ def with_engine(work: speed.Workload, engine: str) -> System:
     return replace(work.system, engine=replace(old, solver=solver))
 
 
-def shard(
-    work: speed.Workload, engine: str, name: str, unit: str, **keys: Any
-) -> tuple[Any, float]:
-    """As a job makes it, with compiling and checkpoints; and the seconds that took."""
-    method, prepared = METHODS[name], Prepared(with_engine(work, engine), work.observations, "")
-    with tempfile.TemporaryDirectory() as folder:
-        runner = Runner(Path(folder, "shards", "shard.npz"))
-        task = Task((1, work.name), None, None, runner, gpu=engine == "cuda")
-        began = time.perf_counter()
-        arrays, _ = method.fitter(method.settings.model_validate(keys), prepared)(task, unit)
-    return arrays, time.perf_counter() - began
+def fitted(work: speed.Workload, engine: str, method: str, **keys: Any) -> tuple[Any, float]:
+    """`udeuq.fit`, which has all the cores, and its seconds with compiling and predictions."""
+    document = {
+        "solver": {"engine": engine},
+        "problems": {work.name: load_config(speed.CONFIG).document.data["problems"][work.name]},
+    }
+    with tempfile.NamedTemporaryFile("w", dir=speed.CONFIG.parent, suffix=".yaml") as config:
+        json.dump(document, config)
+        config.flush()
+        problem = udeuq.load(config.name, work.name)
+    began = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):
+        result = udeuq.fit(problem, method, progress=False, **keys)
+    return result, time.perf_counter() - began
 
 
-def ensemble(work: speed.Workload, few: int = 128) -> None:
-    keys = {"scheme": "multistart", "recipe": "published"}
-    first = None
-    for engine, starts in (("native", few), ("cuda", 1024), ("cuda", FITS)):
-        found, seconds = shard(work, engine, "ensemble", shard_name(range(starts)), **keys)
-        nll = found["nll"]
-        first = nll if first is None else first
+def summary(result: Any) -> str:
+    """The 5%, 50% and 95% quantiles of each parameter."""
+    own = {name: x for name, x in result["posterior"].data_vars.items() if x.ndim == 2}
+    return "; ".join(
+        f"{name} " + " ".join(f"{x:.4g}" for x in np.quantile(draws, [0.05, 0.5, 0.95]))
+        for name, draws in own.items()
+    )
+
+
+def ensemble(work: speed.Workload, engines: Sequence[str], starts: int) -> None:
+    for engine in engines:
+        result, seconds = fitted(work, engine, "ensemble", starts=starts)
+        nll = result["starts"]["nll"].values
         print(
-            f"{work.name}: {engine:7}{starts:6} starts in {seconds:5.1f} s; best NLL "
-            f"{nll.min():.1f}, {np.isinf(nll).sum()} failed. The first {few}: quartiles "
-            f"{np.quantile(nll[:few], [0.25, 0.5, 0.75]).round(1)}, "
-            f"{(np.abs(nll[:few] - first) < 0.01).sum()} within 0.01 of the CPU's",
+            f"{work.name}: {engine:7}{starts:6} starts in {seconds:5.1f} s; NLL {nll.min():.1f} at "
+            f"best, quartiles {np.quantile(nll, [0.25, 0.5, 0.75]).round(1)}, "
+            f"{np.isinf(nll).sum()} failed; {summary(result)}",
             flush=True,
         )
 
 
-def trajectories(work: speed.Workload, level: int = 4, steps: int = 200) -> None:
+def trajectories(work: speed.Workload, level: int = 4, steps: int = 100) -> None:
     vectors = many_vectors(work, 4096)
     native = hamiltonian(work.target)
     geometry, cpu = native.first_geometry(vectors[:BLOCK]), native.coarse
@@ -143,25 +159,25 @@ def trajectories(work: speed.Workload, level: int = 4, steps: int = 200) -> None
             wall(partial(x.fly, level, geometry, start), 0.3) for x in (cpu, gpu)
         )
         misses = np.linalg.norm(found.momentum - expected.momentum, axis=1)
+        lost = [np.isnan(x.position).any(1).sum() for x in (found, expected)]
         errors = misses / np.linalg.norm(expected.momentum - start.momentum, axis=1)
         print(
             f"{work.name}: {chains:5} chains, {steps} steps: {1e3 * one:7.1f} ms on one core, "
             f"{1e3 * ours:7.1f} ms on the GPU, {one / ours:5.1f} cores. Impulses differ by "
-            f"{np.nanmedian(errors):.0e} (median); {np.isnan(errors).sum()} failed",
+            f"{np.nanmedian(errors):.0e} (median); {lost[0]} diverged, and {lost[1]} on the CPU",
             flush=True,
         )
 
 
-def hmc(work: speed.Workload, chains: int = 1024, draws: int = 50) -> None:
-    keys = {"chains": chains, "group": chains, "warmup": 150, "draws": draws, "max_leapfrogs": 128}
-    for engine in ("cuda", "native"):
-        found, seconds = shard(work, engine, "hmc", f"chains-0-{chains - 1}.draws-{draws}", **keys)
-        free = found["unconstrained_posterior/free"][..., : len(work.system.model.parameters)]
-        means = free.mean(1)[:, evenly(free.shape[-1], 4)]
+def hmc(work: speed.Workload, engines: Sequence[str], chains: int) -> None:
+    """Too short to converge. The CPU has its usual groups, and so all its cores."""
+    keys = {"chains": chains, "warmup": 60, "draws": 20, "max_leapfrogs": 128}
+    for engine in engines:
+        group = chains if engine == "cuda" else BLOCK
+        result, seconds = fitted(work, engine, "hmc", group=group, **keys)
         print(
             f"{work.name}: {engine:7}{chains} chains in {seconds:5.1f} s; acceptance "
-            f"{found['sample_stats/acceptance_rate'].mean():.2f}; means {means.mean(0).round(3)} "
-            f"± {(means.std(0) / chains**0.5).round(3)}",
+            f"{float(result['sample_stats']['acceptance_rate'].mean()):.2f}; {summary(result)}",
             flush=True,
         )
 
@@ -171,20 +187,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
     parser.add_argument("--workload", nargs="+", choices=names, default=["seir"])
+    parser.add_argument("--engine", nargs="+", default=["cuda", "native"], help="of whole fits")
+    parser.add_argument("--starts", type=int, default=FITS)
+    parser.add_argument("--chains", type=int, default=1024)
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
     if not (found := find_gpu()):
         parser.error(NO_GPU)
     parts = args.parts or PARTS
-    print(cpu_name(), found[0].device_kind, f"JAX {jax.__version__}", sep="; ")
+    print(
+        f"{usable_cores()} cores of {cpu_name()}",
+        found[0].device_kind,
+        f"JAX {jax.__version__}",
+        sep="; ",
+    )
     for name in args.workload:
         work = speed.Workload(name, speed.workload_inputs(name, None))
         if {"gradients", "diffrax"} & set(parts):
             gradients(work, "diffrax" in parts)
-        for part in (ensemble, trajectories, hmc):
-            if part.__name__ in parts:
-                part(work)
+        if "ensemble" in parts:
+            ensemble(work, args.engine, args.starts)
+        if "trajectories" in parts:
+            trajectories(work)
+        if "hmc" in parts:
+            hmc(work, args.engine, args.chains)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@
 
 #include "lane.h"
 
-#ifndef SPREAD
-#define SPREAD 4  // warps for each multiprocessor, before they get wider
+#ifndef WARPS
+#define WARPS 4  // for each multiprocessor, before they get wider
 #endif
 
 namespace udeuq {
@@ -77,7 +77,7 @@ inline int warp_width(int64_t items) {
   int device, processors, width = 1;
   check(cudaGetDevice(&device));
   check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));
-  while (width < 32 && items > SPREAD * processors * width) width *= 2;
+  while (width < 32 && items > WARPS * processors * width) width *= 2;
   return width;
 }
 

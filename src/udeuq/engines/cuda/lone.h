@@ -5,7 +5,7 @@
 
 namespace udeuq {
 
-constexpr int packs(int units) { return units; }
+DEVICE constexpr int packs(int units) { return units; }
 
 template <auto...>
 struct Lone {

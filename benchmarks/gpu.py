@@ -6,8 +6,6 @@ The parts are gradients, diffrax, ensemble, trajectories and hmc. It needs a GPU
 """
 
 import argparse
-import json
-import tempfile
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -29,7 +27,6 @@ from udeuq.engines.system import System
 from udeuq.inference.geometry import Launch
 from udeuq.inference.hamiltonian import hamiltonian
 from udeuq.inference.outcomes import BLOCK
-from udeuq.pipeline.config import load_config
 from udeuq.problem.build import build_system
 from udeuq.runtime.machine import cpu_name, usable_cores
 from udeuq.runtime.streams import stream
@@ -112,14 +109,7 @@ def with_engine(work: speed.Workload, engine: str) -> System:
 
 def fitted(work: speed.Workload, engine: str, method: str, **keys: Any) -> tuple[Any, float]:
     """`udeuq.fit`, which has all the cores, and its seconds with compiling and predictions."""
-    document = {
-        "solver": {"engine": engine},
-        "problems": {work.name: load_config(speed.CONFIG).document.data["problems"][work.name]},
-    }
-    with tempfile.NamedTemporaryFile("w", dir=speed.CONFIG.parent, suffix=".yaml") as config:
-        json.dump(document, config)
-        config.flush()
-        problem = udeuq.load(config.name, work.name)
+    problem = udeuq.load(speed.CONFIG, work.name, engine)
     began = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         result = udeuq.fit(problem, method, progress=False, **keys)

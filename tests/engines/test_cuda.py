@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from problems import load
 
+import udeuq
 from udeuq.engines.coarse.kernel import Coarse
 from udeuq.engines.cuda import choose, engine, flight
 from udeuq.engines.cuda.build import HOST, build_for
@@ -212,6 +213,12 @@ def test_without_a_gpu_or_nvcc_cuda_is_an_error_and_auto_is_native(
     system = asking(problem, engine="auto")
     assert choose.to_gpu(system) == (system, None)
     assert remedy in said[0]
+
+
+def test_a_fit_from_python_follows_the_engine_given_to_load(problem, monkeypatch):
+    monkeypatch.setattr(choose, "find_gpu", lambda: None)
+    with pytest.raises(InputError, match="JAX sees no NVIDIA GPU"):
+        udeuq.fit(problem, starts=16, progress=False)
 
 
 def chain(states, rate):

@@ -116,6 +116,9 @@ def _with_settings(problem: Problem, method: str, given: dict[str, Any], seed: A
         )
         methods.insert(0, "ensemble")
     seed = inputs.seed if seed is None else CALL.validate(Seed, {"seed": str(seed)}).seed
+    # The plan must know of an engine that was given to `load`.
+    asked = {"engine": problem._system.engine.solver.engine}
+    sections["solver"] = inputs.settings.solver.model_copy(update=asked)
     settings = inputs.settings.model_copy(update=sections | {"methods": methods})
     inputs = replace(inputs, settings=settings, seed=seed)
     with CALL.at(("scheme",)):

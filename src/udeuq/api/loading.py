@@ -33,7 +33,7 @@ def load(config: str | Path, problem: str, engine: str | None = None) -> "Proble
     problem
         A name under `problems`.
     engine
-        `auto`, `native` or `diffrax`; by default the config's `solver.engine`.
+        `auto`, `native`, `cuda` or `diffrax`; by default the config's `solver.engine`.
     """
     return _build(load_config(Path(config)), problem, engine)
 

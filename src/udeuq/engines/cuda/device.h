@@ -15,7 +15,11 @@ struct Failure {
   const char* message;
 };
 
+}  // namespace udeuq
+
 #ifdef __CUDACC__
+namespace udeuq {
+
 using Stream = cudaStream_t;
 
 INLINE int count_up(int* counter) { return atomicAdd(counter, 1); }
@@ -27,7 +31,6 @@ INLINE void prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"
 #endif
 
 // A team is some neighbouring threads of a warp that work on one item.
-constexpr int team_of(int threads) { return threads; }
 template <int TEAM>
 INLINE int member() { return threadIdx.x % TEAM; }
 template <int TEAM>
@@ -39,10 +42,6 @@ INLINE double from_member(double x, int other) {
 template <int TEAM>
 INLINE void meet() {
   if (TEAM > 1) __syncwarp(team_mask<TEAM>());
-}
-INLINE double warp_sum(double x) {
-  for (int apart = 16; apart; apart /= 2) x += __shfl_xor_sync(~0u, x, apart);
-  return x;
 }
 
 inline void check(cudaError_t status) {
@@ -87,37 +86,18 @@ void launch(const Work& work, int64_t items, Stream stream) {
   run<<<(items + width - 1) / width, width * Work::TEAM, 0, stream>>>(work, items);
   check(cudaGetLastError());
 }
+
+}  // namespace udeuq
 #else
-using Stream = void*;
-
-inline int count_up(int* counter) { return (*counter)++; }
-inline void prefetch(const void*) {}
-
-#define FORGET(pointer)
-
-constexpr int team_of(int) { return 1; }
-template <int TEAM>
-int member() { return 0; }
-template <int TEAM>
-double from_member(double x, int) { return x; }
-template <int TEAM>
-void meet() {}
-inline double warp_sum(double x) { return x; }
-
-inline void* allocate(size_t bytes) {
-  void* memory = std::malloc(bytes);
-  if (!memory) throw Failure{"out of memory"};
-  return std::memset(memory, 0xff, bytes);  // NaN, so that tests notice what was never written
-}
-inline int64_t free_bytes() { return int64_t(1) << 30; }
-inline void release(void* memory) { std::free(memory); }
-inline void transfer(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
-
-template <class Work>
-void launch(const Work& work, int64_t items, Stream) {
-  for (int64_t item = 0; item < items; ++item) work(item);
-}
+#include "host.h"
 #endif
+
+namespace udeuq {
+
+INLINE double warp_sum(double x) {
+  UNROLL for (int apart = 16; apart; apart /= 2) x += from_member<32>(x, member<32>() ^ apart);
+  return x;
+}
 
 // Memory that lasts from call to call. It loses its contents when it grows.
 class Reserve {

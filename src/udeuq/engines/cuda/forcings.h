@@ -26,7 +26,7 @@ INLINE int row_of(int forcing) { return CONSTANT(Model::FORCING_ROWS)[forcing]; 
 // A team of threads solves one fit. All take the same steps, and each evaluates one of their times.
 template <class Model>
 struct Teamed : Model {
-  static constexpr int TEAM = TEAMS && COSTLY<Model> ? team_of(TIMES) : 1;
+  static constexpr int TEAM = TEAMS && COSTLY<Model> ? TIMES : 1;
 
   static INLINE void forcing(const V* p, const V* modes, const V* t, V (*memo)[TIMES]) {
     if constexpr (TEAM == 1) Model::forcing(p, modes, t, memo);

@@ -118,7 +118,7 @@ struct Pull : Batch<Model> {
   using B = Batch<Model>;
   using Usual = Tsit5<Model, false>;
   using Stiff = Esdirk<Model, false>;
-  static constexpr int TEAM = team_of(32), F = Model::FORCINGS;
+  static constexpr int TEAM = 32, F = Model::FORCINGS;
   double* coefficients_bar;
 
   INLINE void operator()(int64_t thread) const {

@@ -7,7 +7,7 @@ regressions: "Each [regression](../guides/regression.md) by name. Problems, regr
 comparisons: "[Analyses across problems](../guides/analyses.md#comparisons), by name"
 
 solver: "How the ODE is solved"
-solver.engine: "The [engine](engines.md). `auto` is native if it can be built"
+solver.engine: "The [engine](engines.md). `auto` is native if it can be built. `cuda` adds a [GPU](../guides/cluster.md#gpus)"
 solver.rtol: "Relative tolerance. For PEtab problems the default is 1e-7"
 solver.atol: "Absolute tolerance. `auto` is 1e-8, or 1e-12 for PEtab problems, and [less for tiny states](engines.md#what-a-solver-can-miss)"
 solver.max_step: "The longest step. Set it to about the duration of the briefest smooth input. The steps that it forces, at most 100,000, do not count towards `max_steps`"
@@ -21,7 +21,7 @@ predict.scenarios: "[Predictions](../guides/experiments.md#predictions) under ot
 
 ensemble: "The [ensemble](../guides/ensemble.md)"
 ensemble.starts: "How many fits. The 95% band of n members covers about 95% × (n − 1)/(n + 1)"
-ensemble.starts_per_shard: "Starts per shard. The default, `auto`, divides them among the cores, at most 256 to a rank. Starts are fitted 16 at a time, so multiples of 16 waste least"
+ensemble.starts_per_shard: "Starts per shard. The default, `auto`, divides them among the cores, at most 256 to a rank, or gives a [GPU](../guides/cluster.md#gpus) thousands. Starts are fitted 16 at a time, so multiples of 16 waste least"
 ensemble.scheme: "What makes the members differ. The default is `multistart` if `validation` or `weight_penalty` is given"
 ensemble.recipe: "Supplies the defaults of `adam` and `bfgs`. For `multistart` the default is `published`"
 ensemble.validation: "Only for `multistart`: the share of time points held out, rounded to at least one unless it is 0"
@@ -37,7 +37,8 @@ ensemble.significance: "Of the threshold; a smaller value keeps more starts. For
 ensemble.check: "Whether to [check](../guides/ensemble.md#the-check) the members against the posterior"
 
 hmc: "[Hamiltonian Monte Carlo](../guides/methods.md#hmc) on a cheap gradient"
-hmc.chains: "All of them, in groups of 16. Raising it adds chains"
+hmc.chains: "All of them, in groups. Raising it adds chains"
+hmc.group: "Chains that step and are tuned together. Changing it samples afresh. Raise it only for a [GPU](../guides/cluster.md#gpus)"
 hmc.warmup: "Trajectories that tune the sampler, and are not kept"
 hmc.draws: "Per chain. `auto` goes on until the chains have converged. Raising it continues the chains"
 hmc.max_draws: "Where `auto` gives up. Raising it continues the chains"

@@ -42,6 +42,7 @@ def test_a_large_ensemble_takes_the_gpu(plan):
         {"starts_per_shard": 256},
         {"engine": "native"},
         {"fast": False},
+        {"engine": "cuda", "recipe": "second_order"},
         {"placement": Placement(local_cores=64), "starts": 16_384, "adam": {"steps": 10**5}},
         {"placement": Placement()},
         {"model": DECAY},

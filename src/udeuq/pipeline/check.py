@@ -8,6 +8,7 @@ import numpy as np
 
 from udeuq.analyses import ANALYSES
 from udeuq.config.resolved import Config
+from udeuq.engines.cuda.scope import FEWEST_CHAINS
 from udeuq.engines.system import System
 from udeuq.inference.outcomes import BLOCK, explain_failures
 from udeuq.pipeline.plan import make_plan, shards_by_kind
@@ -20,6 +21,10 @@ from udeuq.runtime.gpu import gpu_in_sight
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.work import START_UP_SECONDS
 
+NO_USE = (
+    "No job will use the cuda engine. It takes ensembles by the recipes `fast` and `published`, "
+    f"and hmc with a group of at least {FEWEST_CHAINS}."
+)
 NO_GPU = (
     "Those jobs will fail: they need an NVIDIA GPU, nvcc and JAX's CUDA build, and on a cluster "
     "`shard_gres` in the profile. Without those, set solver.engine to auto."
@@ -74,6 +79,8 @@ def describe(config: Config, layouts: Mapping[str, Layout], placement: Placement
             yield f"           cuda for the jobs of {' and '.join(planned)}"
             if not (placement.gpu or (placement.local_cores and gpu_in_sight())):
                 yield f"  warning  {NO_GPU}"
+        elif inputs.settings.solver.engine == "cuda":
+            yield f"  warning  {NO_USE}"
         target = build_target(system, observations)
         seconds, status = trial(target)
         yield from jobs(name, seconds)

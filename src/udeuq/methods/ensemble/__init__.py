@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from udeuq.problem.prepared import Prepared
 
 STARTS_PER_GPU = {"diffrax": 4096, "cuda": 16384}
-GPU_RECIPES = ("published", "fast")  # which need only gradients
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
 
 
@@ -113,7 +112,7 @@ def _on_gpu(inputs: Inputs, placement: Placement, starts: int) -> bool:
     engine, own = inputs.settings.solver.engine, inputs.settings.section("ensemble")
     if engine == "diffrax":
         return bool(placement.gpu)
-    if engine == "native" or own.recipe not in GPU_RECIPES:
+    if engine == "native" or own.marquardt:  # its kernel is for CPUs
         return False
     if engine == "cuda":
         return True

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from udeuq.problem.prepared import Prepared
 
 STARTS_PER_GPU = {"diffrax": 4096, "cuda": 16384}
+JACOBIAN_MB = 400
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
 
 
@@ -55,6 +56,10 @@ class EnsembleMethod(Method):
         usual = pieces <= (own.starts_per_shard or STARTS_PER_RANK * placement.ranks)
         gpu = _on_gpu(inputs, placement, pieces if usual else own.starts)
         memory = megabytes(inputs, 4000) + GPU_MB * gpu
+        if own.marquardt:
+            # A Jacobian costs about a gradient for each state, and a fit takes a few hundred.
+            gradients += pieces * own.marquardt.steps * 2 * (2 + len(inputs.model.initial))
+            memory += JACOBIAN_MB
         return Cost(gradients, megabytes=memory, ranks=1 if gpu else pieces, gpu=gpu)
 
     def fitter(self, settings: Ensemble, prepared: "Prepared") -> Fitter:
@@ -65,7 +70,7 @@ class EnsembleMethod(Method):
     def combine(self, inputs: Inputs, count: int, shards: Sequence[Path], store: Path) -> None:
         from udeuq.methods.ensemble.gather import gather_starts, select
 
-        gather_starts(inputs, shards, store)
+        gather_starts(inputs, count, shards, store)
         select(inputs, count, store)
 
     def more_groups(

@@ -1,1 +1,1 @@
-"""The native kernels on an NVIDIA GPU, with one fit or chain in each thread."""
+"""The native kernels on an NVIDIA GPU."""

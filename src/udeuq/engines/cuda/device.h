@@ -5,10 +5,6 @@
 
 #include "lane.h"
 
-#ifndef WARPS
-#define WARPS 4  // for each multiprocessor, before they get wider
-#endif
-
 namespace udeuq {
 
 struct Failure {
@@ -26,9 +22,7 @@ INLINE int count_up(int* counter) { return atomicAdd(counter, 1); }
 INLINE void prefetch(const void* address) { asm volatile("prefetch.L1 [%0];" ::"l"(address)); }
 
 // The compiler then reads through the pointer again, and holds no registers for what it read.
-#ifndef FORGET
 #define FORGET(pointer) asm volatile("" : "+l"(pointer))
-#endif
 
 // A team is some neighbouring threads of a warp that work on one item.
 template <int TEAM>
@@ -73,6 +67,7 @@ KERNEL void run(const __grid_constant__ Work work, int64_t items) {
 
 // A warp waits for its slowest thread, so a few items are spread over many warps.
 inline int warp_width(int64_t items) {
+  constexpr int WARPS = 4;  // for each multiprocessor, before they get wider
   int device, processors, width = 1;
   check(cudaGetDevice(&device));
   check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device));

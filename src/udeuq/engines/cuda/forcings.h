@@ -4,19 +4,12 @@
 #include "device.h"
 #include "simd.h"
 
-#ifndef SPLIT
-#define SPLIT 1
-#endif
-#ifndef TEAMS
-#define TEAMS 1
-#endif
-
 namespace udeuq {
 
 constexpr int TIMES = 5;  // at which a step of either method needs the forcings
 
 template <class Model>
-constexpr bool COSTLY = SPLIT && Model::FORCING_MEMO >= Model::FORCINGS + 2;
+constexpr bool COSTLY = Model::FORCING_MEMO >= Model::FORCINGS + 2;
 template <class Model>
 constexpr int TAPED = COSTLY<Model> ? TIMES * Model::FORCINGS : 0;  // values for each step
 
@@ -26,7 +19,7 @@ INLINE int row_of(int forcing) { return CONSTANT(Model::FORCING_ROWS)[forcing]; 
 // A team of threads solves one fit. All take the same steps, and each evaluates one of their times.
 template <class Model>
 struct Teamed : Model {
-  static constexpr int TEAM = TEAMS && COSTLY<Model> ? TIMES : 1;
+  static constexpr int TEAM = COSTLY<Model> ? TIMES : 1;
 
   static INLINE void forcing(const V* p, const V* modes, const V* t, V (*memo)[TIMES]) {
     if constexpr (TEAM == 1) Model::forcing(p, modes, t, memo);

@@ -10,10 +10,7 @@
 #ifdef __CUDACC__
 #define DEVICE __device__
 #define INLINE __device__ __forceinline__
-#ifndef BLOCKS
-#define BLOCKS 1
-#endif
-#define KERNEL __global__ __launch_bounds__(32, BLOCKS)
+#define KERNEL __global__ __launch_bounds__(32, 1)
 #else
 #define DEVICE
 #define INLINE inline
@@ -30,12 +27,6 @@
 #else
 #define UNROLL _Pragma("unroll 8")
 #define UNROLL_SMALL _Pragma("unroll 1")
-#endif
-
-#ifdef ROLLED
-#define UNROLL_IMPLICIT
-#else
-#define UNROLL_IMPLICIT UNROLL_SMALL
 #endif
 
 namespace udeuq {

@@ -1,4 +1,4 @@
-// Adaptive solving of one fit in one thread, and the reverse sweep. The steps are the native
+// Adaptive solving of one fit, and the reverse sweep. The steps are the native
 // engine's own, and their control follows `native/solver.h`.
 //
 // Arithmetic is cheaper here than memory, so the tape holds only where each accepted step began,

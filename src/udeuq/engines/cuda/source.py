@@ -22,8 +22,8 @@ _CONSTANTS = re.compile(r"(static constexpr (?:double|float|int) [^;]*;)")
 _WORDS = {r"std::mem(cpy|set)\(": r"word_\1(", r"__builtin_convertvector": "CONVERT"}
 _EDITS = {
     "network.h": {r"(?m)^  for ": "  UNROLL_SMALL for "},
-    "esdirk.h": {r"(?<!UNROLL )for \(int (?=[sj] )": "UNROLL_IMPLICIT for (int "},
-    "sparse.h": {r"for \(int f ": "UNROLL_IMPLICIT for (int f "},
+    "esdirk.h": {r"(?<!UNROLL )for \(int (?=[sj] )": "UNROLL_SMALL for (int "},
+    "sparse.h": {r"for \(int f ": "UNROLL_SMALL for (int f "},
     "gradient.h": {r"(?s)template <class T>\nstruct Room \{.*?\n\};": "", **_WORDS},
     "leapfrog.h": {
         r"(?s)#if defined\(__SSE__\).*?#endif": "",

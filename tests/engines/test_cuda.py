@@ -21,7 +21,6 @@ from udeuq.errors import InputError
 from udeuq.inference.geometry import Launch
 from udeuq.inference.hamiltonian import hamiltonian
 from udeuq.problem.build import build_target
-from udeuq.runtime import gpu
 from udeuq.runtime.gpu import find_nvcc
 
 # It has a switch, an event, both kinds of network, a table, and a rate that can make it stiff.
@@ -165,9 +164,9 @@ def assert_flies_as_the_cpu(problem, u):
     geometry = hamiltonian(build_target(system, rows)).first_geometry(u[:16])
     start, coarse = Launch(u, 0 * u, 1e-3, 1.0, 10), Coarse(system, rows)
     found = coarse.fly(6, geometry, start)
-    assert coarse.on_gpu()
-    coarse.on_gpu = lambda: None
+    coarse.system = asking(problem, engine="native")
     expected = coarse.fly(6, geometry, start)
+    assert not np.array_equal(found.momentum, expected.momentum)  # two kernels have run
     np.testing.assert_array_equal(found.taken, expected.taken)
     np.testing.assert_allclose(found.position, expected.position, atol=1e-5)
     misses = np.linalg.norm(found.momentum - expected.momentum, axis=1)
@@ -184,35 +183,14 @@ def test_nvcc_compiles_both_kernels(flown, monkeypatch):
         assert b"sm_80" in build_for("8.0", source).read_bytes()
 
 
-@needs_nvcc
-def test_a_machine_has_a_fast_gpu_only_if_a_kernel_runs(monkeypatch):
-    ran = []
-    run = gpu.subprocess.run
-    monkeypatch.setattr(gpu, "gpu_in_sight", lambda: True)
-    monkeypatch.setattr(gpu.subprocess, "run", lambda x, **keys: ran.append(x) or run(x, **keys))
-    found = gpu.fast_gpu_here.__wrapped__()
-    assert len(ran) == 2  # so it compiled
-    if not (device := choose.find_gpu()) or device[0].device_kind.startswith(
-        ("NVIDIA H100", "NVIDIA H200")
-    ):
-        assert found == bool(device)
-
-
 @pytest.mark.parametrize(
     ("found", "remedy"), [(None, "shard_gres"), ((object(), "9.0"), "name its nvcc in NVCC")]
 )
-def test_without_a_gpu_or_nvcc_cuda_is_an_error_and_auto_is_native(
-    problem, monkeypatch, found, remedy
-):
-    said = []
-    monkeypatch.setattr(choose.log, "warning", lambda text, reason: said.append(str(reason)))
+def test_without_a_gpu_or_nvcc_it_says_what_is_missing(problem, monkeypatch, found, remedy):
     monkeypatch.setattr(choose, "find_gpu", lambda: found)
     monkeypatch.setenv("NVCC", "no-such-nvcc")
     with pytest.raises(InputError, match=f"{remedy}.*solver.engine to auto"):
         choose.to_gpu(problem._system)
-    system = asking(problem, engine="auto")
-    assert choose.to_gpu(system) == (system, None)
-    assert remedy in said[0]
 
 
 def test_a_fit_from_python_follows_the_engine_given_to_load(problem, monkeypatch):

@@ -69,15 +69,14 @@ class Coarse:
         *usual, delays = tables.values()
         plan = [*usual, len(tables["conditions"]), len(tables["numbers"]), cuts, delays]
         flight = [*end, arguments, *sizes, limit, *rows, *common]
-        wanted = start.steps >= GPU_STEPS and for_chains(self.system.engine.solver.engine, chains)
-        if wanted and (fly := self.on_gpu()):
-            fly(plan, flight, chains)
+        if start.steps >= GPU_STEPS and for_chains(self.system.engine.solver.engine, chains):
+            self.on_gpu()(plan, flight, chains)
         elif self.call(_struct(plan), _struct(flight)):
             raise MemoryError("no room for the tape of a trajectory. Ask for more memory.")
         return end
 
-    def _on_gpu(self) -> Fly | None:
-        return attempt(self.system, lambda x: flier(self.program.source, self.system.model, x))[0]
+    def _on_gpu(self) -> Fly:
+        return attempt(lambda x: flier(self.program.source, self.system.model, x))[0]
 
 
 def _struct(fields: Iterable[Any]) -> Any:

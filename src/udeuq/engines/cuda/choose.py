@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -30,34 +31,26 @@ def find_gpu() -> tuple[Any, str] | None:
     return device, device.compute_capability
 
 
-def attempt(system: System, make: Callable[[str], T]) -> tuple[T | None, Any]:
-    """What `make` builds for the GPU's compute capability, and that GPU.
-
-    If there can be none, `auto` gets two Nones and `cuda` an error.
-    """
-    if system.engine.name != "native":
-        return None, None
+def attempt(make: Callable[[str], T]) -> tuple[T, Any]:
+    """What `make` builds for the GPU's compute capability, and that GPU."""
     try:
         if not (found := find_gpu()):
             raise BuildError(NO_GPU)
         made = make(found[1])
     except BuildError as failure:
-        if system.engine.solver.engine == "cuda":
-            raise InputError(
-                f"The cuda engine cannot run: {failure}, or set solver.engine to auto."
-            ) from None
-        log.warning("Using one core and not the GPU that was planned, because %s.", failure)
-        return None, None
+        raise InputError(
+            f"The cuda engine cannot run: {failure}, or set solver.engine to auto."
+        ) from None
     log.info("Using the cuda engine on %s", found[0].device_kind)
     return made, found[0]
 
 
 def to_gpu(system: System) -> tuple[System, Any]:
-    """The system on the cuda engine, and the device that it must run on; or as it is, and None."""
-    old = system.engine
-    integrate, device = attempt(
-        system, lambda capability: cuda_engine(old.model, old.dynamics, old.solver, capability)
-    )
-    if not integrate:
+    """The system on the cuda engine, and the device that it must run on.
+
+    A system on diffrax, which runs wherever JAX does, stays as it is and gets None.
+    """
+    if (old := system.engine).name != "native":
         return system, None
+    integrate, device = attempt(partial(cuda_engine, old.model, old.dynamics, old.solver))
     return replace(system, engine=replace(old, name="cuda", integrate=integrate)), device

@@ -1,7 +1,4 @@
-"""Which models the cuda engine takes, and which work gains from it. Imports no JAX.
-
-docs/evidence/performance.md has the figures behind the thresholds.
-"""
+"""Which models the cuda engine takes, and which work. Imports no JAX."""
 
 from udeuq.engines.native.codegen import generate
 from udeuq.model.switches import find_dynamics
@@ -10,8 +7,6 @@ from udeuq.model.symbolic import Model
 # A GPU sets memory aside for the arrays of every thread that it could run at once.
 MOST_STATES, MOST_FREE = 64, 2000
 FEWEST_CHAINS = 256  # of a group
-FEWEST_GRADIENTS = 2_000_000  # for each core that the GPU stands in for, to repay compiling
-MOST_CORES = 32
 
 
 def refusal(model: Model) -> str:
@@ -31,13 +26,6 @@ def refusal(model: Model) -> str:
 def is_small(model: Model) -> bool:
     """Whether most of a fit's numbers can stay in a thread's registers."""
     return model.dim <= 100 and len(model.initial) <= 8
-
-
-def gains_on_starts(model: Model, gradients: float, cores: int) -> bool:
-    """Whether a GPU is through a shard of so many gradients sooner than so many cores."""
-    enough = gradients >= FEWEST_GRADIENTS * cores and cores <= MOST_CORES
-    # Without a network, fits end long before their limit.
-    return enough and bool(model.networks) and is_small(model) and not refusal(model)
 
 
 def for_chains(engine: str, chains: int) -> bool:

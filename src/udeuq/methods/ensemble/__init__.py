@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from udeuq.engines.cuda.scope import gains_on_starts
 from udeuq.evaluation.bands import evenly
 from udeuq.inference.outcomes import BLOCK
 from udeuq.methods.base import FIT, Fitter, Method, initial_starts, megabytes
@@ -16,7 +15,7 @@ from udeuq.methods.ensemble.shards import parse_shard, plan_shards, shard_name, 
 from udeuq.methods.ensemble.threshold import best_first, choose_members
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
-from udeuq.runtime.gpu import GPU_MB, fast_gpu_here, gpu_in_sight
+from udeuq.runtime.gpu import GPU_MB
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Arrays, Shard
 from udeuq.runtime.work import Cost, Rule, Work
@@ -45,16 +44,12 @@ class EnsembleMethod(Method):
             for x in _ranges(layout.folder / "logs" / folder, "json") * placement.keep_begun:
                 if not any(x.start < y.stop and y.start < x.stop for y in existing):
                     existing.append(x)
-            left = max(total - sum(map(len, existing)), 0)
-            shards = plan_shards(total, _shard_size(layout.inputs, placement, left), existing)
+            shards = plan_shards(total, _shard_size(layout.inputs, placement), existing)
         return {name: len(x) for name, x in sources(map(shard_name, shards), total).items()}
 
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
-        own = inputs.settings.section(self.name)
-        gradients = pieces * _gradients(own)
-        # Only a plan for a GPU makes a larger shard, and its last may be too small to gain.
-        usual = pieces <= (own.starts_per_shard or STARTS_PER_RANK * placement.ranks)
-        gpu = _on_gpu(inputs, placement, pieces if usual else own.starts)
+        own, gpu = inputs.settings.section(self.name), _on_gpu(inputs, placement)
+        gradients = pieces * (own.adam.steps + 1.3 * own.bfgs.steps)
         memory = megabytes(inputs, 4000) + GPU_MB * gpu
         if own.marquardt:
             # A Jacobian costs about a gradient for each state, and a fit takes a few hundred.
@@ -108,29 +103,16 @@ def _ranges(folder: Path, suffix: str) -> list[range]:
     return [starts for path in paths if (starts := parse_shard(path.stem))]
 
 
-def _gradients(settings: Ensemble) -> float:
-    """Of one start."""
-    return settings.adam.steps + 1.3 * settings.bfgs.steps
-
-
-def _on_gpu(inputs: Inputs, placement: Placement, starts: int) -> bool:
+def _on_gpu(inputs: Inputs, placement: Placement) -> bool:
     engine, own = inputs.settings.solver.engine, inputs.settings.section("ensemble")
     if engine == "diffrax":
         return bool(placement.gpu)
-    if engine == "native" or own.marquardt:  # its kernel is for CPUs
-        return False
-    if engine == "cuda":
-        return True
-    if not (placement.gpu or (placement.local_cores and gpu_in_sight())):
-        return False
-    gradients = min(starts, own.starts_per_shard or STARTS_PER_GPU["cuda"]) * _gradients(own)
-    gains = gains_on_starts(inputs.model, gradients, placement.local_cores or placement.ranks)
-    return gains and (not placement.local_cores or fast_gpu_here())
+    return engine == "cuda" and not own.marquardt  # whose kernel is for CPUs
 
 
-def _shard_size(inputs: Inputs, placement: Placement, left: int) -> int:
+def _shard_size(inputs: Inputs, placement: Placement) -> int:
     settings = inputs.settings.section("ensemble")
-    if _on_gpu(inputs, placement, left):
+    if _on_gpu(inputs, placement):
         engine = "diffrax" if inputs.settings.solver.engine == "diffrax" else "cuda"
         return settings.starts_per_shard or STARTS_PER_GPU[engine]
     size = STARTS_PER_RANK * placement.ranks

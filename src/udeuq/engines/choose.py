@@ -5,6 +5,7 @@ import warnings
 import jax
 
 from udeuq.config.settings import Solver
+from udeuq.engines.cuda.scope import refusal
 from udeuq.engines.native.build import BuildError
 from udeuq.engines.native.engine import native_engine
 from udeuq.engines.timeline import Engine
@@ -22,7 +23,12 @@ def sees_gpu() -> bool:
 
 
 def choose_engine(model: Model, solver: Solver) -> Engine:
+    """`cuda` gets the native engine too. Work that has a use for the GPU asks `cuda.choose`."""
     dynamics = find_dynamics(model)
+    if solver.engine == "cuda" and (reason := refusal(model)):
+        raise InputError(
+            f"The cuda engine cannot solve this model: {reason}. Set solver.engine to auto."
+        )
     fallback = ""
     if solver.engine != "diffrax":
         try:
@@ -31,7 +37,7 @@ def choose_engine(model: Model, solver: Solver) -> Engine:
                 jax.config.update("jax_default_device", jax.devices("cpu")[0])
             return Engine("native", model, dynamics, solver, integrate)
         except BuildError as failure:
-            if solver.engine == "native":
+            if solver.engine != "auto":
                 raise InputError(
                     f"The native engine cannot be built: {failure}, "
                     "or set solver.engine to diffrax."

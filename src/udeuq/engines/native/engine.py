@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -21,11 +22,11 @@ Inputs = tuple[Array, Array, Array, Array]  # coefficients, initial states, stop
 
 
 @functools.cache
-def _register(library: Path) -> str:
+def register(library: Path, platform: str = "cpu") -> str:
     loaded = ctypes.CDLL(str(library))
     for name in ("forward", "backward"):
         handler = jax.ffi.pycapsule(getattr(loaded, f"udeuq_{name}"))
-        jax.ffi.register_ffi_target(f"udeuq_{library.stem}_{name}", handler, platform="cpu")
+        jax.ffi.register_ffi_target(f"udeuq_{library.stem}_{name}", handler, platform=platform)
     return f"udeuq_{library.stem}"
 
 
@@ -41,11 +42,17 @@ def coefficients(model: Model, kernel: Kernel, values: Values) -> Array:
     return jnp.concatenate([*vectors, *(values.weights[x] for x in kernel.networks)])
 
 
-def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
+def native_engine(
+    model: Model,
+    dynamics: Dynamics,
+    solver: Solver,
+    load: Callable[[str], str] = lambda source: register(build(source)),
+) -> Integrate:
+    """`load` compiles a kernel's source, and gives the name under which JAX knows it."""
     kernel = generate(model, dynamics)
     if solver.method == "implicit" and not kernel.sparse:
         raise BuildError("too many states act on one another. Set solver.method to explicit")
-    target, settings = _register(build(kernel.source)), options(model, kernel, solver)
+    target, settings = load(kernel.source), options(model, kernel, solver)
 
     def call(
         name: str, results: list[jax.ShapeDtypeStruct], longest: float, taped: bool, *args: Array

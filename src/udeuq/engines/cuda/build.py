@@ -1,0 +1,23 @@
+"""Compiling a kernel for a GPU, once. For tests, the same source compiles for the host."""
+
+import os
+from pathlib import Path
+
+import jaxlib
+
+from udeuq.engines.native.build import Toolchain, build, compile_once
+from udeuq.runtime.gpu import find_nvcc
+
+HOST = "host"  # in place of a compute capability
+# No fast mathematics: failures are found by their NaNs.
+FLAGS = ["-std=c++17", "-O2", "-shared", "-Xcompiler=-fPIC,-fvisibility=hidden", "-w"]
+NO_NVCC = "no nvcc was found. Install the CUDA toolkit, or name its nvcc in NVCC"
+
+
+def build_for(capability: str, source: str) -> Path:
+    """The shared library for a GPU of that compute capability, such as "9.0"."""
+    if capability == HOST:
+        return build(source)
+    nvcc, flags = find_nvcc(), [*FLAGS, f"-arch=sm_{capability.replace('.', '')}", "-x", "cu"]
+    key = repr((source, os.environ.get("NVCC"), flags, jaxlib.__version__))
+    return compile_once(source, key, Toolchain(nvcc, flags, "NVCC", NO_NVCC, "nvcc"))

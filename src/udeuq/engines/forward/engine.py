@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -45,7 +46,8 @@ def forward_engine(engine: Engine) -> Forward | None:
     kernel = generate(model, dynamics)
     try:
         target = _register(build(kernel.definition + _EXPORTS, Path(__file__).parent))
-    except BuildError:  # a node without a compiler, which has the model's own kernel in its cache
+    except BuildError as failure:  # a node without a compiler, but with the model's kernel cached
+        warnings.warn(f"Using slower finite differences, because {failure}.", stacklevel=2)
         return None
     settings = options(model, kernel, engine.solver)
 

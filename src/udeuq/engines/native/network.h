@@ -2,6 +2,7 @@
 // their independent arithmetic keeps the processor's pipelines full.
 // The includer has defined V and its operations.
 #pragma once
+#include "activations.h"
 
 #define EACH UNROLL for (int k = 0; k < K; ++k)
 
@@ -46,17 +47,14 @@ INLINE void dense_weights_vjp(const V (*__restrict x)[K], const V (*__restrict y
   }
 }
 
-enum Activation { TANH, RELU, RBF, SOFTPLUS };
-
 // In place. Where the slope does not follow from the value, it goes in the next N rows.
 template <Activation A, int N, int K>
 INLINE void activate(V (*x)[K]) {
   for (int i = 0; i < N; ++i) EACH {
     const V z = x[i][k];
     if constexpr (A == TANH) x[i][k] = op_tanh(z);
-    if constexpr (A == RELU) x[i][k] = upper(V{}, z);
-    if constexpr (A == RBF) x[i][k] = op_exp(-z * z), x[N + i][k] = -2 * z * x[i][k];
-    if constexpr (A == SOFTPLUS) x[i][k] = op_softplus(z), x[N + i][k] = op_sigmoid(z);
+    else if constexpr (A == RELU) x[i][k] = upper(V{}, z);
+    else with_slope<A>(z, x[i][k], x[N + i][k]);
   }
 }
 

@@ -31,6 +31,11 @@ struct Tolerances {
 };
 
 INLINE V all(double x) { return x - V{}; }
+INLINE V unaligned(const double* x) {
+  V loaded;
+  __builtin_memcpy(&loaded, x, sizeof(V));
+  return loaded;
+}
 INLINE V select(Mask test, V yes, V no) { return test ? yes : no; }
 INLINE V truth(Mask test) { return select(test, all(1), V{}); }
 INLINE bool any(Mask test) {
@@ -59,7 +64,9 @@ INLINE V upper(V a, V b) { return select(a > b, a, b); }
     return x;                                                                     \
   }
 LANEWISE(log) LANEWISE(log10) LANEWISE(log1p) LANEWISE(sin) LANEWISE(cos) LANEWISE(tan)
-LANEWISE(floor) LANEWISE(sqrt) LANEWISE(lgamma)
+LANEWISE(floor) LANEWISE(sqrt) LANEWISE(lgamma) LANEWISE(erfc)
+
+INLINE V op_ndtr(V x) { return 0.5 * op_erfc(x * -0.7071067811865476); }
 
 // Reflection for x < 0, ten steps of the recurrence, then the asymptotic series.
 inline V op_digamma(V x) {

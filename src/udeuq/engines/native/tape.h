@@ -18,6 +18,13 @@ class List {
   T* items = nullptr;
   size_t capacity = 0;
 
+  __attribute__((noinline)) void reserve(size_t count) {
+    if (count <= capacity) return;
+    void* grown = std::realloc(items, 2 * count * sizeof(T));
+    if (!grown) throw std::bad_alloc();
+    items = static_cast<T*>(grown), capacity = 2 * count;
+  }
+
  public:
   size_t size = 0;  // may be lowered
   List() = default;
@@ -29,31 +36,26 @@ class List {
 
   // New items are zero.
   __attribute__((noinline)) void resize(size_t count) {
-    if (count > capacity) {
-      void* grown = std::realloc(items, 2 * count * sizeof(T));
-      if (!grown) throw std::bad_alloc();
-      items = static_cast<T*>(grown), capacity = 2 * count;
-    }
+    reserve(count);
     if (count > size) std::memset(end(), 0, (count - size) * sizeof(T));
     size = count;
   }
 
-  void swap(List& other) {
-    T* const mine = items;
-    const size_t room = capacity, count = size;
-    items = other.items, capacity = other.capacity, size = other.size;
-    other.items = mine, other.capacity = room, other.size = count;
+  void append(const T* more, size_t count) {
+    reserve(size + count);
+    std::memcpy(end(), more, count * sizeof(T));
+    size += count;
   }
 
   void push(const T& item) {
-    if (size == capacity) resize(size + 1), --size;
+    if (size == capacity) reserve(size + 1);
     items[size++] = item;
   }
 };
 
 template <class T>
 void fill(T* first, int64_t count, T value) {
-  for (int64_t i = 0; i < count; ++i) first[i] = value;
+  UNROLL for (int64_t i = 0; i < count; ++i) first[i] = value;
 }
 
 template <class Record>
@@ -79,6 +81,9 @@ class Tape {
     }
     return blocks[step / BLOCK][step % BLOCK];
   }
+
+  // A short tape stays in the last cache, and there asking ahead costs more than it gains.
+  static constexpr size_t SHORT = (4 << 20) / sizeof(Record);
 
   INLINE void prefetch(size_t step) const {
     if (step / BLOCK >= blocks.size) return;

@@ -11,9 +11,12 @@ template <class Model>
 class Workspace {
   template <class Method>
   using With = typename SolverFor<Model, Method, (Model::SURFACES > 0)>::Type;
-  With<Tsit5<Model, false>> batched;
-  With<Tsit5<Model, Model::SPREADS>> alone;
-  With<Esdirk<Model, false>> implicit;
+  // What is kept for the weights' gradient lies on the stack.
+  template <bool SOLO>
+  using Explicit = With<Tsit5<Model, SOLO, (!SOLO && Model::KEPT > 0 && Model::KEPT <= 512)>>;
+  Explicit<Model::WIDE> batched;
+  Explicit<Model::SPREADS> alone;
+  With<Esdirk<Model, Model::WIDE>> implicit;
   With<Esdirk<Model, Model::SPREADS>> implicit_alone;
   List<int64_t> fits;
 

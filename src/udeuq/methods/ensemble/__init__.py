@@ -15,6 +15,7 @@ from udeuq.methods.ensemble.shards import parse_shard, plan_shards, shard_name, 
 from udeuq.methods.ensemble.threshold import best_first, choose_members
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
+from udeuq.runtime.gpu import GPU_MB
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Arrays, Shard
 from udeuq.runtime.work import Cost, Rule, Work
@@ -24,10 +25,9 @@ if TYPE_CHECKING:
 
     from udeuq.problem.prepared import Prepared
 
-STARTS_PER_GPU = 4096
+STARTS_PER_GPU = {"diffrax": 4096, "cuda": 16384}
 JACOBIAN_MB = 400
 STARTS_PER_RANK = 256  # some minutes of work, for a model like SEIR with a small network
-GPU_MB = 6000  # of the host's memory, for CUDA's libraries and their compiler
 
 
 class EnsembleMethod(Method):
@@ -104,13 +104,17 @@ def _ranges(folder: Path, suffix: str) -> list[range]:
 
 
 def _on_gpu(inputs: Inputs, placement: Placement) -> bool:
-    return bool(placement.gpu) and inputs.settings.solver.engine == "diffrax"
+    engine, own = inputs.settings.solver.engine, inputs.settings.section("ensemble")
+    if engine == "diffrax":
+        return bool(placement.gpu)
+    return engine == "cuda" and not own.marquardt  # whose kernel is for CPUs
 
 
 def _shard_size(inputs: Inputs, placement: Placement) -> int:
     settings = inputs.settings.section("ensemble")
     if _on_gpu(inputs, placement):
-        return settings.starts_per_shard or STARTS_PER_GPU
+        engine = "diffrax" if inputs.settings.solver.engine == "diffrax" else "cuda"
+        return settings.starts_per_shard or STARTS_PER_GPU[engine]
     size = STARTS_PER_RANK * placement.ranks
     if placement.local_cores:
         jobs = max(placement.local_cores // placement.ranks, 1)

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from udeuq.engines.cuda.scope import for_chains
 from udeuq.methods.base import Fitter, megabytes
 from udeuq.methods.hmc.settings import GROUP, Hmc, chains_name
 from udeuq.methods.sampler import Sampler
 from udeuq.problem.inputs import Inputs
 from udeuq.problem.layout import Layout
+from udeuq.runtime.gpu import GPU_MB
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Shard
 from udeuq.runtime.work import Cost, Work
@@ -33,6 +35,7 @@ class HmcMethod(Sampler):
     def chains(self, settings: Hmc) -> list[str]:
         groups = [f"{name}.draws-{settings.lengths()[0]}" for name in settings.groups()]
         whole = f"{chains_name(range(settings.chains))}{AUTO}{settings.max_draws}"
+        whole += f"-by-{settings.group}" * (settings.group != GROUP)
         return groups if settings.draws else [*groups * (len(groups) > 1), whole]
 
     def units(self, layout: Layout, placement: Placement | None) -> dict[str, int]:
@@ -41,15 +44,25 @@ class HmcMethod(Sampler):
 
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
         own = inputs.settings.section(self.name)
-        moves = GROUP * (own.warmup + (own.draws or min(1000, own.max_draws)))
+        group = max(min(own.group, own.chains), GROUP)
+        gpu = for_chains(inputs.settings.solver.engine, group)
+        moves = group * (own.warmup + (own.draws or min(1000, own.max_draws)))
         # A cheap gradient costs a thirtieth of an exact one.
         length = min(2000, own.max_leapfrogs) / 30 if inputs.model.weight_slices else 1
         learned = len(inputs.observations or ()) * len(inputs.model.outputs) / inputs.model.dim
         kept = own.chains * (own.warmup + own.lengths()[-1]) * (4 + 3 * learned)
-        return Cost(moves * length, megabytes=megabytes(inputs, kept))
+        return Cost(moves * length, megabytes=megabytes(inputs, kept) + GPU_MB * gpu, gpu=gpu)
 
     def work(self, layout: Layout, placement: Placement, starts: Sequence[Work]) -> list[Work]:
         *groups, last = super().work(layout, placement, starts)
+        settings = layout.inputs.settings
+        rest = settings.section(self.name).chains % settings.section(self.name).group
+        if groups and rest and not for_chains(settings.solver.engine, rest):
+            # The last group is too small for a GPU.
+            if AUTO in last.output.name:
+                groups[-1] = replace(groups[-1], cost=replace(last.cost, gpu=False))
+            else:
+                last = replace(last, cost=replace(last.cost, gpu=False))
         if groups and AUTO in last.output.name:
             cost = replace(
                 last.cost, gradients=last.cost.gradients * len(groups), ranks=len(groups)

@@ -30,9 +30,9 @@ BY_HAND = {
 MODEL = f"""
 states: {{y: 1}}
 networks:
-  chain: {{inputs: [y], hidden: {[2] * len(BY_HAND)}, activation: {list(BY_HAND)}}}
+  every: {{inputs: [y], hidden: {[2] * len(BY_HAND)}, activation: {list(BY_HAND)}}}
   packed: {{inputs: [y], hidden: [2, 2], activation: [gelu, gelu, sigmoid]}}
-equations: {{y: chain - packed - y}}
+equations: {{y: every - packed - y}}
 observables:
   y: normal(y, 1)
 """
@@ -67,7 +67,7 @@ def test_every_kernel_has_the_values_and_the_slopes(tmp_path):
         np.testing.assert_allclose(directions @ gradient, differences, rtol=1e-4)
         assert np.count_nonzero(gradient[:2])  # it has come through every layer
     system = hamiltonian_of(problem)
-    assert errors(cheap_gradient(system, u[None]), exact_gradient(system, u[None])) < 3e-4
+    assert errors(cheap_gradient(system, u[None]), exact_gradient(system, u[None])).max() < 3e-4
 
 
 @pytest.mark.parametrize("name", BY_HAND)

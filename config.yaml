@@ -36,6 +36,7 @@ solver:
 ensemble:
   starts: 256
   scheme: randomised            # or multistart, the published recipe; see docs/guides/ensemble.md
+  recipe: second_order
 
 hmc: {draws: auto}              # until the chains have converged
 nuts: {chains: 4, warmup: 1000, draws: 2000}

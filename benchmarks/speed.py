@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [PART ...] [--workload NAME ...] [--boehm FILE]
 
-The parts are gradients, fits, recipes and scaling. CasADi is timed if it is installed, and Boehm if
+The parts are gradients, fits and scaling. CasADi is timed if it is installed, and Boehm if
 FILE is given: Boehm_JProteomeRes2014.yaml in a copy of Benchmark-Models-PEtab. Run it on an idle
 machine.
 """
@@ -40,9 +40,8 @@ from udeuq.runtime.machine import cpu_name
 from udeuq.runtime.streams import stream
 
 CONFIG = Path(__file__).parent / "workloads" / "config.yaml"
-PARTS = ("gradients", "fits", "recipes", "scaling")
+PARTS = ("gradients", "fits", "scaling")
 SHORT = {"adam": {"steps": 160, "rate": 0.01}, "bfgs": {"steps": 40}, "validation": 0}
-GOOD = 10  # a good fit is within this many nats of the best that either recipe found
 
 
 def seconds(function: Any, vectors: np.ndarray) -> tuple[float, Any]:
@@ -167,32 +166,19 @@ def fits(work: Workload, starts: int = 1) -> None:
     """A twenty-fifth of the published recipe, since one whole fit takes the others minutes."""
     found, ours = fitted(work.target, BLOCK, **SHORT)
     print(
-        f"{work.name:15}{'udeuq':32}{ours:9.3f} s a fit{'':17}NLL {found['nll'][:starts].round()}"
+        f"{work.name:15}{'udeuq':32}{ours:9.4f} s a fit{'':17}NLL {found['nll'][:starts].round()}"
     )
     quantiles = [stream("speed", i).random(work.target.dim) for i in range(starts)]
     points = work.target.start_quantiles(np.array(quantiles))
     # From Boehm's starts, Kvaerno5 would take minutes for even this, and CVODES's adjoint fails.
     for label, target in () if work.inputs.settings.petab else work.rivals():
-        if label in ("diffrax Tsit5", "CasADi"):
-            fit = jax.jit(partial(optax_fit, target)).lower(points[0]).compile()
-            began = time.process_time()
-            nll = np.array([fit(u) for u in points])
-            each = (time.process_time() - began) / starts
-            print(
-                f"{work.name:15}{label:32}{each:9.3f} s a fit{each / ours:8.0f} times   "
-                f"NLL {nll.round()}",
-                flush=True,
-            )
-
-
-def recipes(work: Workload, starts: int = 4 * BLOCK) -> None:
-    found = {name: fitted(work.target, starts, recipe=name) for name in ("published", "fast")}
-    best = min(records["nll"].min() for records, _ in found.values())
-    for name, (records, each) in found.items():
-        good = np.count_nonzero(records["nll"] <= best + GOOD)
+        fit = jax.jit(partial(optax_fit, target)).lower(points[0]).compile()
+        began = time.process_time()
+        nll = np.array([fit(u) for u in points])
+        each = (time.process_time() - began) / starts
         print(
-            f"{work.name:15}{name:10}{each:7.3f} s a start, best NLL {records['nll'].min():.1f}, "
-            f"{good} of {starts} good: {good / starts / each:.2f} per CPU-second",
+            f"{work.name:15}{label:32}{each:9.3f} s a fit{each / ours:8.0f} times   "
+            f"NLL {nll.round()}",
             flush=True,
         )
 
@@ -214,7 +200,7 @@ def main() -> None:
         except InputError as failure:
             print(f"{name} is skipped: {failure}")
             continue
-        for part in (gradients, fits, recipes):
+        for part in (gradients, fits):
             if part.__name__ in parts:
                 part(work)
     if "scaling" in parts:

@@ -17,3 +17,4 @@ problems:
 
 ensemble:
   starts: 128                   # raising this later only adds the new starts
+  recipe: second_order          # the optimiser; see docs/guides/ensemble.md

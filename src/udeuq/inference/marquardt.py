@@ -75,7 +75,7 @@ class Marquardt:
         self.widths = prior_widths(target.prior_quantiles, target.dim)
         self.in_network = in_network = target.is_weight & ~target.is_scaled
         reluctant = in_network.any() & ~target.is_weight
-        self.stiffness = np.where(reluctant, RELUCTANCE, 1) / self.widths**2
+        self.reluctance = np.where(reluctant, RELUCTANCE, 1)
         self.ridge = SMOOTHING * in_network / self.widths**2
         self.centre = target.prior_quantiles(np.full(target.dim, 0.5))
         self.windows = windows.Windows(target.term_times, windowed)
@@ -150,13 +150,23 @@ class Marquardt:
 
         return unit, penalty
 
+    def _units(self, expansion: Expansion) -> Array:
+        """The prior's widths, less for the weights of an input that is large.
+
+        Such a weight's curvature over that of its bias is the input's mean square.
+        """
+        own = jnp.diagonal(expansion.curvature)
+        squares = own / (own[self.scoring.biases] + 1e-300)
+        return self.widths / jnp.sqrt(jnp.maximum(squares, 1))
+
     def _solver(self, state: State, curvature: Array, held: Array) -> Solve:
         """For the damped normal equations."""
         own = jnp.diagonal(state.expansion.curvature)
+        stiffness = self.reluctance / self._units(state.expansion) ** 2
         # Relative to the curvature, so that a change of the noise's size leaves the step as it is.
-        usual = jnp.where(self.is_noise | held, 0, (own + curvature) / self.stiffness).mean()
+        usual = jnp.where(self.is_noise | held, 0, (own + curvature) / stiffness).mean()
         noise = (1e-3 + 4.0 ** (state.rejections - 2)) * own + 1e-9 / self.widths**2
-        damping = jnp.where(self.is_noise, noise, state.damping * usual * self.stiffness)
+        damping = jnp.where(self.is_noise, noise, state.damping * usual * stiffness)
         matrix = state.expansion.curvature + jnp.diag(curvature + damping + 1e-13 * own + 1e-100)
         matrix = jnp.where(held[:, None] | held[None], jnp.eye(len(held)), matrix)
         factor = jax.scipy.linalg.cho_factor(matrix, lower=True)
@@ -165,7 +175,7 @@ class Marquardt:
     def _propose(self, state: State, solve: Solve, gradient: Array, curvature: Array) -> Step:
         direction = -solve(gradient)
         signal = jnp.where(self.is_noise, 0, direction)
-        length = jnp.linalg.norm(signal / self.widths)
+        length = jnp.linalg.norm(signal / self._units(state.expansion))
         signal *= jnp.minimum(1, state.radius / length)
         velocity = jnp.where(self.is_noise, jnp.clip(direction, -2, 2), signal)
         halfway = gradient + (state.expansion.curvature @ velocity + curvature * velocity) / 2
@@ -175,7 +185,8 @@ class Marquardt:
     def _bend(self, expansion: Expansion, solve: Solve, signal: Array, moved: Array) -> Array:
         """What cancels the second-order change of the residuals, from how they `moved`."""
         bend = solve(PROBE * expansion.curvature @ signal - expansion.slopes @ moved) / PROBE**2
-        share = jnp.linalg.norm(bend / self.widths) / jnp.linalg.norm(signal / self.widths)
+        units = self._units(expansion)
+        share = jnp.linalg.norm(bend / units) / jnp.linalg.norm(signal / units)
         return jnp.where(jnp.isfinite(share), bend * jnp.minimum(1, MOST_BEND / share), 0)
 
 

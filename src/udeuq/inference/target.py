@@ -71,6 +71,8 @@ class Scoring(Protocol):
 
     # Whether there are learned terms, and all are of time: then early data foretell nothing.
     follows_time: bool
+    # [dim]: for a weight on a network's input, where its unit's bias is; for others, itself.
+    biases: np.ndarray
 
     def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
         """Of the terms that are `counted`."""

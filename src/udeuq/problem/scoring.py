@@ -36,6 +36,11 @@ class ProblemScoring:
         self.width = max((len(x.arguments) for x in self.families.values()), default=0)
         inputs = [x for term in self.model.terms.values() for x in term.inputs]
         self.follows_time = bool(inputs) and not any("state" in x.uses for x in inputs)
+        self.biases = np.arange(self.model.dim)
+        for name, network in self.model.networks.items():
+            first, (_, n_in, n_out) = self.model.weight_slices[name].start, network.layers[0]
+            units = np.arange(n_in * n_out) // n_in
+            self.biases[first : first + len(units)] = first + len(units) + units
 
     @functools.cached_property
     def forward(self) -> Forward | None:

@@ -20,7 +20,9 @@ problems = {
 }
 results = {
     "constant": udeuq.fit(problems["constant"], "nuts", seed=1, warmup=500, draws=500),
-    "learned": udeuq.fit(problems["learned"], "ensemble", seed=1, starts=128, recipe="second_order"),
+    "learned": udeuq.fit(
+        problems["learned"], "ensemble", seed=1, starts=128, recipe="second_order"
+    ),
 }
 converted = {name: az.from_datatree(result) for name, result in results.items()}
 print(az.summary(converted["constant"], var_names=["beta", "gamma", "R0"]))

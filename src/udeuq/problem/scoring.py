@@ -39,8 +39,9 @@ class ProblemScoring:
         self.biases = np.arange(self.model.dim)
         for name, network in self.model.networks.items():
             first, (_, n_in, n_out) = self.model.weight_slices[name].start, network.layers[0]
-            units = np.arange(n_in * n_out) // n_in
-            self.biases[first : first + len(units)] = first + len(units) + units
+            if min(network.frozen, default=network.length) >= (n_in + 1) * n_out:
+                units = np.arange(n_in * n_out) // n_in
+                self.biases[first : first + len(units)] = first + len(units) + units
 
     @functools.cached_property
     def forward(self) -> Forward | None:

@@ -123,7 +123,7 @@ def test_the_nominal_values_are_the_best_fit(tmp_path):
     stated, _ = round_trip(config, NAME, tmp_path)
     with open_store(config.results / NAME / "ensemble.nc") as store:
         assert stated == pytest.approx(-float(store["starts"]["nll"].min()), abs=1e-6)
-    with pytest.raises(InputError, match="already holds .*model.xml"):
+    with pytest.raises(InputError, match=r"already holds .*model.xml"):
         export_problem(config, NAME, tmp_path / "out")
 
 

@@ -58,7 +58,8 @@ def test_periods_mean_what_the_specification_says(tmp_path):
         Events=event("time >= 5", "A", "A + 1"),
         mappings=f"{MAPPINGS}\nspeed | k\nlevel | A\nunused |",
         parameters=f"{PARAMETERS_2}\nspeed | 0 | 9 | 0.5 | TRUE",
-        conditions=f"{CHANGES}\nfast | gain | 2 * gain\nswell | cell | 8\ntop | level | level + speed",
+        conditions=f"{CHANGES}\nfast | gain | 2 * gain\nswell | cell | 8\n"
+        "top | level | level + speed",
         experiments=f"{PERIODS}\nearly | 1 | fast\nearly | -2 |\nearly | 1 | swell\nlate | 4 |\n"
         "late | 5 | top",
         observables=f"{OBSERVABLES}\ny | level * cell + 100 * first_gain + 1000 * clock | 1",

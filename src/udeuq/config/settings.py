@@ -1,8 +1,8 @@
 """What a config file may say. `docs/reference/config.md` explains each key."""
 
 import re
-from datetime import UTC, datetime
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -37,7 +38,7 @@ def _log_density(model: Model, parameter: Parameter, u: Array) -> Array:
 
 
 def natural_log_priors(
-    model: Model, parameters: Mapping[str, Array], weights: Mapping[str, Array]
+    model: Model, parameters: Mapping[str, Array], weights: Mapping[str, Any]
 ) -> dict[str, Array]:
     """By parameter and term, the normalised log density of these natural values."""
     found = {name: jnp.asarray(term.log_prior(weights[name])) for name, term in model.terms.items()}

@@ -24,7 +24,15 @@ PRIORS = (
 DISTRIBUTIONS: dict[str, tuple[int, Callable[..., str]]] = {
     **{
         name: (2, lambda a, b, name=name: _written(name.replace("-", ""), a, b))
-        for name in "uniform normal laplace cauchy log-normal log-laplace log-uniform".split()
+        for name in [
+            "uniform",
+            "normal",
+            "laplace",
+            "cauchy",
+            "log-normal",
+            "log-laplace",
+            "log-uniform",
+        ]
     },
     "chisquare": (1, lambda df: _written("gamma", df / 2, 0.5)),
     "exponential": (1, lambda scale: f"exponential(1 / {literal(scale)})"),

@@ -1,7 +1,7 @@
 """The experiments of PEtab version 2, each as one condition.
 
-Its first period gives the condition's overrides, and each later one is an event. So whatever a later
-period sets is a state, and keeps its value until it is set again.
+Its first period gives the condition's overrides, and each later one is an event. So whatever a
+later period sets is a state, and keeps its value until it is set again.
 """
 
 import math

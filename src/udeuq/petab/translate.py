@@ -15,9 +15,9 @@ from udeuq.petab.draft import Draft, Networks, at, make_room, model_file, needed
 from udeuq.petab.events import merged, read_events, write_events, write_triggered
 from udeuq.petab.formulas import is_number
 from udeuq.petab.index import Files
+from udeuq.petab.mapping import unmapped
 from udeuq.petab.observables import noise_of, write_observables
 from udeuq.petab.parameters import write_parameters
-from udeuq.petab.mapping import unmapped
 from udeuq.petab.periods import read_experiments, switched, write_experiments
 from udeuq.petab.sbml import Sbml
 from udeuq.petab.sciml.hybrid import Hybrid

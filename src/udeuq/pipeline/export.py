@@ -53,10 +53,10 @@ def _best_fit(inputs: Inputs, results: Path) -> tuple[str, np.ndarray]:
             if store.attrs.get("model") != inputs.model.text:
                 raise InputError(f"{path} is of another model. Use `udeuq run` to fit this one.")
             terms = store["log_likelihood"]["value"]
-            totals = terms.values.sum(axis=2)
+            totals = np.asarray(terms).sum(axis=2)
             best = np.unravel_index(np.nanargmax(totals), totals.shape)
             at = {"chain": terms.chain[best[0]], "draw": terms.draw[best[1]]}
-            free = store["unconstrained_posterior"]["free"].sel(at).values
+            free = np.asarray(store["unconstrained_posterior"]["free"].sel(at))
             found.append((-totals[best], f"the best fit of {method}", free))
     if found:
         return min(found, key=lambda x: x[0])[1:]

@@ -92,7 +92,7 @@ def _resolved(model: Model, usual: Changes, overrides: Mapping[str, Node]) -> Ch
 
 
 def _pieces(condition: Condition, time: float) -> Changes:
-    found = {}
+    found: Changes = {}
     for name, course in condition.covariates.items():
         offset, slope = (number(x[0]) for x in course.line(np.array([time])))
         found |= {piece(name, "offset"): offset} | (

@@ -61,7 +61,7 @@ def each_weight(network: Network, free: np.ndarray) -> tuple[np.ndarray, list[Pa
 
 
 def shared(network: Network, kinds: list[Parameter | None]) -> Parameter | None:
-    """How some weights are estimated. A prior on the output gives each its own, which SciML lacks."""
+    """How some weights are estimated. SciML cannot give each its own prior, as `prior` does."""
     first = next((x for x in kinds if x), None)
     return Parameter(Transform(), Distribution("of each weight", ())) if network.stated else first
 

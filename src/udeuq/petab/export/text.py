@@ -4,19 +4,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from udeuq.errors import InputError
 from udeuq.model.graph import TIME, Node, ordered
 from udeuq.petab.formulas import literal
 
 # In any letter case, one of the two parsers gives these a meaning.
-_RESERVED = frozenset(
-    "time pi inf infinity nan notanumber true false avogadro exponentiale exp ln log log2 log10 "
-    "sqrt abs min max pow sign piecewise sin cos tan tanh sinh cosh sec csc cot array".split()
+_RESERVED = re.compile(
+    "time|pi|inf|infinity|nan|notanumber|true|false|avogadro|exponentiale|array|exp|ln|log|log2|"
+    "log10|sqrt|abs|min|max|pow|sign|piecewise|sin|cos|tan|tanh|sinh|cosh|sec|csc|cot",
+    re.IGNORECASE,
 )
 _SUM, _PRODUCT, _ATOM = range(3)
 # Each with how tightly its text binds, and how tightly its operands must.
-_FORMS = {
+_FORMS: dict[str, tuple[Any, ...]] = {
     "add": ("{} + {}", _SUM, _SUM, _PRODUCT),
     "sub": ("{} - {}", _SUM, _SUM, _PRODUCT),
     "neg": ("-{}", _SUM, _ATOM),
@@ -28,7 +30,10 @@ _FORMS = {
     "mod": ("{0} - {1} * floor({0} / {1})", _SUM, _ATOM, _ATOM),
     "log": ("ln({})", _ATOM, _SUM),
     "snap": ("{}", _ATOM, _ATOM),
-    **{x: (x + "({})", _ATOM, _SUM) for x in "exp log10 sqrt sin cos tan tanh abs floor".split()},
+    **{
+        x: (x + "({})", _ATOM, _SUM)
+        for x in ["exp", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs", "floor"]
+    },
     **{x: (x + "({}, {})", _ATOM, _SUM, _SUM) for x in ("min", "max")},
 }
 _TESTS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&&", "or": "||"}
@@ -51,7 +56,7 @@ class Writer:
         """A new id, as near to `name` as the formats allow."""
         found = re.sub(r"[^A-Za-z0-9_]+", "_", name.removesuffix("]"))
         found = found if re.match("[A-Za-z]", found) else f"x{found}"
-        while found in self.taken or found.lower() in _RESERVED:
+        while found in self.taken or _RESERVED.fullmatch(found):
             found += "_"
         self.taken.add(found)
         return found

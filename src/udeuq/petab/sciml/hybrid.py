@@ -39,9 +39,13 @@ class Hybrid:
         self.tables, self.arrays = tables, read_arrays(files.arrays)
         self.nets = {x.name: Net(x, read_architecture(x.path)) for x in files.networks}
         self.mechanistic = dict(tables.parameters)  # the rows that are not about weights
+        mapped: dict[str, str] = {}
         for identifier, row in tables.mappings.items():
             with at(row.place):
-                self._map(identifier, row.text("modelEntityId"))
+                entity = row.text("modelEntityId")
+                if mapped.setdefault(entity, identifier) != identifier:
+                    raise InputError(f"{mapped[entity]} is also mapped to {entity}. Keep one.")
+                self._map(identifier, entity)
         self.ids = {*self.nets, *tables.mappings}
         inputs = {x for net in self.nets.values() for x in net.inputs.values()}
         self.targets = {k: x for k, x in tables.hybridizations.items() if k not in inputs}
@@ -62,26 +66,20 @@ class Hybrid:
         name, _, part = entity.partition(".")
         net = self.nets[name]
         if found := _INPUT.fullmatch(part):
-            places, key = dict[Any, Any](net.inputs), (int(found[1]), int(found[2] or -1))
-            net.inputs[key] = identifier
+            net.inputs[int(found[1]), int(found[2] or -1)] = identifier
         elif found := _OUTPUT.fullmatch(part):
-            places, key = dict(net.outputs), int(found[1])  # type: ignore[assignment]
             net.outputs[int(found[1])] = identifier
-        elif found := _WEIGHTS.fullmatch(part):
-            places, key = dict(net.rows), tuple(x for x in found.groups() if x)  # type: ignore[assignment]
-            if identifier in self.mechanistic:
-                net.rows[tuple(map(str, key))] = self.mechanistic.pop(identifier)
-        else:
+        elif not (found := _WEIGHTS.fullmatch(part)):
             raise InputError(
                 f"{entity} is not supported. Write {name}.inputs[i][j], {name}.outputs[0][j] or "
                 f"{name}.parameters, with [layer] and .weight or .bias if need be."
             )
-        if key in places:
-            raise InputError(f"another id is also mapped to {entity}. Keep one.")
+        elif identifier in self.mechanistic:
+            net.rows[tuple(x for x in found.groups() if x)] = self.mechanistic.pop(identifier)
 
     def _array(self, identifier: str) -> dict[str, list[float]]:
         """An input's values in the array files, by condition."""
-        found = {}
+        found: dict[str, list[float]] = {}
         for key, values in self.arrays.items():
             if key[:2] == ("inputs", identifier) and len(key) == 3:
                 if values.size != max(values.shape, default=1):

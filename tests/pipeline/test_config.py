@@ -88,7 +88,7 @@ def test_any_path_that_is_no_file_is_an_input_error(tmp_path, name):
         ("1e3", "many", 3, "must be a valid integer.*found 'many'"),
         ("1e3", "2.5", 3, "must be a valid integer"),
         ("rate: 0.5", "rate: nan", 4, "must be a finite number"),
-        ("seed: 7", "solver: {engine: fast}", 1, "must be 'auto', 'native' or 'diffrax'"),
+        ("seed: 7", "solver: {engine: fast}", 1, "'auto', 'native', 'cuda' or 'diffrax'"),
         ("seed: 7", "solver: native", 1, "expected entries of the form `key: value`"),
         ("    data: {<<: *table, file: other.csv}\n", "", 11, "exactly one of `data`"),
         ("      file: data.csv\n", "", 8, "required. Add `file:`"),

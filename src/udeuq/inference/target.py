@@ -71,7 +71,7 @@ class Scoring(Protocol):
 
     # Whether there are learned terms, and all are of time: then early data foretell nothing.
     follows_time: bool
-    # [dim]: for a weight on a network's input, where its unit's bias is; for others, itself.
+    # [dim]: for a weight on an input of the states, where its unit's bias is; for others, itself.
     biases: np.ndarray
 
     def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:

@@ -40,8 +40,9 @@ class ProblemScoring:
         for name, network in self.model.networks.items():
             first, (_, n_in, n_out) = self.model.weight_slices[name].start, network.layers[0]
             if min(network.frozen, default=network.length) >= (n_in + 1) * n_out:
-                units = np.arange(n_in * n_out) // n_in
-                self.biases[first : first + len(units)] = first + len(units) + units
+                # Not those of time: short steps there miss sharp changes, and bands cover less.
+                own = np.flatnonzero(np.tile(["state" in x.uses for x in network.inputs], n_out))
+                self.biases[first + own] = first + n_in * n_out + own // n_in
 
     @functools.cached_property
     def forward(self) -> Forward | None:

@@ -68,11 +68,14 @@ class Step(NamedTuple):
 
 
 class Marquardt:
-    def __init__(self, target: Target, windowed: bool) -> None:
+    def __init__(self, target: Target, windowed: bool, anchored: bool = False) -> None:
+        """An `anchored` fit has a prior that is centred on a draw."""
         assert target.scoring and target.noise and target.is_scaled is not None
         self.scoring, self.observed = target.scoring, target.noise.observed
         self.is_noise = target.noise.is_noise
         self.widths = prior_widths(target.prior_quantiles, target.dim)
+        # Short steps in the weights on time leave an anchored fit too smooth for its bands to hold.
+        self.biases = self.scoring.biases(of_time=not anchored)
         self.in_network = in_network = target.is_weight & ~target.is_scaled
         reluctant = in_network.any() & ~target.is_weight
         self.reluctance = np.where(reluctant, RELUCTANCE, 1)
@@ -156,7 +159,7 @@ class Marquardt:
         Such a weight's curvature over that of its bias is the input's mean square.
         """
         own = jnp.diagonal(expansion.curvature)
-        squares = own / (own[self.scoring.biases] + 1e-300)
+        squares = own / (own[self.biases] + 1e-300)
         return self.widths / jnp.sqrt(jnp.maximum(squares, 1))
 
     def _solver(self, state: State, curvature: Array, held: Array) -> Solve:

@@ -71,8 +71,12 @@ class Scoring(Protocol):
 
     # Whether there are learned terms, and all are of time: then early data foretell nothing.
     follows_time: bool
-    # [dim]: for a weight on an input of the states, where its unit's bias is; for others, itself.
-    biases: np.ndarray
+
+    def biases(self, of_time: bool) -> np.ndarray:
+        """[dim]: for a weight on a network's input, where its unit's bias is; for others, itself.
+
+        An input that reads no state counts only if `of_time`.
+        """
 
     def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
         """Of the terms that are `counted`."""

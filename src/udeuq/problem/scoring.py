@@ -36,13 +36,16 @@ class ProblemScoring:
         self.width = max((len(x.arguments) for x in self.families.values()), default=0)
         inputs = [x for term in self.model.terms.values() for x in term.inputs]
         self.follows_time = bool(inputs) and not any("state" in x.uses for x in inputs)
-        self.biases = np.arange(self.model.dim)
+
+    def biases(self, of_time: bool) -> np.ndarray:
+        found = np.arange(self.model.dim)
         for name, network in self.model.networks.items():
             first, (_, n_in, n_out) = self.model.weight_slices[name].start, network.layers[0]
             if min(network.frozen, default=network.length) >= (n_in + 1) * n_out:
-                # Not those of time: short steps there miss sharp changes, and bands cover less.
-                own = np.flatnonzero(np.tile(["state" in x.uses for x in network.inputs], n_out))
-                self.biases[first + own] = first + n_in * n_out + own // n_in
+                wanted = [of_time or "state" in x.uses for x in network.inputs]
+                own = np.flatnonzero(np.tile(wanted, n_out))
+                found[first + own] = first + n_in * n_out + own // n_in
+        return found
 
     @functools.cached_property
     def forward(self) -> Forward | None:

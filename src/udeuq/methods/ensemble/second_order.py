@@ -49,7 +49,7 @@ class SecondOrder(Optimiser):
     def __init__(self, target: Target, settings: Marquardt, aim: Aim, gradual: bool) -> None:
         assert target.scoring
         windowed = not target.scoring.follows_time if settings.window == "auto" else settings.window
-        self.method = marquardt.Marquardt(target, windowed)
+        self.method = marquardt.Marquardt(target, windowed, anchored=gradual)
         self.settings, self.aim, self.ramped = settings, aim, gradual & self.method.in_network
         self._init, self._loop = jax.jit(jax.vmap(self._first)), optimiser.loop(self._step)
 

@@ -7,6 +7,7 @@ import pytest
 from problems import load
 from scipy import optimize, stats
 
+from udeuq.inference.marquardt import Marquardt
 from udeuq.inference.outcomes import BLOCK, STATUS, TERMINATION
 from udeuq.methods.ensemble import multistart
 from udeuq.methods.ensemble.settings import MAX_UNKNOWNS, Ensemble
@@ -113,3 +114,26 @@ def test_a_setting_of_the_other_optimiser_is_not_dropped_in_silence(given, secon
     assert found.is_second_order(10, 10) == second_order
     assert [note in x for x in found.notes] == [True] * bool(note)
     assert not found.is_second_order(MAX_UNKNOWNS + 1, 10)
+
+
+TWO_INPUTS = """
+states: {x: 1}
+parameters:
+  sigma: {prior: "lognormal(-1, 1)"}
+networks:
+  f: {inputs: [t, x], hidden: [2]}
+equations: {x: f}
+observables:
+  x: normal(x, sigma)
+"""
+
+
+@pytest.mark.parametrize(
+    ("anchored", "expected"), [(False, [4, 4, 5, 5, 4, 5]), (True, [0, 4, 2, 5, 4, 5])]
+)
+def test_anchored_fits_take_whole_steps_in_the_weights_on_time(tmp_path, anchored, expected):
+    problem = load(tmp_path, TWO_INPUTS, "time,x\n1,1\n2,3")
+    target = build_target(problem._system, problem._observations)
+    first = np.argmax(target.is_weight)
+    biases = Marquardt(target, windowed=False, anchored=anchored).biases
+    assert list(biases[first : first + 6] - first) == expected

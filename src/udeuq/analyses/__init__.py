@@ -5,6 +5,7 @@ from udeuq.analyses.calibration import CalibrationAnalysis
 from udeuq.analyses.compare import CompareAnalysis
 from udeuq.analyses.embed import EmbedAnalysis
 from udeuq.analyses.forecast import ForecastAnalysis
+from udeuq.analyses.formulas import FormulasAnalysis
 from udeuq.analyses.new_states import NewStatesAnalysis
 from udeuq.analyses.profile import ProfileAnalysis
 from udeuq.analyses.scenarios import ScenariosAnalysis
@@ -14,6 +15,7 @@ from udeuq.analyses.withdrawal import WithdrawalAnalysis
 ANALYSES: list[Analysis] = [
     ForecastAnalysis(),
     ScenariosAnalysis(),
+    FormulasAnalysis(),
     WithdrawalAnalysis(),
     EmbedAnalysis(),
     CalibrationAnalysis(),

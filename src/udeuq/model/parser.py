@@ -73,6 +73,11 @@ def names_in(text: str) -> list[str]:
     ]
 
 
+def renamed(text: str, new: Mapping[str, str]) -> str:
+    """With each name among the keys of `new` replaced by its text there."""
+    return _TOKEN.sub(lambda x: new.get(compact(x[0]), x[0]), plain(text))
+
+
 def parse(text: str, names: Mapping[str, Node]) -> Node:
     parser = _Parser(text, names)
     result = parser.expression(0)

@@ -51,6 +51,10 @@ class ProblemScoring:
     def forward(self) -> Forward | None:
         return forward_engine(self.system.engine)
 
+    @functools.cached_property
+    def widths(self) -> np.ndarray:
+        return prior_widths(partial(prior_quantiles, self.model), self.model.dim)
+
     def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
         linearise = self._by_sensitivities if self.forward else self._by_differences
         arguments, status, square = linearise(u, until)
@@ -75,6 +79,15 @@ class ProblemScoring:
         order = np.lexsort([stream("shuffle").random(len(self.rows)), self.rows.observable])
         return self._terms(frame[0], jnp.int32(OK), data[order])
 
+    def residuals(self, data: Array, frame: Any) -> Array:
+        """Those of an expansion: its `slopes` times these is its gradient."""
+        arguments, roots = frame
+        scores = jax.grad(lambda x: -self._terms(x, jnp.int32(OK), data).sum())(arguments)
+        # A row's arguments may differ in size by many orders.
+        sizes = jnp.linalg.norm(roots, axis=0) + 1e-300
+        inverses = jnp.linalg.pinv((roots / sizes[None]).transpose(2, 1, 0))
+        return jnp.einsum("nra,an->rn", inverses, scores / sizes).ravel()
+
     def _by_sensitivities(self, u: Array, until: Array | None) -> tuple[Array, Array, Callable]:
         """The arguments, the status, and what `Forward.square` does with their Jacobian."""
         assert self.forward
@@ -87,8 +100,7 @@ class ProblemScoring:
         """Differences are good enough for the curvature. The gradient is still exact."""
         read = partial(self._arguments, self.system.engine, until)
         arguments, pull_back, status = jax.vjp(read, u, has_aux=True)
-        widths = prior_widths(partial(prior_quantiles, self.model), len(u))
-        steps = NUDGE * jnp.minimum(widths, jnp.maximum(jnp.abs(u), 1))
+        steps = NUDGE * jnp.minimum(self.widths, jnp.maximum(jnp.abs(u), 1))
         moved, _ = jax.vmap(read)(u[None] + jnp.diag(steps))
         jacobian = (moved - arguments[None]) / steps[:, None, None]
 

@@ -41,7 +41,7 @@ def learned_groups(
             continue
         centre = {name: np.median(path) for name, path in visited.items()}
         centre["t"] = np.median(times)
-        grids = {name: _grid(visited[name]) for name in states}
+        grids = {name: widened(visited[name]) for name in states}
         variables: dict[str, Any] = {}
         true = true_quantities(truth.model).get(output) if truth else None
         for name, grid in grids.items():
@@ -99,7 +99,8 @@ def prior_groups(
     return found
 
 
-def _grid(path: np.ndarray) -> np.ndarray:
+def widened(path: np.ndarray) -> np.ndarray:
+    """A grid over the values visited, and some way past them."""
     low, high = path.min(), path.max()
     margin = MARGIN * (high - low or abs(high) or 1)
     # A state that is never negative is taken to be unable to be.

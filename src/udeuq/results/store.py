@@ -125,6 +125,14 @@ def complete_store(
     add_pointwise(path, fitted, observations, groups["observed_data"].coords, inputs.seed)
 
 
+def predicted_draws(path: Path) -> np.ndarray:
+    """The draws behind a method's other bands."""
+    with open_store(path) as store:
+        free = store["unconstrained_posterior"].to_dataset()["free"]
+        picked = free.isel(draw=store["expected"].to_dataset()["draw"].to_numpy())
+        return picked.to_numpy().reshape(-1, free.sizes["free_index"])
+
+
 def held_out_densities(
     system: System, everything: Observations, last_fitted: float, free: np.ndarray
 ) -> np.ndarray:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,9 +19,9 @@ from udeuq.model.graph import node
 from udeuq.problem.build import truth_system
 from udeuq.problem.prepared import load_prepared, open_layout
 from udeuq.report.section import write_section
+from udeuq.results.store import predicted_draws
 from udeuq.results.tables import write_tables
 from udeuq.results.trajectories import GRID_POINTS, in_blocks
-from udeuq.runtime.stores import open_store
 from udeuq.runtime.work import Job
 
 Solve = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -47,7 +46,7 @@ def run(job: Job) -> None:
                 truth[:, states.index(name)] = path
     solve, rows, examples = _solver(system, condition, list(drawn), time), [], []
     for store in job.work.inputs[1:]:
-        method, free = store.stem, _predicted_draws(store)
+        method, free = store.stem, predicted_draws(store)
         for i, start in enumerate(initial):
             paths, status = solve(np.column_stack([free, np.tile(start, (len(free), 1))]))
             for name, own, true in zip(states, paths.swapaxes(0, 1), truth[i], strict=True):
@@ -86,14 +85,6 @@ def _solver(system: System, condition: str, names: Sequence[str], time: np.ndarr
         return jnp.stack(paths), status
 
     return in_blocks(solve)
-
-
-def _predicted_draws(path: Path) -> np.ndarray:
-    """The draws behind the method's other bands."""
-    with open_store(path) as store:
-        free = store["unconstrained_posterior"].to_dataset()["free"]
-        picked = free.isel(draw=store["expected"].to_dataset()["draw"].to_numpy())
-        return picked.to_numpy().reshape(-1, free.sizes["free_index"])
 
 
 def measure(draws: np.ndarray, truth: np.ndarray, time: np.ndarray) -> tuple[float, ...]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from udeuq.analyses.new_states.work import _predicted_draws
 from udeuq.analyses.scenarios.contrast import Contrast, Outcome, bands_table, differences_table
 from udeuq.analyses.scenarios.section import scenarios_section
 from udeuq.analyses.scenarios.settings import entries, in_words, place
@@ -18,6 +17,7 @@ from udeuq.model.families import FAMILIES
 from udeuq.model.symbolic import Model
 from udeuq.problem.prepared import load_prepared, open_layout
 from udeuq.report.section import write_section
+from udeuq.results.store import predicted_draws
 from udeuq.results.tables import with_dates, write_tables
 from udeuq.results.trajectories import (
     Solved,
@@ -45,7 +45,7 @@ def run(job: Job) -> None:
     rows = continued(model, everything, inputs.until)
     listed = with_reports(time_grid(everything, inputs.until, fitted.time.max()), model, rows)
     times = for_drawing(listed, changes.values())
-    draws = {store.stem: _predicted_draws(store) for store in job.work.inputs[1:]}
+    draws = {store.stem: predicted_draws(store) for store in job.work.inputs[1:]}
     unchanged = draw_solver(system, rows, times, model.quantities)
     baselines = {method: unchanged(free) for method, free in draws.items()}
     comparer, outcomes = _Comparer(model, rows, times, inputs.seed), []

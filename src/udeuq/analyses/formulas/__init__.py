@@ -1,0 +1,58 @@
+"""Which formulas the data support in place of a learned term, and how strongly."""
+
+from collections.abc import Iterator
+
+from udeuq.analyses.base import SECTION, Analysis, Study
+from udeuq.analyses.formulas.library import Extent, build_library
+from udeuq.analyses.formulas.settings import Formulas, Question, read_question
+from udeuq.analyses.formulas.surrogate import surrogate_model
+from udeuq.config.resolved import Config
+from udeuq.methods import METHODS
+from udeuq.problem.layout import Layout
+from udeuq.report.style import count, listing, printable
+from udeuq.runtime.work import Cost, Rule, Work, digest
+
+FILES = ("model.yaml", "terms.csv", "candidates.csv", SECTION)
+RULE = Rule(
+    "formulas",
+    f"{__name__}.work:run",
+    ("{name}/formulas.csv", *(f"{{name}}/formulas/{file}" for file in FILES)),
+    "{name}/logs/formulas.log",
+)
+GRADIENTS = 500_000  # about as costly as the refits of one output
+
+
+class FormulasAnalysis(Analysis):
+    name, settings = "formulas", Formulas
+
+    def check_problem(self, config: Config, layout: Layout) -> None:
+        question = question_of(config, layout)
+        with config.document.at(question.keys):
+            surrogate_model(question, build_library(question, lambda *_: Extent(1, 2)))
+
+    def work(self, study: Study) -> Iterator[Work]:
+        for name in self.problems(study.config):
+            layout, stores = study.layouts[name], study.stores[name]
+            question = question_of(study.config, layout)
+            # A sampler's band is the one to trust.
+            method = max(stores, key=lambda x: METHODS[x].markov)
+            yield layout.work(
+                RULE,
+                inputs=[stores[method]],
+                settings=digest(question.settings.model_dump()),
+                cost=Cost(GRADIENTS * len(question.outputs), 600, 4000, timing=layout.record),
+            )
+
+    def describe(self, config: Config, layout: Layout) -> Iterator[str]:
+        question = question_of(config, layout)
+        terms = build_library(question, lambda *_: Extent(1, 2)).terms
+        for i, output in enumerate(question.outputs):
+            size = count(sum(x.output == i for x in terms), "term")
+            yield printable(
+                f"  formulas for {output.name}, of {listing(output.inputs[0])}: sums of up to "
+                f"{question.settings.max_terms} from at most {size}"
+            )
+
+
+def question_of(config: Config, layout: Layout) -> Question:
+    return read_question(layout.inputs, layout.inputs.settings.section("formulas"), config.document)

@@ -1,0 +1,135 @@
+"""The leading formulas beside the learned term and one another, and where they part."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from udeuq.analyses.formulas.answer import Answer, Ranked
+from udeuq.analyses.formulas.library import Extent
+from udeuq.analyses.formulas.visits import Point, value_of
+from udeuq.analyses.formulas.writing import formula
+from udeuq.data.observations import Observations
+from udeuq.engines.system import System
+from udeuq.evaluation.bands import Band, band
+from udeuq.model.evaluate import evaluate
+from udeuq.model.families import FAMILIES
+from udeuq.model.graph import TIME
+from udeuq.model.parser import parse
+from udeuq.results.learned import widened
+from udeuq.results.trajectories import draw_solver, in_blocks, time_grid
+from udeuq.runtime.streams import stream
+
+LEADING, TRIALS = 4, 4096
+
+
+class Curves(NamedTuple):
+    """Against time in a condition, or against an input."""
+
+    label: str
+    x: np.ndarray
+    learned: Band
+    formulas: np.ndarray  # [formula, x]
+    visited: Extent | None = None
+    mark: float = np.nan
+
+
+class Contrast(NamedTuple):
+    """Of one output."""
+
+    leading: list[Ranked]
+    on_path: list[Curves]
+    slices: list[Curves]  # each is marked where the formulas are furthest apart
+    apart: np.ndarray  # the formulas' values there
+
+
+class Telling(NamedTuple):
+    """How far the other formulas' predictions are from the leader's, in the noise's deviations."""
+
+    observable: str
+    condition: str
+    times: np.ndarray
+    gaps: np.ndarray  # [other formula, time]
+    spread: np.ndarray  # their root mean square, weighted by probability
+
+
+def contrast(answer: Answer, fitted: System, index: int) -> Contrast:
+    output, visits = answer.question.outputs[index], answer.visits
+    leading, slots = answer.formulas[index][:LEADING], answer.slots
+    texts = [
+        formula(slots.library, x.terms, slots.numbers(x.candidate.refit.values), 17)
+        for x in leading
+    ]
+    along = np.array([value_of(x, visits.median) for x in texts])
+    on_path = [
+        Curves(label, visits.times, band(visits.values[output.name][:, i]), along[:, i])
+        for i, label in enumerate(fitted.conditions)
+    ]
+    extents = {x: visits.extent(output, k) for k, x in enumerate(output.inputs[0])}
+    grids = {x: widened(np.array(own)) for x, own in extents.items() if own.is_wide}
+    if not grids:
+        return Contrast(leading, on_path, [], np.empty(0))
+    usual = {k: np.median(x) for k, x in visits.median.items()}
+
+    def formulas_at(inputs: np.ndarray) -> np.ndarray:
+        """An input that is an expression is given a value as a whole."""
+        point = usual | dict(zip(grids, inputs, strict=True))
+        return np.array([value_of(x, point) + 0 * inputs[0] for x in texts])
+
+    rng = stream("formulas", index)
+    trials = np.array([rng.choice(x, TRIALS) for x in grids.values()])
+    values = formulas_at(trials)
+    best = np.argmax(np.nan_to_num(_spread(values[1:] - values[0], leading), posinf=0))
+    lines = np.tile(trials[:, best, None, None], (1, len(grids), len(next(iter(grids.values())))))
+    for k, grid in enumerate(grids.values()):
+        lines[k, k] = grid
+    learned = _learned_at(answer, fitted, output.name, usual | dict(zip(grids, lines, strict=True)))
+    slices = [
+        Curves(x, grid, band(learned[:, k]), formulas_at(lines[:, k]), extents[x], trials[k, best])
+        for k, (x, grid) in enumerate(grids.items())
+    ]
+    return Contrast(leading, on_path, slices, values[:, best])
+
+
+def tellings(answer: Answer, rows: Observations, until: float) -> Iterator[list[Telling]]:
+    """For each output, one for each observable and condition."""
+    system, slots = answer.system, answer.slots
+    times = time_grid(rows, until)
+    solve = draw_solver(system, rows, times, onwards=True, wanted={"t": TIME})
+    for ranked in answer.formulas:
+        leading, found = ranked[:LEADING], []
+        points = [slots.spread(slots.pack(x.candidate.refit.values)[0]) for x in leading]
+        for name, args in solve(np.array(points))[1].items() if len(leading) > 1 else ():
+            family = FAMILIES[system.model.observables[name].family]
+            with np.errstate(all="ignore"):
+                # Quantiles, since some noise has no variance.
+                low, high = (family.ppf(q, *(x[0] for x in args)) for q in (0.1587, 0.8413))
+                noise = np.maximum((high - low) / 2, 0.5 * family.counts)
+                centres = family.centre(*args)
+                gaps = (centres[1:] - centres[0]) / noise
+            found += [
+                Telling(name, label, times, gaps[:, i], _spread(gaps[:, i], leading))
+                for i, label in enumerate(system.conditions)
+            ]
+        yield found
+
+
+def _spread(differences: np.ndarray, leading: Sequence[Ranked]) -> np.ndarray:
+    odds = np.array([x.candidate.log_weight for x in leading[1:]])
+    weights = np.exp(odds - odds.max(initial=-np.inf))
+    with np.errstate(all="ignore"):
+        return np.asarray(np.sqrt(weights @ differences**2 / weights.sum()))
+
+
+def _learned_at(answer: Answer, fitted: System, name: str, point: Point) -> np.ndarray:
+    """`[draw, ...]`. What is no input is at its usual value."""
+    model, names = fitted.model, answer.question.names
+    known = {parse(k, names): x for k, x in point.items() if k != name}
+    shape = np.broadcast_shapes(*map(np.shape, point.values()))
+
+    def one(u: Any) -> Any:
+        values = fitted.localise(fitted.values(u), {})
+        return jnp.broadcast_to(evaluate(model, [model.outputs[name]], values, known)[0], shape)
+
+    return np.asarray(in_blocks(one)(answer.visits.free))

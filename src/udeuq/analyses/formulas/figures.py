@@ -1,0 +1,116 @@
+"""The figures of one output's formulas."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from udeuq.analyses.formulas.answer import Ranked
+from udeuq.analyses.formulas.contrast import Contrast, Curves, Telling
+from udeuq.report.canvas import Figure, Panel, drawable, paginate, shorten, time_axis
+from udeuq.report.curves import fill, limit, shade_span
+from udeuq.report.style import BLUE, GREY, INK, RUN_COLOURS, label
+
+MOST_TERMS, MOST_PANELS = 10, 6
+STYLES = ("-", "--", "-.", ":")
+COLOURS = (RUN_COLOURS[0], RUN_COLOURS[2], RUN_COLOURS[4], RUN_COLOURS[3])
+
+
+@dataclass(frozen=True)
+class Painter:
+    origin: str
+    last_fitted: float
+
+    def figures(
+        self, stem: str, name: str, terms: pd.DataFrame, contrast: Contrast, tellings: list[Telling]
+    ) -> Iterator[Figure]:
+        yield from paginate(
+            f"{stem}-terms",
+            f"Terms of {name}",
+            "The probability that the right formula is in the library and has each term. Letters "
+            "such as K and n stand for numbers that are estimated.",
+            [Panel("", partial(_terms, terms=terms.head(MOST_TERMS)))],
+            left=3.2,
+        )
+        leading, conditions = contrast.leading, [x.label for x in contrast.on_path]
+        yield from paginate(
+            f"{stem}-path",
+            f"Formulas for {name}, along the fit",
+            "The leading formulas at the median fit's inputs, against the learned term's band.",
+            [
+                Panel(label(name, x.label, conditions), partial(self._path, own=x, leading=leading))
+                for x in contrast.on_path[:MOST_PANELS]
+            ],
+        )
+        others = " The other inputs are held there." * (len(contrast.slices) > 1)
+        yield from paginate(
+            f"{stem}-inputs",
+            f"Formulas for {name}, against its inputs",
+            f"The line marks where the leading formulas disagree most.{others}",
+            [Panel(name, partial(_slice, own=x, leading=leading)) for x in contrast.slices],
+        )
+        telling = sorted(tellings, key=lambda x: -np.nanmax(np.nan_to_num(x.spread)))
+        yield from paginate(
+            f"{stem}-next",
+            f"Where a measurement would tell the formulas for {name} apart",
+            "Each runner-up's prediction less the first formula's, in standard deviations of the "
+            "noise. The panels are in order of how much they tell.",
+            [
+                Panel(
+                    label(x.observable, x.condition, conditions),
+                    partial(self._telling, own=x, leading=leading),
+                )
+                for x in telling[:MOST_PANELS]
+            ],
+        )
+
+    def _path(self, ax: Axes, own: Curves, leading: Sequence[Ranked]) -> None:
+        _against_band(ax, own.x + time_axis(ax, self.origin, own.x[-1]), own, leading)
+
+    def _telling(self, ax: Axes, own: Telling, leading: Sequence[Ranked]) -> None:
+        offset = time_axis(ax, self.origin, own.times[-1])
+        ax.axhline(0, color=COLOURS[0], linewidth=0.8)
+        # An increment without a window exists only at its reporting times.
+        kept = np.isfinite(own.gaps).any(axis=0)
+        _lines(ax, own.times[kept] + offset, own.gaps[:, kept], leading, first=1)
+        if self.last_fitted < own.times[-1]:
+            shade_span(ax, offset + self.last_fitted, offset + own.times[-1], "after the data")
+        ax.set_ylabel("difference / noise")
+        ax.margins(x=0)
+
+
+def _terms(ax: Axes, terms: pd.DataFrame) -> None:
+    places = -np.arange(len(terms))
+    bars = ax.barh(places, terms["probability"], 0.65, color=BLUE)
+    ax.bar_label(bars, fmt="%.3f", padding=3)
+    ax.set_yticks(places, [shorten(x, 48) for x in terms["term"]])
+    ax.set(xlim=(0, 1.08), xlabel="probability")
+
+
+def _slice(ax: Axes, own: Curves, leading: Sequence[Ranked]) -> None:
+    assert own.visited
+    _against_band(ax, own.x, own, leading)
+    for low, high in ((own.x[0], own.visited.low), (own.visited.high, own.x[-1])):
+        if low < high:
+            shade_span(ax, low, high, "not visited")
+    if len(leading) > 1:
+        ax.axvline(own.mark, color=INK, linewidth=1.2, clip_on=False, label="furthest apart")
+    ax.set_xlabel(shorten(own.label, 30))
+
+
+def _against_band(ax: Axes, x: np.ndarray, own: Curves, leading: Sequence[Ranked]) -> None:
+    fill(ax, x, own.learned.lower, own.learned.upper, GREY, 0.45, "learned term, 95%")
+    _lines(ax, x, own.formulas, leading)
+    limit(ax, own.learned, own.formulas[0][np.isfinite(own.formulas[0])], headroom=1)
+    ax.margins(x=0)
+
+
+def _lines(
+    ax: Axes, x: np.ndarray, lines: np.ndarray, leading: Sequence[Ranked], first: int = 0
+) -> None:
+    for i, y in enumerate(lines, first):
+        name = f"formula {i + 1} ({leading[i].probability:.2g})"
+        ax.plot(x, drawable(y), STYLES[i], color=COLOURS[i], linewidth=1.2, label=name)

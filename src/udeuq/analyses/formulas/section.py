@@ -1,0 +1,136 @@
+"""The section on formulas, in words and tables."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from udeuq.analyses.formulas.answer import Answer
+from udeuq.analyses.formulas.contrast import Contrast, Telling
+from udeuq.analyses.formulas.figures import Painter
+from udeuq.analyses.formulas.writing import formula
+from udeuq.data.clock import earlier, to_moment, to_text
+from udeuq.report.section import Cell, Concern, Figure, Marked, Section, Table
+from udeuq.report.style import count, listing, number
+
+SHOWN, SURE = 8, 0.9
+NOTE = (
+    "A probability is that of the formula's terms, whatever their numbers. NLL is the negative "
+    "log-likelihood of its refit. formulas.csv has more rows and digits, and formulas/model.yaml "
+    "is the model with the first formula in it."
+)
+
+
+def formulas_section(
+    answer: Answer, method: str, terms: pd.DataFrame, contrasts: Sequence[Contrast],
+    tellings: Sequence[list[Telling]], painter: Painter,
+) -> Section:  # fmt: skip
+    words, tables, figures = [_opening(answer, method)], list[Table](), list[Figure]()
+    for i, output in enumerate(answer.question.outputs):
+        words.append(_verdict(answer, i))
+        words += filter(None, [_next_step(contrasts[i], tellings[i], painter.origin)])
+        title = f"Formulas for {output.name}"
+        tables.append(Table.keyed(title, _rows(answer, i), 2, note=NOTE * (i == 0)))
+        own = terms[terms["output"] == output.name]
+        figures += painter.figures(f"formulas-{i + 1}", output.name, own, contrasts[i], tellings[i])
+    return Section("Formulas", words, tables, figures, list(_concerns(answer, method)))
+
+
+def _opening(answer: Answer, method: str) -> str:
+    tried, size = answer.candidates, len(answer.slots.library.terms)
+    failed = sum(not np.isfinite(x.log_weight) for x in tried)
+    stopped = sum(np.isfinite(x.log_weight) and not x.refit.converged for x in tried)
+    return (
+        f"Starting from the draws of {method}, {count(len(tried), 'sum')} of up to "
+        f"{answer.question.settings.max_terms} terms from a library of {size} were put into the "
+        f"model, refitted and weighed by their evidence. {failed:,} could not be solved, and "
+        f"{stopped:,} were stopped before they converged."
+    )
+
+
+def _text(answer: Answer, index: int, rank: int) -> str:
+    own, slots = answer.formulas[index][rank], answer.slots
+    return formula(slots.library, own.terms, slots.numbers(own.candidate.refit.values), 3)
+
+
+def _verdict(answer: Answer, index: int) -> str:
+    name, chance = answer.question.outputs[index].name, answer.formulas[index][0].probability
+    best = f"{name} = {_text(answer, index, 0)}, with probability {_chance(chance)}."
+    if answer.none_fits > 0.5:
+        return f"Probably no formula here fits. The nearest is {best}"
+    if chance >= SURE:
+        return f"The data support {best}"
+    return f"The data do not single out one formula. The most probable is {best}"
+
+
+def _next_step(contrast: Contrast, tellings: list[Telling], origin: str) -> str:
+    parts = []
+    if contrast.slices and len(contrast.leading) > 1:
+        place = ", ".join(f"{x.label} = {number(x.mark, 3)}" for x in contrast.slices)
+        low, high = (number(float(f(contrast.apart)), 3) for f in (np.min, np.max))
+        parts.append(
+            f"In and near the visited ranges, the leading formulas disagree most at {place}, where "
+            f"they give from {low} to {high}. An experiment that goes there would tell them apart."
+        )
+    if known := [x for x in tellings if np.isfinite(x.spread).any()]:
+        best = max(known, key=lambda x: np.nanmax(x.spread))
+        time = float(f"{best.times[np.nanargmax(best.spread)]:.3g}")
+        where = f" in {best.condition}" * (len({x.condition for x in tellings}) > 1)
+        parts.append(
+            f"Without a new experiment, the most telling measurement is of {best.observable}"
+            f"{where} at the time {to_text(earlier(to_moment(origin), -time))}, where their "
+            f"predictions differ by {number(float(np.nanmax(best.spread)), 2)} times the noise."
+        )
+    return " ".join(parts)
+
+
+def _rows(answer: Answer, index: int) -> list[dict[str, Cell]]:
+    rows: list[dict[str, Cell]] = [
+        {
+            "Rank": str(rank + 1),
+            "Formula": Marked(_text(answer, index, rank), "strong" * (x.probability >= SURE)),
+            "Probability": _chance(x.probability),
+            "NLL": f"{x.candidate.refit.nll:.1f}".replace("-", "−"),
+        }
+        for rank, x in enumerate(answer.formulas[index][:SHOWN])
+    ]
+    rest = sum(x.probability for x in answer.formulas[index][SHOWN:])
+    for text, chance, nll in (
+        ("any other formula", rest, "–"),
+        ("none: the learned term", answer.none_fits, f"{answer.rival.nll:.1f}".replace("-", "−")),
+    ):
+        rows.append({"Rank": "–", "Formula": text, "Probability": _chance(chance), "NLL": nll})
+    return rows
+
+
+def _chance(probability: float) -> str:
+    return "< 0.001" if probability < 0.001 else f"{min(probability, 0.999):.3f}"
+
+
+def _concerns(answer: Answer, method: str) -> Iterator[Concern]:
+    names = listing(answer.question.terms)
+    if answer.none_fits > 0.5:
+        yield Concern(
+            method,
+            "No formula fits",
+            f"With probability {_chance(answer.none_fits)}, no formula in the library does what "
+            f"{names} does.",
+            "Keep the learned term, add expressions to formulas.library, or raise "
+            "formulas.max_terms.",
+        )
+    if not (answer.settled and answer.candidates[0].refit.converged):
+        yield Concern(
+            method,
+            "The search for formulas did not settle",
+            "Its last rounds still found probable formulas, or the best one's refit had not "
+            "converged. The probabilities may be too high.",
+            f"Improve the fit of {names}, or list fewer families in formulas.builtin.",
+        )
+    if answer.undefined:
+        yield Concern(
+            method,
+            "Terms left out of the formulas",
+            f"These are zero, or somewhere undefined, where the fit went: "
+            f"{listing(answer.undefined)}.",
+            "Correct them in formulas.library, or guard them, as in sqrt(max(x, 0)).",
+        )

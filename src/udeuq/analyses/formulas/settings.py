@@ -1,0 +1,139 @@
+"""What a config may say under `formulas`, and the question that it asks. Imports no JAX."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple, get_args
+
+import numpy as np
+from pydantic import Field
+
+from udeuq.config.document import Document, Keys, Schema
+from udeuq.config.fields import Count, Names, OneOrMore
+from udeuq.errors import InputError, suggest
+from udeuq.model.distributions import Distribution
+from udeuq.model.facts import NAMES, split_canonical
+from udeuq.model.graph import TIME, Node, evaluate_numpy, node, ordered
+from udeuq.model.mentions import named_nodes
+from udeuq.model.parser import BUILT_IN, WORD, compact, names_in, parse
+from udeuq.model.scope import Scope
+from udeuq.model.symbolic import Model
+from udeuq.problem.inputs import Inputs
+
+Family = Literal["polynomial", "michaelis_menten", "hill", "exponential", "logarithm", "sine"]
+# Every step of a refit squares a Jacobian of the other unknowns. The learned term's is taken once.
+MAX_OTHERS, MAX_FREE, MAX_ROWS = 300, 2000, 10_000
+MAX_INPUTS, MAX_SHAPES = 12, 3
+
+
+class Formulas(Schema):
+    term: Names
+    library: Annotated[list[str], Field(max_length=100), OneOrMore] = Field(default_factory=list)
+    parameters: dict[str, str] = Field(default_factory=dict)
+    builtin: Annotated[list[Family], OneOrMore] = Field(default=list(get_args(Family)))
+    max_terms: Annotated[Count, Field(le=10)] = 5
+
+
+class Output(NamedTuple):
+    """One function to find. If it is shared across an index, each entry has a name and inputs."""
+
+    names: tuple[str, ...]
+    inputs: tuple[tuple[str, ...], ...]
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+class Question(NamedTuple):
+    settings: Formulas
+    keys: Keys
+    model: Model
+    terms: tuple[str, ...]  # the learned terms that formulas replace
+    outputs: tuple[Output, ...]
+    priors: Mapping[str, Distribution]  # of the parameters in the user's expressions
+    names: Mapping[str, Node]  # all of the model's that formulas may read
+
+
+def read_question(inputs: Inputs, settings: Formulas, document: Document) -> Question:
+    model = inputs.model
+    keys: Keys = ("problems", inputs.name, "formulas")
+    with document.at((*keys, "term")):
+        terms = tuple(dict.fromkeys(_term(model, compact(x)) for x in settings.term))
+        _require_small(inputs, terms)
+        known = {k: x for k, x in NAMES.items() if _constants(x) <= model.constants.keys()}
+        names = known | named_nodes(model)
+        outputs = tuple(x for term in terms for x in _outputs(model, term, names))
+    scope = Scope(document, dict(names), dict(model.constants))
+    priors = {}
+    for name, text in settings.parameters.items():
+        at = (*keys, "parameters", name)
+        if not WORD.fullmatch(name) or name in names or name in BUILT_IN:
+            raise document.error(at, f"'{name}' is taken, or is not a name. Choose another.")
+        priors[name] = scope.distribution(text, at)
+    scope.names |= {name: node("parameter", label=name) for name in priors}
+    replaced = {model.outputs[name] for output in outputs for name in output.names}
+    for i, text in enumerate(settings.library):
+        at = (*keys, "library", i)
+        if replaced.intersection(ordered([scope.expression(text, at)])):
+            raise document.error(at, "this uses the term that it is to replace. Use its inputs.")
+        if len(priors.keys() & names_in(text)) > MAX_SHAPES:
+            raise document.error(at, f"more than {MAX_SHAPES} parameters. Give some a value.")
+    for name in priors.keys() - {x for text in settings.library for x in names_in(text)}:
+        raise document.error((*keys, "parameters", name), "`library` does not use it. Remove it.")
+    if not (settings.library or settings.builtin):
+        raise document.error(keys, "no term is left. List some in `library` or `builtin`.")
+    return Question(settings, keys, model, terms, outputs, priors, names)
+
+
+def _term(model: Model, name: str) -> str:
+    learned = {k: x for k, x in model.terms.items() if k not in model.variations}
+    for term, each in learned.items():
+        if name == term or model.outputs.get(name) in each.outputs:
+            return term
+    raise InputError(f"'{name}' is no network or function of the model. {suggest(name, learned)}")
+
+
+def _require_small(inputs: Inputs, terms: tuple[str, ...]) -> None:
+    model, simulate = inputs.model, inputs.settings.simulate
+    others = model.dim - sum(model.terms[x].size for x in terms)
+    series = len(model.conditions) * len(model.observables)
+    rows = simulate.times.count * series if simulate else len(inputs.observations or ())
+    for found, most, what, remedy in (
+        (model.dim, MAX_FREE, "free values", "Use fewer units."),
+        (others, MAX_OTHERS, "free values besides this term's", "Fix some, or use fewer units."),
+        (rows, MAX_ROWS, "observations", "Thin or average them."),
+    ):
+        if found > most:
+            raise InputError(f"{found:,} {what}; the limit for formulas is {most:,}. {remedy}")
+
+
+def _outputs(model: Model, term: str, names: Mapping[str, Node]) -> list[Output]:
+    entry = split_canonical(model.canonical)[0][model.terms[term].section][term]
+    if len(entry["inputs"]) > MAX_INPUTS:
+        raise InputError(f"{term} has more than {MAX_INPUTS} inputs. Give it fewer.")
+    entries = entry.get("entries") or {"": entry["inputs"]}
+    inputs = tuple(tuple(_unscaled(model, x, names) for x in row) for row in entries.values())
+    return [Output(tuple(x + k for k in entries), inputs) for x in entry.get("outputs", [term])]
+
+
+def _unscaled(model: Model, text: str, names: Mapping[str, Node]) -> str:
+    """`(x - 5) / 10` is `x`, scaled for the network's sake. A formula is shorter in `x`."""
+    set_apart = {name for x in model.conditions.values() for name in x.overrides}
+    names = {"t": TIME, **names}
+    read = {x: names[x] for x in names_in(text) if x in names}
+    varying = [
+        k for k, x in read.items() if not x.uses <= {"constant"} or _constants(x) & set_apart
+    ]
+    if len(varying) == 1:
+        grid = np.array([-1e3, -1, 0.3, 2, 1e3])
+        known = {read[varying[0]]: grid}
+        found = evaluate_numpy(parse(text, names), model.constants, known=known) + 0 * grid
+        with np.errstate(all="ignore"):
+            slopes = np.diff(found) / np.diff(grid)
+        if np.isfinite(slopes).all() and np.allclose(slopes, slopes[0], 1e-6, 0):
+            return varying[0]
+    text = " ".join(text.split())
+    return compact(text) if compact(text) in names else f"({text})"
+
+
+def _constants(root: Node) -> set[str]:
+    return {x.label for x in ordered([root]) if x.op == "constant"}

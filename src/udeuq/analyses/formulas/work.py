@@ -1,0 +1,32 @@
+"""The job that finds a problem's formulas, and writes all about them."""
+
+from udeuq.analyses.formulas import question_of
+from udeuq.analyses.formulas.answer import find_formulas
+from udeuq.analyses.formulas.contrast import contrast, tellings
+from udeuq.analyses.formulas.figures import Painter
+from udeuq.analyses.formulas.section import formulas_section
+from udeuq.analyses.formulas.tables import candidates_table, formulas_table, terms_table
+from udeuq.analyses.formulas.writing import model_file
+from udeuq.problem.prepared import load_prepared, open_layout
+from udeuq.report.section import write_section
+from udeuq.results.store import predicted_draws
+from udeuq.results.tables import write_tables
+from udeuq.runtime.files import write_text
+from udeuq.runtime.work import Job
+
+
+def run(job: Job) -> None:
+    layout, store, folder = open_layout(job), job.work.inputs[1], job.work.output.parent
+    inputs, (system, rows, _) = layout.inputs, load_prepared(layout)
+    question = question_of(job.config, layout)
+    answer = find_formulas(question, system, rows, predicted_draws(store), inputs.seed)
+    terms = terms_table(answer)
+    write_tables(folder.parent, formulas=formulas_table(answer))
+    write_tables(folder, terms=terms, candidates=candidates_table(answer))
+    best = answer.best
+    text = model_file(question, answer.slots.library, best.key, answer.slots.numbers(best))
+    write_text(folder / "model.yaml", text)
+    contrasts = [contrast(answer, system, i) for i in range(len(question.outputs))]
+    told = list(tellings(answer, rows, inputs.until))
+    painter = Painter(rows.origin, float(rows.time.max()))
+    write_section(folder, formulas_section(answer, store.stem, terms, contrasts, told, painter))

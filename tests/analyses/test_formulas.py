@@ -1,0 +1,237 @@
+"""The parts of the search for formulas that need no solver."""
+
+import io
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from problems import NAME, model_of, write_problem
+from scipy.stats import multivariate_normal
+
+from udeuq import InputError
+from udeuq.analyses.formulas import question_of
+from udeuq.analyses.formulas.library import Extent, build_library, log_total_odds
+from udeuq.analyses.formulas.slots import Slots, Start
+from udeuq.analyses.formulas.subsets import RIDGE, Regression, best_subsets
+from udeuq.analyses.formulas.surrogate import surrogate_model
+from udeuq.analyses.formulas.visits import Visits, usable, value_of
+from udeuq.analyses.formulas.writing import formula, model_file, term_name
+from udeuq.model.graph import evaluate_numpy, node
+from udeuq.model.parser import renamed
+from udeuq.pipeline.config import load_config
+from udeuq.pipeline.plan import read_layouts
+from udeuq.results.tables import to_csv
+
+MODEL = """\
+constants: {N: 10}
+states: {x: 1, y: 2}  # a comment to keep
+parameters:
+  k: {prior: "lognormal(0, 1)"}
+networks:
+  f: {inputs: [x, y], hidden: [2]}
+expressions:
+  loss: k * f
+equations: {x: -loss, y: -y}
+observables:
+  x: normal(x, 0.1)
+"""
+TABLE = "time,x\n1,0.5\n2,0.3\n"
+PATH = {"x": np.linspace(0.5, 3, 30), "y": np.geomspace(4, 0.1, 30), "t": np.arange(30.0)}
+PATH |= {"f": PATH["x"] * PATH["y"], "N": np.full(30, 10.0)}
+
+
+def ask(folder, model=MODEL, table=TABLE, **keys):
+    config = load_config(write_problem(folder, model, table, formulas={"term": "f"} | keys))
+    return question_of(config, read_layouts(config)[NAME])
+
+
+def visits_of(path):
+    values = {k: x[None, None] for k, x in path.items()}
+    return Visits(np.zeros((1, 0)), path["t"], values, {k: x[0] for k, x in values.items()})
+
+
+def library_of(question, path=PATH):
+    visits = visits_of(path)
+    return usable(build_library(question, visits.extent), visits)
+
+
+def names_of(library):
+    return [term_name(library, x) for x in library.terms]
+
+
+@pytest.fixture(scope="module")
+def parts(tmp_path_factory):
+    own = ["x**p", "x - y", "-tanh(y)", "x > 1", "1e-2 * sqrt(e + x)"]
+    priors = {"p": "uniform(0.5, 2)", "e": "lognormal(0, 1)"}
+    question = ask(tmp_path_factory.mktemp("parts"), library=own, parameters=priors)
+    library, _ = library_of(question)
+    model = surrogate_model(question, library)
+    return question, model, Slots(question, library, model, visits_of(PATH))
+
+
+def value_in(model, values):
+    known = {node("parameter", label=k): x for k, x in values.items()}
+    known |= {node("state", label=k): PATH[k] for k in "xy"}
+    return evaluate_numpy(model.expressions["f"], model.constants, known=known) + 0 * PATH["x"]
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_a_candidate_is_one_function_in_the_surrogate_the_table_and_the_model_file(
+    parts, tmp_path_factory, data
+):
+    question, model, slots = parts
+    library, sizes = slots.library, st.floats(0.1, 5) | st.floats(-5, -0.1)
+    terms = st.integers(0, len(library.terms) - 1)
+    scores = {i: data.draw(st.floats(-2, 2)) for i in range(len(library.shapes))}
+    start = Start(np.zeros(1), data.draw(st.dictionaries(terms, sizes, max_size=5)), scores)
+    point = slots.pack(start)[0]
+    assert slots.unpack(point).coefficients == start.coefficients
+    wanted = value_in(model, dict(zip(model.parameters, slots.spread(point), strict=True)))
+
+    numbers = slots.numbers(start)
+    table = pd.DataFrame({"formula": [formula(library, start.key, numbers, 17)]})
+    (cell,) = pd.read_csv(io.StringIO(to_csv(table)), dtype=str)["formula"]
+    np.testing.assert_allclose(value_of(cell, PATH), wanted, atol=1e-9)
+
+    text = model_file(question, library, start.key, numbers)
+    written = model_of(tmp_path_factory.getbasetemp(), text)
+    centres = {k: (x.start or x.prior).quantile(0.5) for k, x in written.parameters.items()}
+    np.testing.assert_allclose(value_in(written, centres), wanted, atol=5e-3)
+    assert not written.terms and "# a comment to keep" in text
+
+
+def test_a_coefficient_of_one_makes_a_term_as_large_as_the_learned_one(parts):
+    _, model, slots = parts
+    for i in range(len(slots.library.terms)):
+        first = {int(slots.shapes_of[i, 0]): 1.0}
+        free = slots.spread(slots.pack(Start(np.zeros(1), {i: 1.0}, first))[0])
+        found = value_in(model, dict(zip(model.parameters, free, strict=True)))
+        assert np.abs(found).max() == pytest.approx(PATH["f"].max())
+
+
+def test_the_library_has_each_monomial_to_degree_three_and_the_saturating_forms(tmp_path):
+    library, _ = library_of(ask(tmp_path))
+    assert sum(x.family == "polynomial" for x in library.terms) == 10
+    wanted = {"1", "x**2 * y", "y * x / (K + x)", "1 / (K + y)", "exp(-x / K)", "log(y)", "sin(x)"}
+    assert wanted | {"(x / K)**n / (1 + (x / K)**n)"} <= set(names_of(library))
+
+
+def test_an_input_that_goes_negative_gets_no_form_with_a_pole_or_a_logarithm(tmp_path):
+    library, _ = library_of(ask(tmp_path), PATH | {"x": PATH["x"] - 2})
+    names = set(names_of(library))
+    assert {"exp(x / K)", "x * y / (K + y)"} <= names
+    assert not {"x / (K + x)", "log(x)", "log(1 + x / K)"} & names
+
+
+def test_a_users_term_that_is_built_in_counts_once_and_an_undefined_one_is_named(tmp_path):
+    question = ask(tmp_path, library=["2 * y * x", "sqrt(1 - x)", "tanh(x)"], builtin="polynomial")
+    library, undefined = library_of(question)
+    assert len(library.terms) == 11 and undefined == ["sqrt(1 - x)"]
+    assert library.terms[names_of(library).index("x * y")].odds == 0.3
+
+
+@pytest.mark.parametrize(
+    ("inputs", "wanted"),
+    [
+        ("[(x - 5) / N, t / 100]", ("x", "t")),
+        ("[log(x), x / y]", ("(log(x))", "(x / y)")),
+        ("[k * x, abs(y)]", ("(k * x)", "(abs(y))")),
+    ],
+)
+def test_an_input_that_is_only_scaled_enters_formulas_unscaled(tmp_path, inputs, wanted):
+    assert ask(tmp_path, MODEL.replace("[x, y]", inputs)).outputs[0].inputs == (wanted,)
+
+
+def test_the_odds_of_all_formulas_add_up(tmp_path):
+    library, _ = library_of(ask(tmp_path, builtin="polynomial"))
+    odds = [x.odds for x in library.terms]
+    total = sum(np.prod(x) for n in range(4) for x in itertools.combinations(odds, n))
+    assert log_total_odds(library, 3) == pytest.approx(np.log(total))
+
+
+def test_a_wide_beam_gives_every_allowed_subset_its_gaussian_evidence():
+    rng = np.random.default_rng(0)
+    atoms, log_odds = rng.normal(size=(7, 12)) + rng.normal(size=12), -rng.random(7)
+    target, barred = 3 * atoms[1] - 3 * atoms[4] + rng.normal(size=12), np.zeros((7, 7), bool)
+    barred[0, 2] = barred[2, 0] = True
+    problem = Regression(atoms, target, log_odds, np.arange(7), barred)
+    found = {tuple(sorted(x)): score for score, x in best_subsets(problem, 3, 100)}
+    every = [x for n in (1, 2, 3) for x in itertools.combinations(range(7), n)]
+    assert set(found) == {x for x in every if not {0, 2} <= set(x)}
+    empty = multivariate_normal(cov=np.eye(12)).logpdf(target)
+    for subset, score in found.items():
+        own = atoms[list(subset)]
+        evidence = multivariate_normal(cov=np.eye(12) + own.T @ own / RIDGE).logpdf(target)
+        assert score == pytest.approx(evidence - empty + log_odds[list(subset)].sum())
+        assert problem.solve(subset)[1] == pytest.approx(score)
+    assert max(found, key=found.get) == (1, 4)
+
+
+def test_a_narrow_beam_still_tries_the_favoured_subset():
+    """Two atoms that explain the target only together, as terms that cancel do."""
+    rng = np.random.default_rng(1)
+    atoms, target = rng.normal(size=(30, 40)), 5 * rng.normal(size=40)
+    atoms[0] *= 1000
+    atoms[1] = atoms[0] + target
+    problem = Regression(atoms, target, np.zeros(30), np.arange(30), np.zeros((30, 30), bool))
+    assert set(max(best_subsets(problem, 2, 1))[1]) != {0, 1}
+    assert set(max(best_subsets(problem, 2, 1, (0, 1)))[1]) == {0, 1}
+
+
+def test_renaming_leaves_numbers_and_longer_names_alone():
+    assert renamed("1e-3*e + e2 − S[a, b]", {"e": "k", "S[a,b]": "s"}) == "1e-3*k + e2 - s"
+
+
+SEVEN = MODEL.replace("[x, y]", "[x, y, t, x * y, x / y, y / x, x * t]")
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "message"),
+    [
+        (MODEL, {"term": "F"}, r"line \d+.*formulas.term: 'F' is no network.*Did you mean 'f'"),
+        (MODEL, {"term": "loss"}, "'loss' is no network or function"),
+        (MODEL, {"library": ["x", "x / (K + x)"]}, r"library.1: .*'K'"),
+        (MODEL, {"library": ["loss * x"]}, "uses the term that it is to replace"),
+        (MODEL, {"library": ["__import__('os')"]}, "library.0"),
+        (MODEL, {"parameters": {"n": "normal(0, 1)"}}, "`library` does not use it"),
+        (MODEL, {"library": "x**k", "parameters": {"k": "normal(0, 1)"}}, "'k' is taken"),
+        (MODEL, {"library": "x**n", "parameters": {"n": "2"}}, "not a distribution"),
+        (MODEL, {"builtin": []}, "no term is left"),
+        (MODEL, {"max_terms": 11}, "max_terms"),
+        (MODEL.replace("[2]", "[50, 50]"), {}, "the limit for formulas is 2,000. Use fewer units"),
+        (SEVEN, {}, "the limit is 500. Give the term fewer inputs"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_fit(tmp_path, model, keys, message):
+    with pytest.raises(InputError, match=message):
+        ask(tmp_path, model, **keys)
+
+
+INDEXED = """\
+indices: {age: [young, old]}
+constants:
+  start[age]: [1, 2]
+states:
+  x[age]: start[age]
+networks:
+  f: {inputs: "x[age]", hidden: [2]}
+equations:
+  x[age]: -f[age]
+observables:
+  total: normal(x[young] + x[old], 0.1)
+"""
+
+
+def test_a_term_that_is_shared_across_an_index_gets_one_formula_for_all_entries(tmp_path):
+    question = ask(tmp_path, INDEXED, "time,total\n1,2\n", builtin="polynomial")
+    library = build_library(question, lambda *_: Extent(1, 2))
+    text = model_file(question, library, (2,), {library.coefficient(2): 0.5})
+    config = load_config(write_problem(tmp_path / "again", text, "time,total\n1,2\n"))
+    model = read_layouts(config)[NAME].inputs.model
+    known = {node("state", label=x): i + 2.0 for i, x in enumerate(model.initial)}
+    known[node("parameter", label="f_c1")] = 0.5
+    assert [evaluate_numpy(x, {}, known=known) for x in model.equations.values()] == [-2, -4.5]

@@ -226,12 +226,22 @@ observables:
 """
 
 
-def test_a_term_that_is_shared_across_an_index_gets_one_formula_for_all_entries(tmp_path):
-    question = ask(tmp_path, INDEXED, "time,total\n1,2\n", builtin="polynomial")
+@pytest.mark.parametrize(
+    ("keys", "term", "rates"),
+    [
+        ({"builtin": "polynomial"}, 2, [-2, -4.5]),
+        ({"library": "x[age] / sum(x[a] for a in age)"}, 0, [-0.2, -0.3]),
+    ],
+)
+def test_a_term_that_is_shared_across_an_index_gets_one_formula_for_all_entries(
+    tmp_path, keys, term, rates
+):
+    question = ask(tmp_path, INDEXED, "time,total\n1,2\n", **keys)
     library = build_library(question, lambda *_: Extent(1, 2))
-    text = model_file(question, library, (2,), {library.coefficient(2): 0.5})
+    text = model_file(question, library, (term,), {library.coefficient(term): 0.5})
     config = load_config(write_problem(tmp_path / "again", text, "time,total\n1,2\n"))
     model = read_layouts(config)[NAME].inputs.model
     known = {node("state", label=x): i + 2.0 for i, x in enumerate(model.initial)}
     known[node("parameter", label="f_c1")] = 0.5
-    assert [evaluate_numpy(x, {}, known=known) for x in model.equations.values()] == [-2, -4.5]
+    found = [evaluate_numpy(x, {}, known=known) for x in model.equations.values()]
+    assert found == pytest.approx(rates)

@@ -24,6 +24,17 @@ def write_out(document: Document) -> Document:
     return _Sections(document).result()
 
 
+def term_writer(document: Document, term: str) -> Callable[[str], list[str]]:
+    """From a formula to its text in each entry that has the weights of the learned `term`."""
+    sections, bounds = _Sections(document), list[Bound]()
+    for key, entry in (x for section in sections.terms for x in sections.data[section].items()):
+        if pattern := sections.pattern(key, entry):
+            bounds += [
+                x for name, x in sections.names.entries(pattern) if term in (name, pattern.base)
+            ]
+    return lambda text: [sections.writer.write(text, x) for x in bounds or [{}]]
+
+
 class _Sections:
     def __init__(self, document: Document) -> None:
         self.document, self.lines = document, dict(document.lines)
@@ -39,7 +50,7 @@ class _Sections:
         self.writer = Writer(names)
 
     def _declare(self, key: str, term: Any) -> None:
-        names, pattern = self.names, self._pattern(key, term)
+        names, pattern = self.names, self.pattern(key, term)
         outputs = term.get("outputs") if isinstance(term, dict) else None
         outputs = [outputs] if isinstance(outputs, str) else outputs or []
         for base in map(str, [pattern.base if pattern else key, *outputs]):
@@ -53,7 +64,7 @@ class _Sections:
             if pattern and term is not None:
                 names.implicit.add(base)
 
-    def _pattern(self, key: str, term: Any = None) -> Pattern | None:
+    def pattern(self, key: str, term: Any = None) -> Pattern | None:
         """A term whose inputs have an index is indexed, whether or not its key says so."""
         if (pattern := self.names.pattern(key)) or not isinstance(term, dict):
             return pattern
@@ -163,7 +174,7 @@ class _Sections:
     def _term(self, section: str, key: str, entry: Any) -> Iterator[tuple[str, Any]]:
         """Its entries share their weights, and differ in their inputs; unless `shared` is false."""
         with self.document.at((section, key)):
-            if not isinstance(entry, dict) or not (pattern := self._pattern(key, entry)):
+            if not isinstance(entry, dict) or not (pattern := self.pattern(key, entry)):
                 yield key, self._written(entry, {})
                 return
             entry, own = dict(entry), list(self.names.entries(pattern))
@@ -201,7 +212,7 @@ class _Sections:
             if isinstance(event, dict):
                 moment = event.get("when") or event.get("at")
                 with self.document.at(keys):
-                    if pattern := self._pattern("event ", {"inputs": moment}):
+                    if pattern := self.pattern("event ", {"inputs": moment}):
                         own = Names(self.names.indices, {})
                         own.declare(pattern)
                         bounds = [dict(bound) for _, bound in own.entries(pattern)]

@@ -157,18 +157,21 @@ def _stems(question: Question) -> list[str]:
 
 
 def _own(question: Question, index: int, library: Library) -> Iterator[Term]:
-    texts, entries = question.settings.library, len(question.outputs[index].names)
+    own = question.outputs[index].own
     new = {x: f"{library.stems[index]}_own_{x}" for x in question.priors}
     library.shapes.update({x: Shape(x, k, question.priors[k]) for k, x in new.items()})
-    for text in texts:
-        known = dict.fromkeys(new, question.names[next(iter(question.model.initial))])
-        # As a factor, a sum or a comparison needs parentheses.
+    known = dict.fromkeys(new, question.names[next(iter(question.model.initial))])
+
+    def factor(text: str) -> str:
+        """As a factor, a sum or a comparison needs parentheses."""
         bare = parse(f"t * {text}", {**question.names, **known})
-        loose = bare.op not in ("mul", "div") or text.lstrip()[0] in "+-−–"
-        written = renamed(" ".join(text.split()), new)
-        factors = (f"* ({written})" if loose else f"* {written}",) * entries
-        shapes = tuple(dict.fromkeys(new[x] for x in names_in(text) if x in new))
-        yield Term(index, "own", factors, factors, shapes, min(OWN, 1 / len(texts)))
+        loose = bare.op not in ("mul", "div") or text[0] in "+-−–"
+        return f"* ({renamed(text, new)})" if loose else f"* {renamed(text, new)}"
+
+    for texts in own:
+        factors = tuple(map(factor, texts))
+        shapes = tuple(dict.fromkeys(new[x] for text in texts for x in names_in(text) if x in new))
+        yield Term(index, "own", factors, factors, shapes, min(OWN, 1 / len(own)))
 
 
 def _monomials(index: int, output: Output, varied: list[int]) -> Iterator[Term]:

@@ -1,14 +1,16 @@
 """What a config may say under `formulas`, and the question that it asks. Imports no JAX."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field
 
-from udeuq.config.document import Document, Keys, Schema
+from udeuq.config.document import Document, Keys, Schema, parse_document
 from udeuq.config.fields import Count, Names, OneOrMore
 from udeuq.errors import InputError, suggest
+from udeuq.indices.sections import term_writer
 from udeuq.model.distributions import Distribution
 from udeuq.model.facts import NAMES, split_canonical
 from udeuq.model.graph import TIME, Node, evaluate_numpy, node, ordered
@@ -22,6 +24,7 @@ Family = Literal["polynomial", "michaelis_menten", "hill", "exponential", "logar
 # Every step of a refit squares a Jacobian of the other unknowns. The learned term's is taken once.
 MAX_OTHERS, MAX_FREE, MAX_ROWS = 300, 2000, 10_000
 MAX_INPUTS, MAX_SHAPES = 12, 3
+_SPACES = re.compile(r"(?<=\w) (?=\()|(?<=\*\*) | (?=\*\*|,)")  # that nobody would type
 
 
 class Formulas(Schema):
@@ -36,7 +39,8 @@ class Output(NamedTuple):
     """One function to find. If it is shared across an index, each entry has a name and inputs."""
 
     names: tuple[str, ...]
-    inputs: tuple[tuple[str, ...], ...]
+    inputs: tuple[tuple[str, ...], ...]  # [entry, input]
+    own: tuple[tuple[str, ...], ...] = ()  # the user's terms: [term, entry]
 
     @property
     def name(self) -> str:
@@ -61,7 +65,7 @@ def read_question(inputs: Inputs, settings: Formulas, document: Document) -> Que
         _require_small(inputs, terms)
         known = {k: x for k, x in NAMES.items() if _constants(x) <= model.constants.keys()}
         names = known | named_nodes(model)
-        outputs = tuple(x for term in terms for x in _outputs(model, term, names))
+        learned = [(term, x) for term in terms for x in _outputs(model, term, names)]
     scope = Scope(document, dict(names), dict(model.constants))
     priors = {}
     for name, text in settings.parameters.items():
@@ -70,10 +74,13 @@ def read_question(inputs: Inputs, settings: Formulas, document: Document) -> Que
             raise document.error(at, f"'{name}' is taken, or is not a name. Choose another.")
         priors[name] = scope.distribution(text, at)
     scope.names |= {name: node("parameter", label=name) for name in priors}
+    own = {x: _own(model, x, settings.library, document, keys) for x in terms}
+    outputs = tuple(x._replace(own=own[term]) for term, x in learned)
     replaced = {model.outputs[name] for output in outputs for name in output.names}
     for i, text in enumerate(settings.library):
         at = (*keys, "library", i)
-        if replaced.intersection(ordered([scope.expression(text, at)])):
+        roots = [scope.expression(x, at) for term in terms for x in own[term][i]]
+        if replaced.intersection(ordered(roots)):
             raise document.error(at, "this uses the term that it is to replace. Use its inputs.")
         if len(priors.keys() & names_in(text)) > MAX_SHAPES:
             raise document.error(at, f"more than {MAX_SHAPES} parameters. Give some a value.")
@@ -113,6 +120,19 @@ def _outputs(model: Model, term: str, names: Mapping[str, Node]) -> list[Output]
     entries = entry.get("entries") or {"": entry["inputs"]}
     inputs = tuple(tuple(_unscaled(model, x, names) for x in row) for row in entries.values())
     return [Output(tuple(x + k for k in entries), inputs) for x in entry.get("outputs", [term])]
+
+
+def _own(
+    model: Model, term: str, texts: list[str], document: Document, keys: Keys
+) -> tuple[tuple[str, ...], ...]:
+    """The user's terms in each entry of a learned one. They may have its subscripts."""
+    if not (texts and split_canonical(model.canonical)[0].get("indices")):
+        return tuple((" ".join(x.split()),) for x in texts)
+    write, found = term_writer(parse_document(document.path, model.text), term), []
+    for i, text in enumerate(texts):
+        with document.at((*keys, "library", i)):
+            found.append(tuple(_SPACES.sub("", x) for x in write(text)))
+    return tuple(found)
 
 
 def _unscaled(model: Model, text: str, names: Mapping[str, Node]) -> str:

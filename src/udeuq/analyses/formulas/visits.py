@@ -43,8 +43,8 @@ class Visits:
 def visit(question: Question, system: System, rows: Observations, free: np.ndarray) -> Visits:
     free = free[:: -(-len(free) // MOST_DRAWS)]
     times = time_grid(rows, float(rows.time.max()), most=MOST_TIMES)
-    texts = [x for each in question.outputs for row in (each.names, *each.inputs) for x in row]
-    read = {x for text in (*texts, *question.settings.library) for x in names_in(text)}
+    groups = [x for each in question.outputs for x in (each.names, *each.inputs, *each.own)]
+    read = {x for texts in groups for text in texts for x in names_in(text)}
     wanted = {k: x for k, x in question.names.items() if k in read}
     values, _, _ = draw_solver(system, rows, times, wanted)(free)
     solved = np.all([np.isfinite(x).all(axis=(1, 2)) for x in values.values()], axis=0)

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from scipy.stats import multivariate_normal
 
 from udeuq import InputError
 from udeuq.analyses.formulas import question_of
+from udeuq.analyses.formulas.bounds import Bounds
 from udeuq.analyses.formulas.library import Extent, build_library, log_total_odds
+from udeuq.analyses.formulas.rival import Rival
 from udeuq.analyses.formulas.slots import Slots, Start
 from udeuq.analyses.formulas.subsets import RIDGE, Regression, best_subsets
 from udeuq.analyses.formulas.surrogate import surrogate_model
@@ -48,9 +51,9 @@ def ask(folder, model=MODEL, table=TABLE, **keys):
     return question_of(config, read_layouts(config)[NAME])
 
 
-def visits_of(path):
+def visits_of(path, dim=100):
     values = {k: x[None, None] for k, x in path.items()}
-    return Visits(np.zeros((1, 0)), path["t"], values, {k: x[0] for k, x in values.items()})
+    return Visits(np.full((1, dim), 0.7), path["t"], values, {k: x[0] for k, x in values.items()})
 
 
 def library_of(question, path=PATH):
@@ -60,6 +63,11 @@ def library_of(question, path=PATH):
 
 def names_of(library):
     return [term_name(library, x) for x in library.terms]
+
+
+def slots_of(question):
+    library, _ = library_of(question)
+    return Slots(question, library, surrogate_model(question, library), visits_of(PATH))
 
 
 @pytest.fixture(scope="module")
@@ -245,3 +253,30 @@ def test_a_term_that_is_shared_across_an_index_gets_one_formula_for_all_entries(
     known[node("parameter", label="f_c1")] = 0.5
     found = [evaluate_numpy(x, {}, known=known) for x in model.equations.values()]
     assert found == pytest.approx(rates)
+
+
+@pytest.mark.parametrize(("level", "slacks"), [(0.5, 0), (-0.2, 4), (1.1, 2), (-0.01, 0.2)])
+def test_a_formula_pays_for_leaving_the_bounds_of_the_learned_term(tmp_path, level, slacks):
+    size = PATH["f"].max()
+    model = MODEL.replace("hidden: [2]", f"hidden: [2], bounds: [0, {size}]")
+    question = ask(tmp_path, model, builtin="polynomial")
+    bounds = Bounds(question, slots_of(question), visits_of(PATH))
+    constant = Start(np.zeros(1), {0: level}, {})  # in units of the size
+    assert bounds.log_share(constant) == pytest.approx(-(slacks**2) / 2)
+    assert bounds.broken(constant) == ["f"] * (slacks > 1)
+
+
+def test_a_refit_holds_the_amplitude_of_another_function_at_the_fit(tmp_path):
+    other = "functions:\n  g: {kind: spline, inputs: [t], size: 4, length_scale: 1}\n"
+    question = ask(tmp_path, MODEL.replace("y: -y", "y: -g") + other, builtin="polynomial")
+    slots, names = slots_of(question), list(question.model.parameters)
+    point, moving = slots.pack(Start(np.zeros(slots.cuts[0]), {}, {}))
+    (held,) = np.flatnonzero(~moving[: slots.cuts[0]])
+    assert names[held] == "g_amplitude" and point[held] == 0.7
+
+
+def test_the_learned_term_wins_only_with_both_more_evidence_and_a_better_fit():
+    rival = SimpleNamespace(log_evidence=10.0, nll=-20.0)
+    assert Rival.chance(rival, log_evidence=10, nll=0) == pytest.approx(0.25)  # the prior's
+    assert Rival.chance(rival, log_evidence=0, nll=0) > 0.999
+    assert Rival.chance(rival, log_evidence=0, nll=-20) < 0.02

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from udeuq.analyses.formulas.bounds import Bounds
 from udeuq.analyses.formulas.library import build_library, log_total_odds
-from udeuq.analyses.formulas.rival import ODDS, Rival
+from udeuq.analyses.formulas.rival import Rival
 from udeuq.analyses.formulas.search import Candidate, Search
 from udeuq.analyses.formulas.settings import Question
 from udeuq.analyses.formulas.slots import Key, Slots, Start
@@ -42,6 +43,7 @@ class Answer:
     rival: Rival
     undefined: list[str]  # the user's terms that had to be left out
     settled: bool
+    bounds: Bounds
 
     @property
     def best(self) -> Start:
@@ -67,7 +69,8 @@ def find_formulas(
     }
     system = System(model, choose_engine(model, solver), conditions)
     slots = Slots(question, library, model, visits)
-    search = Search(question, system, rows, slots, stream(seed, "formulas"))
+    bounds = Bounds(question, slots, visits)
+    search = Search(question, system, rows, slots, bounds, stream(seed, "formulas"))
     search.run(visits)
     rival, ranked = Rival(question, fitted, rows, visits.free), search.ranked()
     if not ranked:
@@ -78,7 +81,7 @@ def find_formulas(
 
     weights = np.array([x.log_weight for x in ranked])
     evidence = logsumexp(weights) - log_total_odds(library, question.settings.max_terms)
-    held = softmax([evidence, rival.log_evidence + np.log(ODDS)])[0]
+    held = 1 - rival.chance(float(evidence), ranked[0].refit.nll)
     doubts = [rival.doubt(search.around(x.refit.values)) for x in ranked[:CONTESTED]]
     doubts += [np.average(doubts, weights=softmax(weights[:CONTESTED]))] * (len(ranked) - CONTESTED)
     trust = held * (1 - np.array(doubts))
@@ -87,7 +90,7 @@ def find_formulas(
     none_fits = float(1 - softmax(weights) @ trust)
     return Answer(
         question, slots, visits, system, ranked + failed, formulas, none_fits, rival, undefined,
-        search.settled,
+        search.settled, bounds,
     )  # fmt: skip
 
 

@@ -7,7 +7,7 @@ As a correction it pays for the misfit and nothing else, and so finds a small on
 
 import jax
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from udeuq.analyses.formulas.proposals import Neighbourhood
 from udeuq.analyses.formulas.refit import scores_and_slopes
@@ -22,6 +22,7 @@ ODDS = 1 / 3  # before the data, that no formula in the library is right
 # Of a correction, in the direction that the data see best: its variance over the noise's. One too
 # small to see is no correction.
 STRENGTHS = np.logspace(1, 8, 15)
+LEAST_COST = 3  # nats: about what a correction pays in evidence when it finds nothing
 
 
 class Rival:
@@ -48,6 +49,14 @@ class Rival:
         features = slopes[good][:, own].reshape(-1, slopes.shape[-1])
         self.features = np.asarray(np.linalg.qr(features, mode="r"))
 
+    def chance(self, log_evidence: float, nll: float) -> float:
+        """That it is right alone, against the library's evidence and its best formula's NLL.
+
+        It must fit better to win. A narrow prior may give it the higher evidence without that.
+        """
+        lead = min(self.log_evidence - log_evidence, nll - self.nll - LEAST_COST)
+        return float(expit(lead + np.log(ODDS)))
+
     def doubt(self, near: Neighbourhood) -> float:
         """The probability that the formula at the centre of `near` needs a correction."""
         slopes, offsets = near.adapting(near.centre.key, list(near.centre.scores))
@@ -59,8 +68,7 @@ class Rival:
         features = features - features @ q @ q.T
         features /= np.linalg.norm(features, 2)
         factors = _log_factors(features, np.concatenate([near.residuals, offsets]), STRENGTHS)
-        log_odds = logsumexp(factors) - np.log(len(STRENGTHS)) + np.log(ODDS)
-        return float(np.exp(log_odds - np.logaddexp(0, log_odds)))
+        return float(expit(logsumexp(factors) - np.log(len(STRENGTHS)) + np.log(ODDS)))
 
 
 def _log_factors(features: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> np.ndarray:

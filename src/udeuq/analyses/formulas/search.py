@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from udeuq.analyses.formulas.bounds import Bounds
 from udeuq.analyses.formulas.proposals import Neighbourhood, Proposal, from_draw
 from udeuq.analyses.formulas.refit import Refit, Refitter, Task, scores_and_slopes, slot_target
 from udeuq.analyses.formulas.settings import Question
@@ -31,17 +32,21 @@ PROMISE, ATTEMPTS = 3, 3  # a candidate is tried again if it is foretold so many
 
 class Candidate(NamedTuple):
     refit: Refit
-    log_weight: float  # its evidence times its prior odds
+    log_odds: float  # before the data, but for the share of it that is out of bounds
+
+    @property
+    def log_weight(self) -> float:
+        return self.refit.log_evidence + self.log_odds
 
 
 class Search:
     def __init__(
-        self, question: Question, system: System, rows: Observations, slots: Slots,
+        self, question: Question, system: System, rows: Observations, slots: Slots, bounds: Bounds,
         rng: np.random.Generator,
     ) -> None:  # fmt: skip
         """`system` is the surrogate's."""
         target = slot_target(system, rows, slots)
-        self.question, self.slots, self.rng = question, slots, rng
+        self.question, self.slots, self.bounds, self.rng = question, slots, bounds, rng
         self.refit, self.survey = Refitter(target, slots), Surveyor(system, rows)
         self.normal = shared_jit(scores_and_slopes(target), brief=True)
         self.candidates: dict[Key, Candidate] = {}
@@ -78,7 +83,8 @@ class Search:
         self.attempts.update({x.start.key for x in tasks})
         for refit in self.refit(tasks):
             key = refit.values.key
-            new = Candidate(refit, refit.log_evidence + self.slots.log_odds(key))
+            log_odds = self.slots.log_odds(key) + self.bounds.log_share(refit.values)
+            new = Candidate(refit, log_odds)
             self.candidates[key] = max(
                 self.candidates.get(key, new), new, key=lambda x: x.log_weight
             )

@@ -16,8 +16,8 @@ from udeuq.report.style import count, listing, number
 SHOWN, SURE = 8, 0.9
 NOTE = (
     "A probability is that of the formula's terms, whatever their numbers. NLL is the negative "
-    "log-likelihood of its refit. formulas.csv has more rows and digits, and formulas/model.yaml "
-    "is the model with the first formula in it."
+    "log-likelihood of its refit, and for the learned term that of a good draw. formulas.csv has "
+    "more rows and digits, and formulas/model.yaml is the model with the first formula in it."
 )
 
 
@@ -65,12 +65,12 @@ def _verdict(answer: Answer, index: int) -> str:
 
 def _next_step(contrast: Contrast, tellings: list[Telling], origin: str) -> str:
     parts = []
-    if contrast.slices and len(contrast.leading) > 1:
+    if {x.label for x in contrast.slices} - {"t"} and len(contrast.leading) > 1:
         place = ", ".join(f"{x.label} = {number(x.mark, 3)}" for x in contrast.slices)
         low, high = (number(float(f(contrast.apart)), 3) for f in (np.min, np.max))
         parts.append(
             f"In and near the visited ranges, the leading formulas disagree most at {place}, where "
-            f"they give from {low} to {high}. An experiment that goes there would tell them apart."
+            f"they give from {low} to {high}. That is where to aim a new experiment."
         )
     if known := [x for x in tellings if np.isfinite(x.spread).any()]:
         best = max(known, key=lambda x: np.nanmax(x.spread))
@@ -125,6 +125,14 @@ def _concerns(answer: Answer, method: str) -> Iterator[Concern]:
             "Its last rounds still found probable formulas, or the best one's refit had not "
             "converged. The probabilities may be too high.",
             f"Improve the fit of {names}, or list fewer families in formulas.builtin.",
+        )
+    if broken := answer.bounds.broken(answer.best):
+        yield Concern(
+            method,
+            "A formula leaves its bounds",
+            f"Where the fit went, the first formula for {listing(broken)} leaves the bounds of the "
+            "learned term.",
+            "Clip it with max or min before you use it, or take one that stays inside.",
         )
     if answer.undefined:
         yield Concern(

@@ -40,6 +40,7 @@ class Output(NamedTuple):
 
     names: tuple[str, ...]
     inputs: tuple[tuple[str, ...], ...]  # [entry, input]
+    bounds: tuple[float, float]
     own: tuple[tuple[str, ...], ...] = ()  # the user's terms: [term, entry]
 
     @property
@@ -119,7 +120,12 @@ def _outputs(model: Model, term: str, names: Mapping[str, Node]) -> list[Output]
         raise InputError(f"{term} has more than {MAX_INPUTS} inputs. Give it fewer.")
     entries = entry.get("entries") or {"": entry["inputs"]}
     inputs = tuple(tuple(_unscaled(model, x, names) for x in row) for row in entries.values())
-    return [Output(tuple(x + k for k in entries), inputs) for x in entry.get("outputs", [term])]
+    outputs = entry.get("outputs", [term])
+    bounds = model.terms[term].bounds or [(-np.inf, np.inf)] * len(outputs)
+    return [
+        Output(tuple(x + k for k in entries), inputs, own)
+        for x, own in zip(outputs, bounds, strict=True)
+    ]
 
 
 def _own(

@@ -51,6 +51,10 @@ class Slots:
         others = [x for x in places if x in before]
         self.from_fit = np.array([before[x] for x in others], int)
         self.other_places = np.array([places[x] for x in others], int)
+        # A refit would inflate the spread between subjects, since their own values could shrink.
+        scales = {x for term in model.terms.values() for x in term.scales}
+        usual = np.median(visits.free[:, self.from_fit], axis=0)
+        self.held = np.where([x in scales for x in others], usual, np.nan)
         self.term_places = np.array(
             [places[library.coefficient(i)] for i in range(len(terms))], int
         )
@@ -81,8 +85,10 @@ class Slots:
         owned = [x < none and x not in shapes[:i] for i, x in enumerate(shapes)]
         scores = [start.scores.get(x, 0.0) * own for x, own in zip(shapes, owned, strict=True)]
         coefficients = [start.coefficients.get(x, 0.0) for x in terms]
-        moving = np.r_[np.ones(len(start.others)), terms < len(self.term_places), owned, 0 * terms]
-        point = np.concatenate([start.others, coefficients, scores, terms])
+        loose = np.isnan(self.held)
+        moving = np.r_[loose, terms < len(self.term_places), owned, 0 * terms]
+        others = np.where(loose, start.others, self.held)
+        point = np.concatenate([others, coefficients, scores, terms])
         return point, moving.astype(bool)
 
     def unpack(self, point: np.ndarray) -> Start:

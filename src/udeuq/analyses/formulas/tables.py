@@ -37,13 +37,12 @@ def terms_table(answer: Answer) -> pd.DataFrame:
 
 def candidates_table(answer: Answer) -> pd.DataFrame:
     slots, rows = answer.slots, []
-    for number, (refit, log_weight) in enumerate(answer.candidates, 1):
+    for number, (refit, odds) in enumerate(answer.candidates, 1):
         numbers = slots.numbers(refit.values)
         ending = "converged" if refit.converged else "stopped"
-        ending = ending if log_weight > -float("inf") else "failed"
+        ending = ending if refit.log_evidence > -float("inf") else "failed"
         for i, output in enumerate(answer.question.outputs):
             text = formula(slots.library, slots.of_output(refit.values.key, i), numbers, DIGITS)
-            odds = slots.log_odds(refit.values.key)
             rows.append((number, output.name, text, refit.nll, refit.log_evidence, odds, ending))
     columns = ["candidate", "output", "formula", "nll", "log_evidence", "log_odds", "termination"]
     return pd.DataFrame(rows, columns=columns)

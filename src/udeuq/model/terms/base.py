@@ -74,6 +74,7 @@ class Term:
     # Length scales that are estimated, each with the shortest that the term can follow.
     finest: tuple[tuple[str, float], ...] = field(default=(), kw_only=True)
     ranges: tuple[tuple[float, ...], ...] = field(default=(), kw_only=True)  # where it has detail
+    bounds: tuple[tuple[float, float], ...] = field(default=(), kw_only=True)  # of each output
 
     @classmethod
     def build(cls, scope: Scope, name: str, entry: Any, inputs: tuple[Node, ...]) -> Self:

@@ -155,6 +155,7 @@ class Function(Term):
             ),
             scales=tuple(x for x in entry.hyperparameters(name) if x != f"{name}_level"),
             ranges=tuple(map(tuple, ranges)),
+            bounds=((transform.low, transform.high),),
         )
 
     def start_quantiles(self, q: np.ndarray) -> np.ndarray:

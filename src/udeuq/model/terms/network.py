@@ -91,7 +91,10 @@ class Network(Term):
             for i, (transform, (factor, offset)) in enumerate(zip(transforms, maps, strict=True))
         )
         given = tuple(entry.weights or ())
-        return cls(inputs, outputs, priors, widths, activations, bool(entry.prior), given, frozen)
+        return cls(
+            inputs, outputs, priors, widths, activations, bool(entry.prior), given, frozen,
+            bounds=tuple((x.low, x.high) for x in transforms),
+        )  # fmt: skip
 
     @property
     def length(self) -> int:

@@ -14,7 +14,7 @@ from scipy.stats import multivariate_normal
 
 from udeuq import InputError
 from udeuq.analyses.formulas import question_of
-from udeuq.analyses.formulas.bounds import Bounds
+from udeuq.analyses.formulas.courses import distance
 from udeuq.analyses.formulas.library import Extent, build_library, log_total_odds
 from udeuq.analyses.formulas.rival import Rival
 from udeuq.analyses.formulas.slots import Slots, Start
@@ -255,15 +255,13 @@ def test_a_term_that_is_shared_across_an_index_gets_one_formula_for_all_entries(
     assert found == pytest.approx(rates)
 
 
-@pytest.mark.parametrize(("level", "slacks"), [(0.5, 0), (-0.2, 4), (1.1, 2), (-0.01, 0.2)])
-def test_a_formula_pays_for_leaving_the_bounds_of_the_learned_term(tmp_path, level, slacks):
+def test_a_formula_is_as_far_out_of_bounds_as_its_worst_value(tmp_path):
     size = PATH["f"].max()
     model = MODEL.replace("hidden: [2]", f"hidden: [2], bounds: [0, {size}]")
-    question = ask(tmp_path, model, builtin="polynomial")
-    bounds = Bounds(question, slots_of(question), visits_of(PATH))
-    constant = Start(np.zeros(1), {0: level}, {})  # in units of the size
-    assert bounds.log_share(constant) == pytest.approx(-(slacks**2) / 2)
-    assert bounds.broken(constant) == ["f"] * (slacks > 1)
+    paths = np.full((5, 1, 30), size / 2)
+    paths[:, 0, 7] = size * np.array([0.9, -0.2, 1.1, -0.01, np.nan])
+    found = distance(ask(tmp_path, model).outputs[0], {"f": paths}, visits_of(PATH), 1)
+    np.testing.assert_allclose(found, [0, 4, 2, 0.2, 0])  # in units of 5% of the size
 
 
 def test_a_refit_holds_the_amplitude_of_another_function_at_the_fit(tmp_path):

@@ -20,7 +20,7 @@ states: {y: 4}
 parameters:
   sigma: {prior: "lognormal(-3, 1)"}
 networks:
-  f: {inputs: [y / 4], hidden: [4], prior: {range: [0, 1], length_scale: 0.3}}
+  f: {inputs: [y / 4], hidden: [4], bounds: [0, 1.2], prior: {range: [0, 1], length_scale: 0.3}}
 equations: {y: -f}
 observables:
   y: normal(y, sigma)
@@ -76,6 +76,13 @@ def test_the_evidence_is_the_integral_over_the_prior(saturating):
     tried = pd.read_csv(saturating.folder / "formulas/candidates.csv")
     (found,) = tried["log_evidence"][tried["formula"].str.fullmatch(r"[\d.]+ \* y")]
     assert found == pytest.approx(wanted, abs=0.1)  # Laplace's error is of order 1 / len(TIMES)
+
+
+def test_a_formula_loses_its_odds_by_leaving_the_bounds(saturating):
+    tried = pd.read_csv(saturating.folder / "formulas/candidates.csv")
+    (square,) = tried["log_odds"][tried["formula"].str.fullmatch(r"[\d.]+ \* y\*\*2")]
+    assert square < np.log(0.5) - 10  # it starts near 1.9
+    assert tried["log_odds"][0] == pytest.approx(np.log(0.1))
 
 
 def test_the_model_file_starts_at_the_best_refit(saturating, tmp_path):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from udeuq.analyses.formulas.bounds import Bounds
+from udeuq.analyses.formulas.courses import Courses
 from udeuq.analyses.formulas.library import build_library, log_total_odds
 from udeuq.analyses.formulas.rival import Rival
 from udeuq.analyses.formulas.search import Candidate, Search
@@ -43,7 +43,7 @@ class Answer:
     rival: Rival
     undefined: list[str]  # the user's terms that had to be left out
     settled: bool
-    bounds: Bounds
+    courses: Courses
 
     @property
     def best(self) -> Start:
@@ -69,8 +69,8 @@ def find_formulas(
     }
     system = System(model, choose_engine(model, solver), conditions)
     slots = Slots(question, library, model, visits)
-    bounds = Bounds(question, slots, visits)
-    search = Search(question, system, rows, slots, bounds, stream(seed, "formulas"))
+    courses = Courses(question, system, rows, slots, visits)
+    search = Search(question, system, rows, slots, courses, stream(seed, "formulas"))
     search.run(visits)
     rival, ranked = Rival(question, fitted, rows, visits.free), search.ranked()
     if not ranked:
@@ -90,7 +90,7 @@ def find_formulas(
     none_fits = float(1 - softmax(weights) @ trust)
     return Answer(
         question, slots, visits, system, ranked + failed, formulas, none_fits, rival, undefined,
-        search.settled, bounds,
+        search.settled, courses,
     )  # fmt: skip
 
 

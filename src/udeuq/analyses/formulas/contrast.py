@@ -61,7 +61,7 @@ def contrast(answer: Answer, fitted: System, index: int) -> Contrast:
         formula(slots.library, x.terms, slots.numbers(x.candidate.refit.values), 17)
         for x in leading
     ]
-    along = np.array([value_of(x, visits.median) for x in texts])
+    along = answer.courses([x.candidate.refit.values for x in leading])[output.name]
     on_path = [
         Curves(label, visits.times, band(visits.values[output.name][:, i]), along[:, i])
         for i, label in enumerate(fitted.conditions)

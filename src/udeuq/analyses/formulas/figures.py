@@ -38,8 +38,8 @@ class Painter:
         leading, conditions = contrast.leading, [x.label for x in contrast.on_path]
         yield from paginate(
             f"{stem}-path",
-            f"Formulas for {name}, along the fit",
-            "The leading formulas at the median fit's inputs, against the learned term's band.",
+            f"Formulas for {name}, over time",
+            "The leading formulas, each along its own refit, against the learned term's band.",
             [
                 Panel(label(name, x.label, conditions), partial(self._path, own=x, leading=leading))
                 for x in contrast.on_path[:MOST_PANELS]

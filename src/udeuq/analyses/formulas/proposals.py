@@ -45,7 +45,7 @@ def from_draw(
     """Best first, with this output's terms alone. Points count less where the draws disagree."""
     library, point, names = slots.library, visits.sample(draw), question.outputs[output].names
     target = np.concatenate([point[x] for x in names])
-    spread = visits.spread(question.outputs[output])
+    spread = np.concatenate([visits.thinned(visits.values[x].std(axis=0)) for x in names])
     noise = spread + np.median(spread) + 1e-3 * np.abs(target).mean() + 1e-100
     weights = np.sqrt(POINTS_WORTH / len(target)) / noise
     settings = {n: _settings(n, len(library.shapes), rng) for n in (1, SETTINGS, WAVE_SETTINGS)}

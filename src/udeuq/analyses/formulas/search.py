@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from udeuq.analyses.formulas.bounds import Bounds
+from udeuq.analyses.formulas.courses import Courses
 from udeuq.analyses.formulas.proposals import Neighbourhood, Proposal, from_draw
 from udeuq.analyses.formulas.refit import Refit, Refitter, Task, scores_and_slopes, slot_target
 from udeuq.analyses.formulas.settings import Question
@@ -41,12 +41,12 @@ class Candidate(NamedTuple):
 
 class Search:
     def __init__(
-        self, question: Question, system: System, rows: Observations, slots: Slots, bounds: Bounds,
-        rng: np.random.Generator,
+        self, question: Question, system: System, rows: Observations, slots: Slots,
+        courses: Courses, rng: np.random.Generator,
     ) -> None:  # fmt: skip
         """`system` is the surrogate's."""
         target = slot_target(system, rows, slots)
-        self.question, self.slots, self.bounds, self.rng = question, slots, bounds, rng
+        self.question, self.slots, self.courses, self.rng = question, slots, courses, rng
         self.refit, self.survey = Refitter(target, slots), Surveyor(system, rows)
         self.normal = shared_jit(scores_and_slopes(target), brief=True)
         self.candidates: dict[Key, Candidate] = {}
@@ -81,10 +81,11 @@ class Search:
 
     def _try(self, tasks: list[Task]) -> None:
         self.attempts.update({x.start.key for x in tasks})
-        for refit in self.refit(tasks):
+        refits = self.refit(tasks)
+        inside = self.courses.log_inside([x.values for x in refits])
+        for refit, log_share in zip(refits, inside.tolist(), strict=True):
             key = refit.values.key
-            log_odds = self.slots.log_odds(key) + self.bounds.log_share(refit.values)
-            new = Candidate(refit, log_odds)
+            new = Candidate(refit, self.slots.log_odds(key) + log_share)
             self.candidates[key] = max(
                 self.candidates.get(key, new), new, key=lambda x: x.log_weight
             )

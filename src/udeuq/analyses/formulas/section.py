@@ -126,12 +126,12 @@ def _concerns(answer: Answer, method: str) -> Iterator[Concern]:
             "converged. The probabilities may be too high.",
             f"Improve the fit of {names}, or list fewer families in formulas.builtin.",
         )
-    if broken := answer.bounds.broken(answer.best):
+    if broken := list(answer.courses.outside(answer.best)):
         yield Concern(
             method,
             "A formula leaves its bounds",
-            f"Where the fit went, the first formula for {listing(broken)} leaves the bounds of the "
-            "learned term.",
+            f"Within the span of the data, the first formula for {listing(broken)} leaves the "
+            "bounds of the learned term.",
             "Clip it with max or min before you use it, or take one that stays inside.",
         )
     if answer.undefined:

@@ -32,10 +32,6 @@ class Visits:
         path = self.median if draw is None else {k: x[draw] for k, x in self.values.items()}
         return {k: self.thinned(x) for k, x in path.items()}
 
-    def spread(self, output: Output) -> np.ndarray:
-        """The draws' standard deviation at the points of `sample`, entry after entry."""
-        return np.concatenate([self.thinned(self.values[x].std(axis=0)) for x in output.names])
-
     def thinned(self, path: np.ndarray) -> np.ndarray:
         return path.ravel()[:: -(-path.size // MOST_POINTS)]
 

@@ -29,7 +29,8 @@ from scipy.integrate import solve_ivp
 
 from udeuq.runtime.machine import job_environment
 
-TIMES, NOISE = np.linspace(0, 10, 50), 0.05
+TIMES = np.linspace(0, 10, 50)
+TELLING = 5  # nats by which the truth must fit better, for the data to tell a formula from it
 TIGHT = {"rtol": 1e-10, "atol": 1e-12}
 ENSEMBLE = {"starts": 32, "recipe": "second_order", "check": False}
 THRESHOLDS = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2, 0.3, 0.5, 1)
@@ -45,15 +46,17 @@ class Case(NamedTuple):
     def states(self) -> list[str]:
         return [f"x{i}" for i in range(len(self.equations))]
 
-    def simulate(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The observations `[condition, time, state]`, and each state's noise."""
+    def simulate(self, seed: int, share: float) -> tuple[np.ndarray, float]:
+        """The observations `[condition, time, state]`; the truth's NLL, with the noise fitted."""
         rates = sympy.lambdify(self.states, [sympy.sympify(x) for x in self.equations])
         paths = np.array([
             solve_ivp(lambda _, y: rates(*y), (0, 10), x, "LSODA", TIMES, **TIGHT).y.T
             for x in self.initial
         ])  # fmt: skip
-        noise, rng = NOISE * paths.std(axis=(0, 1)), np.random.default_rng([seed, self.system])
-        return paths + noise * rng.normal(size=paths.shape), noise
+        rng = np.random.default_rng([seed, self.system])
+        noise = share * paths.std(axis=(0, 1)) * rng.normal(size=paths.shape)
+        variances = np.mean(noise**2, axis=(0, 1))
+        return paths + noise, len(TIMES) * float(np.log(2 * np.pi * np.e * variances).sum())
 
     def monomials(self, text: str) -> frozenset[tuple[int, ...]] | None:
         """None if it is no polynomial."""
@@ -167,11 +170,17 @@ def summarise(folder: Path) -> None:
             {k: x["leading"][0] for k, x in own.items()}, ["formula", "p", "right", "nll"]
         ).T
         top = top.astype({"p": float, "right": bool})
-        print(f"udeuq: {top.right.sum()} of {len(top)} right. Wrong:")
+        top["behind"] = top.pop("nll").astype(float) - [x["true_nll"] for x in own.values()]
+        top["none_fits"] = [x["none_fits"] for x in own.values()]
+        whole = top.right.groupby(lambda x: x.partition("-")[0]).all()
+        print(f"udeuq: {top.right.sum()} of {len(top)} right; all in {whole.sum()} of {len(whole)}")
+        print("Wrong, or no polynomial:")
         print(top[~top.right].to_string(float_format="{:.3f}".format))
         print(top.groupby(pd.cut(top.p, [-1, 0.5, 0.9, 1.1], right=False), observed=False).agg(
             cases=("p", "size"), mean_probability=("p", "mean"), right=("right", "sum")
         ))  # fmt: skip
+        told = top.p[~top.right & (top.behind > TELLING)]
+        print(f"The data can tell {len(told)} from the truth. Their highest p is {told.max():.3f}")
         seconds = np.array([x["seconds"] for x in own.values()])
         print("CPU seconds of the fit and the formulas: median", np.median(seconds, axis=0).round())
         print("and most", seconds.max(axis=0).round())
@@ -191,15 +200,14 @@ def main() -> None:
     parser.add_argument("--ids", type=int, nargs="*")
     parser.add_argument("--last", action="store_true", help="hide only each system's last equation")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--noise", type=float, default=0.05)
     parser.add_argument("--part", default="0/1", help="such as 0/2 and 1/2, for two processes")
     parser.add_argument("--pysindy", action="store_true")
     parser.add_argument("--results", type=Path, default=Path("results/formulas"))
     args = parser.parse_args()
     os.environ.update(job_environment())
-    folder, (part, parts) = (
-        args.results / f"{args.kind}-{args.seed}",
-        map(int, args.part.split("/")),
-    )
+    folder = args.results / f"{args.kind}-{args.noise}-{args.seed}"
+    part, parts = map(int, args.part.split("/"))
     chosen = [
         x
         for x in cases(args.table, args.kind)
@@ -211,11 +219,11 @@ def main() -> None:
         path = folder / ("pysindy" if args.pysindy else "udeuq") / f"{name}.json"
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            seen, _ = case.simulate(args.seed)
+            seen, true_nll = case.simulate(args.seed, args.noise)
             found = (
                 by_pysindy(case, seen)
                 if args.pysindy
-                else by_udeuq(case, seen, folder / f"{name}.npz")
+                else by_udeuq(case, seen, folder / f"{name}.npz") | {"true_nll": true_nll}
             )
             path.write_text(json.dumps(found))
             print(name, case.equations[case.hidden], found.get("leading", [""])[0], flush=True)

@@ -33,11 +33,11 @@ SETTINGS = {
 
 
 class Found:
-    def __init__(self, folder, rate):
+    def __init__(self, folder, rate, model=MODEL):
         path = solve_ivp(lambda _, y: -rate(y), (0, 12), [4], t_eval=TIMES, rtol=1e-9).y[0]
         self.seen = path + NOISE * np.random.default_rng(1).normal(size=len(TIMES))
         self.table = pd.DataFrame({"time": TIMES, "y": self.seen}).to_csv(index=False)
-        self.config = load_config(write_problem(folder, MODEL, self.table, **SETTINGS))
+        self.config = load_config(write_problem(folder, model, self.table, **SETTINGS))
         perform(self.config, "prepare", "shard", "predict", "formulas")
         self.folder = self.config.results / NAME
         self.formulas = pd.read_csv(self.folder / "formulas.csv")
@@ -103,6 +103,7 @@ def test_other_settings_redo_the_formulas_and_no_fit(saturating, tmp_path):
 
 
 def test_no_formula_is_trusted_for_a_rate_with_a_narrow_bump(tmp_path):
-    found = Found(tmp_path, lambda y: 0.8 * y / (1 + y) * (1 + np.exp(-8 * (y - 2) ** 2)))
+    model = MODEL.replace("bounds: [0, 1.2], ", "")  # the bump would press against them
+    found = Found(tmp_path, lambda y: 0.8 * y / (1 + y) * (1 + np.exp(-8 * (y - 2) ** 2)), model)
     assert found.formulas["probability"].sum() < 0.1
     assert [x.title for x in found.section.concerns] == ["No formula fits"]

@@ -7,7 +7,9 @@ READY := .venv/.ready
 run: $(READY)
 	$(BIN)/udeuq run config.yaml
 
+# Hundreds of the tests' processes import udeuq, and some machines keep Python from caching it.
 test: $(READY)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: $(READY)

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,8 +9,10 @@ os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
+from compilation import pytest_runtest_setup  # noqa: E402, F401
 from hypothesis import settings  # noqa: E402
 
+gc.set_threshold(100_000)  # as in a job: tracing makes millions of objects that stay
 jax.config.update("jax_enable_x64", True)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

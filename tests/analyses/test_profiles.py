@@ -140,6 +140,7 @@ def test_a_walk_finds_each_kind_of_end(walks, coordinate, limit, points, end, st
     assert bool(found["failed_solves"].sum()) == (ENDINGS[final.ending] == "failed") == (end == 1)
 
 
+@pytest.mark.optimised
 def test_a_walk_resumed_from_checkpoints_gives_the_same_bits(walks, tmp_path):
     run, checkpoint = walks[1](3, 100), Checkpoint(tmp_path / "walk.checkpoint", "work")
     state = run.initial

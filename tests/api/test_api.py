@@ -38,6 +38,7 @@ def result(problem):
     return udeuq.fit(problem, "ensemble", starts=64, progress=False)
 
 
+@pytest.mark.optimised
 def test_values_and_files_give_the_workflows_draws(tmp_path, monkeypatch):
     decay = {"model": "model.yaml", "data": {"file": "data.csv"}, "methods": ["nuts"]}
     keys = {"chains": 2, "warmup": 30, "draws": 20}

@@ -13,6 +13,8 @@ from scipy import stats
 import udeuq
 from udeuq.methods import METHODS
 
+pytestmark = pytest.mark.optimised
+
 # Short runs. A method that is not here runs with its defaults.
 SMALL = {
     "ensemble": {"starts": 96, "scheme": "randomised", "bfgs": {"steps": 100}},

@@ -226,6 +226,7 @@ def test_where_the_grid_fails_the_prior_steers_and_the_exact_gradient_is_chosen(
     assert level(1e6) == EXACT < level(10) < level(5000)
 
 
+@pytest.mark.optimised
 def test_a_lanes_result_does_not_depend_on_its_neighbours(stiff, learned):
     for system in (stiff, learned):
         rng = np.random.default_rng(1)

@@ -207,6 +207,7 @@ def table(result):
     return np.concatenate([result[0][..., None], result[1]], axis=-1)
 
 
+@pytest.mark.optimised
 def test_a_fit_has_the_same_bits_wherever_it_lies_in_a_batch(batched, fits):
     first = table(batched(fits))
     assert np.isfinite(first).all()
@@ -215,6 +216,7 @@ def test_a_fit_has_the_same_bits_wherever_it_lies_in_a_batch(batched, fits):
         np.testing.assert_array_equal(table(batched(fits[order])), first[order])
 
 
+@pytest.mark.optimised
 def test_failing_neighbours_change_no_bit(batched, fits):
     spoiled, bad = fits.copy(), [0, 3, 4, 7, 11]
     spoiled[[0, 11]], spoiled[3, 1], spoiled[4, 1], spoiled[7, 0] = np.nan, 1e7, 1e300, np.inf

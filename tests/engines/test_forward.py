@@ -77,6 +77,7 @@ def test_the_expansion_is_the_jacobian_squared_under_the_information(busy):
         assert_allclose(found.terms[i], terms, rtol=1e-6)
 
 
+@pytest.mark.optimised
 def test_a_failed_fit_has_no_gradient_and_changes_no_bit_of_another(busy):
     _, expand, points = busy
     found, alone = (

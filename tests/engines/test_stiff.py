@@ -68,6 +68,7 @@ def test_the_explicit_method_alone_gives_up_on_it(tmp_path):
     assert problem.log_likelihood(RATES) == -np.inf
 
 
+@pytest.mark.optimised
 def test_stiff_and_mild_fits_share_a_batch_without_changing_a_bit(tmp_path):
     problem = load(tmp_path, ROBERTSON, TABLE)
     batch = RATES + np.random.default_rng(0).normal(size=(9, 3))

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from problems import load
 
+pytestmark = pytest.mark.optimised
+
 MODEL = """\
 states: {y: 2}
 parameters: {k: {prior: "lognormal(0, 1)"}}

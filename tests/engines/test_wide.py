@@ -164,6 +164,7 @@ def test_numbers_beyond_float32s_range_keep_their_gradient(model, rough, exact, 
     assert error(slopes / size, exact[1]) < 1e-6
 
 
+@pytest.mark.optimised
 def test_a_fit_keeps_its_bits_whatever_went_before_it(model, rough, fits):
     first = rough(fits, np.ones(3))
     failing, padding = fits[0] | {"unit": 1e308}, fits[0] | {"gain": np.nan}

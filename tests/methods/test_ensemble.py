@@ -134,6 +134,7 @@ def test_a_tolerance_ends_a_search_that_gains_too_little():
     assert list(hasty["termination"]) == ["converged"]
 
 
+@pytest.mark.optimised
 def test_a_start_depends_on_neither_its_neighbours_nor_the_pauses():
     block_run = prepare(validation=0.25)
     whole = finish(block_run, range(BLOCK, 2 * BLOCK))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+import pytest
 from runs import write_project
 
 from udeuq.methods.base import Task
@@ -12,6 +13,8 @@ from udeuq.pipeline.config import load_config
 from udeuq.problem.layout import problem_layout
 from udeuq.problem.prepared import load_prepared, prepare
 from udeuq.runtime.runner import Runner
+
+pytestmark = pytest.mark.optimised
 
 
 def test_a_whole_shard_as_one_batch_gives_the_fits_of_its_blocks(tmp_path, monkeypatch):

@@ -281,6 +281,7 @@ def whole(growth, tmp_path_factory):
     return arrays
 
 
+@pytest.mark.optimised
 class TestPlacement:
     @pytest.fixture
     def run(self, growth, tmp_path, monkeypatch):

@@ -88,6 +88,7 @@ def test_members_are_posterior_draws_with_the_noise_unknown(block_run):
     assert keep(Ensemble(), found["nll"], found["degrees"], 3, 8)[0].mean() > 0.99
 
 
+@pytest.mark.optimised
 def test_a_member_depends_on_neither_its_neighbours_nor_the_pauses(block_run):
     whole, run = fit(block_run, range(BLOCK)), block_run(range(3, 8))
     state, shares = run.initial, [0]

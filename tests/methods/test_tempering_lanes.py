@@ -20,6 +20,8 @@ from udeuq.problem.build import build_target
 from udeuq.problem.layout import problem_layout
 from udeuq.runtime.mpi import World
 
+pytestmark = pytest.mark.optimised
+
 UDE = """\
 states: {y: 2}
 networks:

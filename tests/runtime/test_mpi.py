@@ -13,6 +13,8 @@ from udeuq.pipeline.config import load_config
 from udeuq.pipeline.schedule import Schedule
 from udeuq.runtime.placement import Placement
 
+pytestmark = pytest.mark.optimised
+
 SCRIPT = Path(__file__).parents[1] / "support/tempering_ranks.py"
 
 

@@ -2,15 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test lint setup
+.PHONY: run test test-all lint setup
 
 run: $(READY)
 	$(BIN)/udeuq run config.yaml
 
 # Hundreds of the tests' processes import udeuq, and some machines keep Python from caching it.
-test: $(READY)
+test: CHOSEN := -m "not long"
+test test-all: $(READY)
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(CHOSEN)
 
 lint: $(READY)
 	$(BIN)/ruff check .

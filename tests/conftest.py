@@ -6,6 +6,8 @@ from pathlib import Path
 for name in ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0")
+paths = [str(Path(__file__).parent / "support/hooks"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 import jax  # noqa: E402
 import pytest  # noqa: E402
@@ -29,8 +31,8 @@ def shared():
 
 def pytest_collection_modifyitems(items):
     """Files go to workers whole. The slow ones go first, so that no worker is left with one."""
-    slow = "slurm engines failures workflow engine_traps regression_workflow released_study"
-    slow += " analyses_run reruns nuts reference_posteriors experiments stiff petab wheel"
-    slow += " calibration hmc coarse missed methods mpi api extending"
+    slow = "slurm failures methods workflow analyses_run forecast engines terms sciml missed hmc"
+    slow += " engine_traps released_study formulas_found functions reference_posteriors indices"
+    slow += " petab reruns wheel experiments coarse mpi api cuda export tempering report_samplers"
     order = {f"test_{name}": i for i, name in enumerate(slow.split())}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))

@@ -130,6 +130,7 @@ def test_mistakes_name_cause_and_remedy(problem, result, call, message):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.long
 def test_the_example_script(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     found = runpy.run_path(str(Path(__file__).parents[2] / "examples/python/influenza.py"))

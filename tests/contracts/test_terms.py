@@ -70,7 +70,10 @@ def test_starts_are_finite_and_do_not_depend_on_their_batch(tmp_path, kind):
         np.testing.assert_array_equal(u[1, 2], quantiles(model, q[1, 2]))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+LONG = dict.fromkeys(("spline", "random_walk"), pytest.mark.long)
+
+
+@pytest.mark.parametrize("kind", [pytest.param(x, marks=LONG.get(x, ())) for x in KINDS])
 def test_the_engines_agree_and_gradients_match_finite_differences(tmp_path, kind):
     solver, found = {"rtol": 1e-10, "atol": 1e-12}, {}
     for engine in reversed(ENGINES):

@@ -35,7 +35,11 @@ def released(tmp_path_factory):
     return {method: project.store(method=method) for method in METHODS}
 
 
-@pytest.mark.parametrize("command", [("udeuq", "run", "config.yaml"), ("snakemake",)], ids=" ".join)
+@pytest.mark.parametrize(
+    "command",
+    [pytest.param(("udeuq", "run", "config.yaml"), marks=pytest.mark.long), ("snakemake",)],
+    ids=" ".join,
+)
 def test_it_runs_again_without_refitting_and_gives_the_same_draws(released, tmp_path, command):
     project = unpack(tmp_path)
     assert "rules/calibration.smk" in (tmp_path / "Snakefile").read_text()

@@ -146,7 +146,10 @@ def test_the_random_terms_use_every_function():
     assert {name for name in FUNCTIONS if f"{name}(" in " ".join(TERMS)} == set(FUNCTIONS)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("UDEUQ_RANDOM_MODELS", "2"))))
+FURTHER = range(1, int(os.environ.get("UDEUQ_RANDOM_MODELS", "2")))
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.long) for x in FURTHER)])
 def test_engines_agree_with_scipy_finite_differences_and_each_other(tmp_path, seed):
     (native, u), (diffrax, _) = (load_random(tmp_path, seed, engine) for engine in ENGINES)
     gradient, states = jax.jit(jax.vmap(jax.grad(native, has_aux=True)))(u)

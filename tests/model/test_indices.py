@@ -319,6 +319,7 @@ def test_entries_are_set_and_reported_by_name(tmp_path):
     assert [found[x][0, 0, 0] for x in ("S[adult]", "I[0-4,2]", "S[65+]")] == [49, 3, 149]
 
 
+@pytest.mark.long
 def test_the_example_recovers_its_truth(tmp_path):
     shutil.copytree(bundled("examples/ages"), tmp_path, dirs_exist_ok=True)
     config = tmp_path / "config.yaml"

@@ -113,6 +113,7 @@ def test_a_network_keeps_its_weights_priors_and_frozen_arrays(tmp_path, activati
     ("config", "name"),
     [("examples/threshold/config.yaml", "room"), ("examples/study/reduced.yaml", "waves_0.05")],
 )
+@pytest.mark.long
 def test_the_examples(tmp_path, config, name):
     round_trip(load_config(ROOT / config, tmp_path), name, tmp_path)
 

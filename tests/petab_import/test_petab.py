@@ -240,6 +240,7 @@ def test_a_network_replaces_a_parameter_a_rule_or_a_rate(tmp_path):
         assert ("no use for k" in " ".join(model.notes)) == (name != "k")
 
 
+@pytest.mark.long
 def test_a_network_in_a_petab_problem_learns_the_missing_rate(tmp_path):
     """The data fall as 2 / (1 + t): the rate constant of the model is really A / 2."""
     times = np.linspace(0.25, 4, 16)

@@ -47,7 +47,7 @@ def serial(temper, tmp_path_factory):
     return bits(folder)
 
 
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.long)])
 def test_tempering_gives_the_same_bits_on_any_number_of_ranks(temper, serial, tmp_path, ranks):
     temper(ranks, tmp_path)
     assert bits(tmp_path) == serial

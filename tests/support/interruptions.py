@@ -71,10 +71,8 @@ class Gates:
     def __init__(self, folder, gated=".", environment=os.environ):
         folder.mkdir()
         self.folder, self.seen = folder, set()
-        paths = [str(Path(__file__).parent / "hooks"), environment.get("PYTHONPATH")]
         self.environment = {
             **environment,
-            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "TEST_GATES": str(folder),
             "TEST_GATED": gated,
             "UDEUQ_CHECKPOINT_SECONDS": "inf",

@@ -1,4 +1,4 @@
-"""Loaded by every process of a test's workflow, so that the test can stop jobs in mid-work.
+"""Loaded by every process that a test starts: to start it sooner, and to stop jobs in mid-work.
 
 After its second slice of work, each rank of a job whose name matches TEST_GATED creates a file in
 TEST_GATES. It goes on when the test deletes that file, and raises if the test writes into it.
@@ -49,16 +49,16 @@ def poll_often():
 
 
 def start_quickly():
-    """Two Snakemakes surround each job on SLURM, and take longer than a test's job does."""
-    gc.disable()
+    """Snakemake takes longer to start and to end than a test's job does to run."""
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     unused = SimpleNamespace(create_efficiency_report=None)  # and it imports pandas
     sys.modules["snakemake_executor_plugin_slurm.efficiency_report"] = unused
 
 
-if "udeuq.pipeline.job" in sys.orig_argv:
-    gate_jobs()
-elif "--profile" in sys.orig_argv:
-    poll_often()
-elif "--target-jobs" in sys.orig_argv:
-    start_quickly()
+start_quickly()
+if "TEST_GATES" in os.environ:
+    if "udeuq.pipeline.job" in sys.orig_argv:
+        gate_jobs()
+    elif "--profile" in sys.orig_argv:
+        poll_often()

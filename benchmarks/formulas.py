@@ -9,6 +9,7 @@ TABLE has ODEBench's systems (d'Ascoli et al., 2024; github.com/sdascoli/odeform
 
 A *case* hides one equation behind a network of all the states. Each state is observed at 50 times
 from 0 to 10, from both initial states, with normal noise of 5% of its standard deviation.
+`--kind other` takes the equations that are no polynomials. None counts as right: read the formulas.
 Finished cases are kept in --results, so a run resumes. It ends with the figures for all of those.
 """
 

@@ -45,7 +45,10 @@ class Painter:
                 for x in contrast.on_path[:MOST_PANELS]
             ],
         )
-        others = " The other inputs are held there." * (len(contrast.slices) > 1)
+        others = (len(contrast.slices) > 1) * (
+            " The other inputs are held there, so even the unshaded part may be far from the "
+            "data, where the learned term only extrapolates. Judge the fit over time, above."
+        )
         yield from paginate(
             f"{stem}-inputs",
             f"Formulas for {name}, against its inputs",

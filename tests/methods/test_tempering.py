@@ -13,10 +13,12 @@ from udeuq.methods.tempering import explorer, ladder, lanes
 from udeuq.methods.tempering import sampler as tempering
 from udeuq.methods.tempering.settings import Tempering
 
+# Runs are long, to keep the Monte Carlo error of the evidence well inside its tolerance.
+
 
 def test_one_mode_of_a_mixture_leads_to_both_and_to_the_evidence():
     target, log_evidence = targets.mixture()
-    found = targets.sample(tempering, target, Tempering(rounds=13), [-4, -4])
+    found = targets.sample(tempering, target, Tempering(rounds=14), [-4, -4])
     assert np.mean(found["free"][:, 0] > 0) == pytest.approx(0.7, abs=0.05)
     assert found["log_evidence"][-1] == pytest.approx(log_evidence, abs=0.1)
     assert found["round_trips"][-1] > 100
@@ -26,7 +28,7 @@ def test_one_mode_of_a_mixture_leads_to_both_and_to_the_evidence():
 
 def test_a_linear_model_has_its_closed_form_posterior_and_evidence():
     target, mean, covariance, log_evidence = targets.regression()
-    found = targets.sample(tempering, target, Tempering(temperatures=16, rounds=12), [0, 0, 0])
+    found = targets.sample(tempering, target, Tempering(temperatures=48, rounds=13), [0, 0, 0])
     z = np.linalg.solve(np.linalg.cholesky(covariance), (found["free"] - mean).T)
     size = convergence(np.concatenate([z, z**2]).T[None]).ess_bulk
     assert size > 1000
@@ -38,10 +40,10 @@ def test_a_linear_model_has_its_closed_form_posterior_and_evidence():
 @pytest.mark.parametrize("tempering", [tempering, lanes], ids=["short", "hmc"])
 def test_failed_solves_have_zero_density_in_draws_and_evidence(tempering):
     target, log_evidence = targets.half_failing()
-    found = targets.sample(tempering, target, Tempering(temperatures=4, rounds=12), [0.5])
+    found = targets.sample(tempering, target, Tempering(temperatures=4, rounds=14), [0.5])
     assert found["free"].min() >= 0
     assert found["log_evidence"][-1] == pytest.approx(log_evidence, abs=0.05)
-    assert found["failure_rate"][0] == pytest.approx(0.5, abs=4 * 0.5 / 2**6)
+    assert found["failure_rate"][0] == pytest.approx(0.5, abs=4 * 0.5 / 2**7)
 
 
 def invariance_p_value(beta):

@@ -61,9 +61,13 @@ OVERFLOW_GUARD = 10**9
 def api_page() -> str:
     blocks = [NOTICE, API_OPENING]
     for module in (udeuq, udeuq.regression):
-        members = {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}
-        if module is udeuq:
-            members["Problem"] = Problem
+        if module is udeuq:  # the attribute `report` is the package of that name
+            members = {
+                f"udeuq.{x}": udeuq.__getattr__(x) for x in udeuq._MODULES if x in dir(udeuq)
+            }
+            members |= {"udeuq.InputError": udeuq.InputError, "Problem": Problem}
+        else:
+            members = {f"{module.__name__}.{x}": getattr(module, x) for x in module.__all__}
         blocks.append(f"## `{module.__name__}`")
         for name, member in members.items():
             blocks += _member(name, member, "###")

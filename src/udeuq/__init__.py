@@ -4,25 +4,52 @@ The public functions are in `api/`. To read the code, start at `docs/reference/a
 """
 
 from importlib import import_module
+from inspect import Signature, signature
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from udeuq.errors import InputError
 
 if TYPE_CHECKING:
+    from udeuq.api.answer import summary
     from udeuq.api.fitting import fit
     from udeuq.api.loading import define, load, load_dataset
     from udeuq.api.prediction import predict
 
-__all__ = ["InputError", "define", "fit", "load", "load_dataset", "predict"]
+__all__ = ["InputError", "define", "fit", "load", "load_dataset", "predict", "summary"]
+
+# Each function's module in `api/`, in the order of the reference.
+_MODULES = {
+    "define": "loading",
+    "load": "loading",
+    "fit": "fitting",
+    "summary": "answer",
+    "predict": "prediction",
+    "report": "reporting",
+    "load_dataset": "loading",
+}
 
 
 def __getattr__(name: str) -> Any:
     # The import waits for first use, so that planning a workflow never loads JAX.
-    if name not in __all__:
+    if name not in _MODULES:
         raise AttributeError(f"module 'udeuq' has no attribute '{name}'")
-    module = {"fit": "fitting", "predict": "prediction"}.get(name, "loading")
-    return getattr(import_module(f"udeuq.api.{module}"), name)
+    return getattr(import_module(f"udeuq.api.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _ReportPackage(ModuleType):
+    """The package `udeuq.report`. It hides the function of its name, so a call goes on to that."""
+
+    def __call__(self, *args: Any, **keys: Any) -> Any:
+        return __getattr__("report")(*args, **keys)
+
+    @property
+    def __signature__(self) -> Signature:
+        return signature(__getattr__("report"))
+
+
+import_module("udeuq.report").__class__ = _ReportPackage

@@ -1,7 +1,6 @@
 """Checking that the draws of an earlier fit mean the same under a given problem."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from udeuq.api.answer import open_result
 from udeuq.api.problem import Problem
 from udeuq.config.document import Document
 from udeuq.errors import InputError
-from udeuq.evaluation.serial import REFIT
 from udeuq.model.correlated import ErrorPrior
 from udeuq.model.facts import LAST, Facts, split_canonical
 from udeuq.model.graph import Node
@@ -21,7 +20,6 @@ from udeuq.model.symbolic import Model
 from udeuq.model.unknowns import term_sections
 from udeuq.problem.build import build_system
 from udeuq.results import agreement
-from udeuq.runtime.stores import open_store
 
 # The sections of a model file that a new experiment may change.
 EXPERIMENT = (
@@ -30,26 +28,25 @@ EXPERIMENT = (
 )
 
 
-def as_fitted(problem: Problem, result: Any) -> tuple[Problem, np.ndarray, float]:
+def as_fitted(
+    problem: Problem, result: Any, caller: str = "predict"
+) -> tuple[Problem, np.ndarray, float]:
     """Return the problem scaled as the fit was, its free vectors `[draw, dim]` and its last time.
 
-    `result` may be the path of a store. It is refused if its draws would mean something else here.
+    `result` is any that `open_result` takes. It is refused if its draws would mean something else
+    here.
     """
-    if isinstance(result, str | Path):
-        if not Path(result).is_file():
-            raise InputError(f"predict: there is no file {result}. Give a <method>.nc.")
-        with open_store(Path(result)) as store:
-            return as_fitted(problem, store)
+    with open_result(result, caller) as store:
+        return as_stored(problem, store, caller)
+
+
+def as_stored(problem: Problem, result: Any, caller: str) -> tuple[Problem, np.ndarray, float]:
+    """Return what `as_fitted` does, for a store that `open_result` has opened."""
     try:
         free = np.asarray(result["unconstrained_posterior"]["free"])
     except (KeyError, TypeError, IndexError):
-        raise InputError("predict: `result` has no draws. Give what `fit` returned.") from None
+        raise InputError(f"{caller}: `result` has no draws. Give what `fit` returned.") from None
     attrs, current = getattr(result, "attrs", {}), agreement.is_current(result)
-    if wider := attrs.get(REFIT):
-        warnings.warn(
-            f"This fit's residuals are correlated, so its bands are too narrow. Use {wider}.",
-            stacklevel=3,
-        )
     if current:
         problem = _scaled_as(problem, attrs["canonical"])
     model, cause = problem._system.model, None
@@ -63,7 +60,7 @@ def as_fitted(problem: Problem, result: Any) -> tuple[Problem, np.ndarray, float
         remedy = "Give the problem that was fitted."
         if "model" in attrs and not current:
             remedy = agreement.upgrade_steps(model, problem._observations.covariates, result)
-        raise InputError(f"predict: {cause}. {remedy}")
+        raise InputError(f"{caller}: {cause}. {remedy}")
     times = result["observed_data"]["time"] if "model" in attrs else problem._observations.time
     return problem, free.reshape(-1, problem.dim), float(times.max())
 

@@ -19,7 +19,8 @@ def with_totals(document: Document, file: ModelFile) -> ModelFile:
     States that only flows or noise move get the equation 0, so that every state has one.
     """
     _check_names(document, file)
-    sections = {k: x for k, x in document.data.items() if k not in ("states", "parameters")}
+    unread = ("states", "parameters", "labels")
+    sections = {k: x for k, x in document.data.items() if k not in unread}
     named = {name for text in _formulas(sections) for name in names_in(text)} if file.flows else ()
     totals = dict.fromkeys((name for name in file.flows if name in named), "0")
     moved = [name for x in file.flows.values() for name in (x.source, x.to) if name]

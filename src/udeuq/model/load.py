@@ -8,12 +8,13 @@ from typing import Any
 
 from udeuq.config.document import Document, Keys, read_document
 from udeuq.errors import InputError, suggest
-from udeuq.model.correlated import add_errors
+from udeuq.model.correlated import SIZE, TIME, add_errors
 from udeuq.model.events import check_triggers
 from udeuq.model.experiments import Variants, build_conditions, estimated_constants
 from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts, split_canonical
 from udeuq.model.flows import build_dynamics, with_totals
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
+from udeuq.model.labels import read_labels
 from udeuq.model.parser import IDENTIFIER, names_in
 from udeuq.model.reporting.resolve import Reporting
 from udeuq.model.schema import ModelFile, file_schema
@@ -48,7 +49,7 @@ def build_model(
     facts = facts or Facts()
     file = document.validate(file_schema(term_sections()), document.data)
     learned = read_terms(document, file, facts.terms)
-    canonical = file.model_dump(exclude_defaults=True, by_alias=True)
+    canonical = file.model_dump(exclude_defaults=True, by_alias=True, exclude={"labels"})
     file = with_totals(document, file)
     declared = _declarations(document, file, learned)
     subjects = SubjectsBuilder(document, file, facts.subjects)
@@ -118,6 +119,9 @@ def build_model(
     reported = [*outputs.values(), *(scope.names[name] for name in file.expressions)]
     read = {x.label for x in ordered([*fitted, *reported]) if x.op == "constant"}
     idle = PLACEHOLDERS.keys() - read
+    named = ["t", *file.states, *parameters, *outputs, *file.expressions, *reporting.expressions]
+    named += [*observables, *file.constants, *file.inputs, *file.flows, *subjects.variations]
+    named += [name + x for name in observables for x in (SIZE, TIME)]  # a second fit adds these
     model = Model(
         constants={name: x for name, x in scope.constants.items() if name not in idle},
         initial=initial,
@@ -145,6 +149,7 @@ def build_model(
         categories=file.categories,
         process=process,
         may_widen=file.process.correlated_errors == ["auto"] and not process,
+        labels=read_labels(document, file.labels, named, file.indices),
     )
     if model.dim > MAX_FREE:
         largest = max(terms.values(), key=lambda term: term.size).section if terms else "parameters"

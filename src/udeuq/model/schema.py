@@ -82,6 +82,7 @@ class ModelFile(Schema):
     covariates: Annotated[list[str], OneOrMore] = Field(default_factory=list)
     categories: dict[str, Categories] = Field(default_factory=dict)
     doses: Annotated[dict[str, DoseEntry], BeforeValidator(_by_state)] = Field(default_factory=dict)
+    labels: dict[str, Annotated[str, Field(max_length=200)]] = Field(default_factory=dict)
 
 
 @functools.cache

@@ -63,6 +63,8 @@ class Model:
     categories: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     process: Process | None = None  # if it has process noise
     may_widen: bool = True  # whether errors that persist may be added, should the residuals ask
+    # For figures. Like `text`, they are not in `canonical`. See `labels.py`.
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def correlated(self) -> list[str]:

@@ -37,17 +37,17 @@ def unpack(config: Config, name: str, arrays: Arrays, facts: dict[str, Any]) -> 
 def encode(x: Model | Observations) -> dict[str, Any]:
     """Return a model or some rows as JSON that may hold arrays."""
     if isinstance(x, Model):
-        return {MODEL: [x.text, x.canonical, x.notes, dict(x.nominal)]}
+        return {MODEL: [x.text, x.canonical, x.notes, dict(x.nominal), dict(x.labels)]}
     return {ROWS: row_fields(x)}
 
 
 def decode(given: dict[str, Any]) -> Any:
     """Return the object that `encode` made this mapping of, or else the mapping."""
     if MODEL in given:
-        text, canonical, notes, nominal = given[MODEL]
+        text, canonical, notes, nominal, labels = given[MODEL]
         sections, variants, facts = split_canonical(canonical)
         model = build_model(Document(Path("model"), text, sections, {}), variants, facts)
-        return replace(model, notes=tuple(notes), nominal=nominal)
+        return replace(model, notes=tuple(notes), nominal=nominal, labels=labels)
     if ROWS in given:
         rows = given[ROWS]
         courses = ({k: Covariate(*x) for k, x in each.items()} for each in rows["covariates"])

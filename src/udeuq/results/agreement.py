@@ -47,9 +47,9 @@ def is_current(store: Any) -> bool:
 
 
 def written_sections(text: str) -> dict[str, Any]:
-    """Return the sections of a model file's text; none if there is no such text."""
+    """Return the sections of a model file's text, less its labels; none if there is no text."""
     try:
-        return dict(parse_document(Path("model"), text).data)
+        return {k: x for k, x in parse_document(Path("model"), text).data.items() if k != "labels"}
     except InputError:
         return {}
 

@@ -207,6 +207,7 @@ def _provenance(
         "settings": inputs.settings.model_dump_json(include={"solver", "predict", method}),
         "model": inputs.model.text,
         "canonical": inputs.model.canonical,
+        "labels": json.dumps(dict(inputs.model.labels)),
         "algorithm": ALGORITHM_VERSION,
         "data": observations.source,
         "origin": observations.origin,

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from udeuq.evaluation.bands import Array
+from udeuq.model.labels import Labels, label_for
 from udeuq.results.learned_summary import (
     LearnedTerm,
     TermPrior,
@@ -87,6 +89,15 @@ class Summary:
     def origin(self) -> str:
         """The time column's value at t = 0."""
         return str(self.attrs.get("origin", "0"))
+
+    @cached_property
+    def labels(self) -> Labels:
+        """The model's `labels`. A store of an earlier version has none."""
+        return dict(self.parsed("labels", {}))
+
+    def label(self, name: str, default: str | None = None) -> str:
+        """Return a quantity's label, or else `default`, which by default is its name."""
+        return label_for(self.labels, name, default)
 
     @property
     def observations(self) -> int:

@@ -64,6 +64,9 @@ def model_file(question: Question, library: Library, key: Key, numbers: Mapping[
     if not sections.pop("indices", None):
         sections = _as_typed(yaml, question.model.text)
     replace_terms(sections, question, parameters, formulas)
+    # A hyperparameter may have gone with its term, and a label of nothing is an error.
+    for name in question.model.hyperparameters:
+        (sections.get("labels") or {}).pop(name, None)
     yaml.dump(sections, text)
     return HEADING + text.getvalue()
 

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from pydantic import TypeAdapter
 
+from udeuq.report.figure import SIGNATURE, Figure, load_figure, save_figures  # noqa: F401
 from udeuq.report.style import number, printable
-from udeuq.runtime.files import atomic, write_text
+from udeuq.runtime.files import write_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 INDEX = "section.json"
-SIGNATURE = b"Software\0udeuq"  # in each PNG's header, to tell old figures from the user's own
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,6 @@ class Concern:
         """Return the warning as one line for a terminal, without a user's control characters."""
         source = ", ".join(filter(None, (chapter, self.method)))
         return printable(f"{source}: {self.text} {self.remedy}").strip()
-
-
-@dataclass(frozen=True)
-class Figure:
-    file: str
-    title: str
-    caption: str
-    png: bytes
 
 
 class Marked(NamedTuple):
@@ -123,24 +115,15 @@ class Section:
 
 def write_section(folder: Path, section: Section) -> None:
     """Write a section's figures, and then its index, which marks the job as done."""
-    for path in folder.glob("*.png"):
-        with path.open("rb") as file:
-            ours = SIGNATURE in file.read(200)
-        if ours and all(path.name != figure.file for figure in section.figures):
-            path.unlink()
-    record = asdict(section)
+    record = asdict(section) | {"figures": save_figures(folder, section.figures)}
     record["warnings"] = record.pop("concerns")
-    for entry in record["figures"]:
-        with atomic(folder / entry["file"]) as scratch:
-            scratch.write_bytes(entry.pop("png"))
     write_text(folder / INDEX, json.dumps(record, ensure_ascii=False) + "\n")
 
 
 def read_section(folder: Path) -> Section:
     """Return the section that `write_section` wrote."""
     record = json.loads((folder / INDEX).read_text(encoding="utf-8"))
-    for entry in record["figures"]:
-        entry["png"] = (folder / entry["file"]).read_bytes()
+    record["figures"] = [load_figure(folder, entry) for entry in record["figures"]]
     return TypeAdapter(Section).validate_python(record | {"concerns": record["warnings"]})
 
 

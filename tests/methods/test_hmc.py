@@ -292,7 +292,7 @@ class TestPlacement:
     def test_the_last_job_goes_on_from_the_groups_jobs(self, run, whole, caplog):
         with caplog.at_level(logging.INFO, "udeuq"):
             assert_same_bits(run(max_draws=230, units=slice(None))[0], whole)
-        assert caplog.text.count("from 100%") == 2
+        assert caplog.text.count("from 200 draws") == 2
 
     def test_fixed_draws_are_the_same_however_they_are_reached(self, run, whole, caplog):
         with caplog.at_level(logging.INFO, "udeuq"):

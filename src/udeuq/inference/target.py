@@ -130,6 +130,8 @@ class Run(NamedTuple):
     progress: Callable[[Any], float]  # exactly 1 when done; more if the state has gone further
     # `advance` does fewer steps than it is asked for only where this changes, or at the end.
     phase: Callable[[Any], Any] = lambda _: 0
+    # For chains whose first draws are a result already: how many a state has, negative in warm-up.
+    draws: Callable[[Any], int] | None = None
 
     def finish(self) -> Any:
         state = self.initial

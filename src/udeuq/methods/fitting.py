@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,13 @@ from udeuq.methods import METHODS, has_chains
 from udeuq.methods.base import Fitter, Task, initial_starts
 from udeuq.methods.ensemble.shards import first_starts
 from udeuq.methods.refitting import Refitter, Runners
+from udeuq.methods.unfinished import Snapshot, write_snapshot
 from udeuq.problem.accuracy import MOST_REFITS, describe_changes, fit_and_check
 from udeuq.problem.checks import OF_FITS, LikelihoodCheck, Programs, fit_points
 from udeuq.problem.folder import ProblemFolder
 from udeuq.problem.prepared import Prepared, load_prepared, open_folder, prepare
 from udeuq.problem.widening import refit_marker, wider_inputs, wider_path
 from udeuq.runtime.files import atomic, write_text
-from udeuq.runtime.progress import Progress
 from udeuq.runtime.runner import Runner
 from udeuq.runtime.units import Arrays
 from udeuq.runtime.work import Job, Work
@@ -41,12 +42,25 @@ def store_job(job: Job) -> None:
     method, shards = work.place["kind"], work.inputs[1:]
 
     def runner(path: Path, title: str) -> Runner:
-        return Runner(path, Progress(title), signals=job.signals)
+        return Runner(path, job.progress.begin(title), signals=job.signals)
 
     prepared = load_prepared(folder)
+    if "partial" in work.options:
+        _write_partial(folder, prepared, work)
+        return
     with atomic(work.output) as store:
-        write_result(folder, prepared, method, shards, store, runners=runner, **work.options)
+        write_result(folder, prepared, method, shards, store, runners=runner)
         _fit_wider(folder, prepared, method, store, runner)
+
+
+def _write_partial(folder: ProblemFolder, prepared: Prepared, work: Work) -> None:
+    """Write a store from finished shards, or else from a snapshot of unfinished chains."""
+    name, shards = work.place["kind"], list(work.inputs[1:])
+    with TemporaryDirectory() as scratch:
+        if "snapshot" in work.options:
+            taken = Snapshot(*work.options["snapshot"]), ensemble_fits(folder, shards)
+            shards = write_snapshot(folder, prepared, METHODS[name], *taken, Path(scratch))
+        write_result(folder, prepared, name, shards, work.output, work.options["partial"])
 
 
 def _fit_wider(
@@ -57,8 +71,7 @@ def _fit_wider(
 
     marker, output = refit_marker(folder.path, method), wider_path(folder.path) / f"{method}.nc"
     with editing(store) as file:
-        is_final = METHODS[method].markov and "partial" not in file.attrs
-        failed = failing(read_tests(file.attrs)) if is_final else []
+        failed = failing(read_tests(file.attrs)) if METHODS[method].markov else []
         if inputs := wider_inputs(folder.inputs, prepared.observations, failed):
             file.attrs[REFIT] = inputs.name
     output.unlink(missing_ok=True)

@@ -56,6 +56,13 @@ class Sampler(Method):
     def chains(self, settings: Any) -> list[str]:
         """Return the chains' names. Those that agree up to a dot are one chain at other lengths."""
 
+    def most_shown(self, inputs: Inputs) -> int:
+        """Return the most draws that a partial report may take from an unfinished chain.
+
+        It is 0 unless a chain's first draws are what a lower setting `draws` would give.
+        """
+        return 0
+
     def units(self, folder: ProblemFolder, placement: Placement | None) -> dict[str, int]:
         return dict.fromkeys(self.chains(self.chosen(folder.inputs)), 1)
 

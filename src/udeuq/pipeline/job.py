@@ -9,20 +9,23 @@ import os
 import signal
 import sys
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from pkgutil import resolve_name
 
 from udeuq.config.document import parse_document
 from udeuq.errors import InputError, StoppedError
 from udeuq.pipeline.config import resolve
+from udeuq.pipeline.heartbeat import beating, heartbeat_line, short_title
+from udeuq.pipeline.provisional import mark_final
 from udeuq.pipeline.schedule import read_schedule
-from udeuq.pipeline.steps import STEPS
+from udeuq.pipeline.steps import action_of
 from udeuq.pipeline.versions import record_version
 from udeuq.runtime.gpu import hide_gpus
 from udeuq.runtime.mpi import LAUNCHERS, World, launch
+from udeuq.runtime.progress import Progress, in_units
 from udeuq.runtime.signals import Signals
-from udeuq.runtime.state import last_attempt, record
+from udeuq.runtime.state import last_attempt, record, record_standing
 from udeuq.runtime.units import locked, restore
 from udeuq.runtime.work import JOB_MODULE, Job, Work
 
@@ -42,8 +45,8 @@ def execute(job: Job) -> None:
         if work.rule.makes_shards and job.world.allgather(leader and restore(work.output))[0]:
             log.debug("Restored %s, which an earlier job finished", work.output.name)
         else:
-            action = STEPS.get(work.rule.name) or resolve_name(work.rule.action)
-            action(job)
+            action_of(work)(job)
+            mark_final(work.output)
 
 
 def main() -> None:
@@ -66,7 +69,7 @@ def main() -> None:
     batch = [works[x] for x in schedule.batches.get(args.output, [args.output])]
     if not any(x.cost.gpu for x in batch):
         hide_gpus()
-    status, unmade, work = 0, set[Path](), batch[0]
+    status, unmade, work, plan = 0, set[Path](), batch[0], schedule.whole or schedule.works
 
     def record_stop() -> None:
         if last_attempt(work.log).state not in ("done", "failed"):
@@ -89,10 +92,13 @@ def main() -> None:
             )
             if world.rank == 0:
                 record(work, "running")
-            execute(Job(config, work, world, signals))
+            job = Job(config, work, world, signals, Progress(work.title), plan)
+            with _heartbeat(work, job.progress) if world.rank == 0 else nullcontext():
+                execute(job)
             if world.rank == 0:
                 record(work, "done")
-                log.info("%s: done in %.0f s", work.title, time.monotonic() - began)
+                spent = in_units(time.monotonic() - began)
+                log.info("%s: done in %s", short_title(work.title), spent)
         except Exception as failure:
             if type(failure).__module__ == "mpi4py.MPI":
                 # Another rank has gone. It has recorded why, or else the launcher will.
@@ -107,6 +113,24 @@ def main() -> None:
             sys.exit(status or 1)
     gc.freeze()  # the collector would otherwise walk through everything at the exit
     sys.exit(status)
+
+
+@contextmanager
+def _heartbeat(work: Work, progress: Progress, state: str = "") -> Iterator[None]:
+    """Say what the job is doing, in its log and for `status`; given a `state`, only in that."""
+    began = time.monotonic()
+
+    def beat() -> None:
+        if not state or last_attempt(work.log).state == state:
+            log.info("%s", line := heartbeat_line(progress, began))
+            record_standing(work, line)
+
+    record_standing(work, "")  # of an attempt that was killed
+    try:
+        with beating(beat):
+            yield
+    finally:
+        record_standing(work, "")
 
 
 def _start_log(work: Work, fresh: bool) -> None:
@@ -148,7 +172,9 @@ def _launch(work: Work, launcher: str, ranks: int) -> int:
     """Start this same command on each MPI rank, and return the launcher's exit status."""
     record(work, "launched")
     command = [sys.executable, "-m", JOB_MODULE, "--launched", *sys.argv[1:]]
-    (status, told), attempt = launch(launcher, ranks, command), last_attempt(work.log)
+    with _heartbeat(work, Progress(work.title), "launched"):  # until the first rank takes over
+        status, told = launch(launcher, ranks, command)
+    attempt = last_attempt(work.log)
     if status and attempt.state == "launched":
         raise InputError(f"'{launcher}' ended before MPI had started. {LAUNCHERS}")
     # When one rank is killed, the launcher sends the others the signal that they then blame.

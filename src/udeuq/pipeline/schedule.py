@@ -28,6 +28,8 @@ class RunSchedule:
     # Work that shares a process: under the output of the last, the outputs of all, in order.
     batches: dict[Path, list[Path]]
     parts: dict[str, dict[str, str]] = field(default_factory=dict)  # as in `Config`
+    priorities: dict[Path, int] = field(default_factory=dict)  # by output; the highest goes first
+    whole: list[Work] = field(default_factory=list)  # a full run's plan, if `works` are partial
 
     def write(self, path: Path) -> None:
         with atomic(path) as scratch:

@@ -3,7 +3,10 @@
 Each imports what it needs when it is called, so that planning imports no JAX.
 """
 
-from udeuq.runtime.work import Job
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from udeuq.runtime.work import Job, Work
 
 
 def prepare(job: Job) -> None:
@@ -41,3 +44,8 @@ def report(job: Job) -> None:
 
 
 STEPS = {step.__name__: step for step in (prepare, shard, chain, predict, figures, report)}
+
+
+def action_of(work: Work) -> Callable[[Job], None]:
+    """Return the function that does a work: one of these, or the `action` of its rule."""
+    return STEPS.get(work.rule.name) or resolve_name(work.rule.action)

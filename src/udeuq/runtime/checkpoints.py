@@ -31,11 +31,11 @@ class Checkpoint:
     def due(self) -> bool:
         return time.monotonic() - self.saved_at >= self.period
 
-    def load(self, run: Run) -> tuple[Any, float] | None:
-        """Return the furthest saved state that has not passed the run's end, and its CPU time."""
+    def load(self, run: Run, most: float = 1) -> tuple[Any, float] | None:
+        """Return the furthest saved state whose progress is at `most` this, and its CPU time."""
         paths = self.path.parent.glob(f"{self.name}.*checkpoint")
         readable = filter(None, (self._read(path, run.initial) for path in paths))
-        usable = (saved for saved in readable if run.progress(saved[0]) <= 1)
+        usable = (saved for saved in readable if run.progress(saved[0]) <= most)
         return max(usable, key=lambda saved: run.progress(saved[0]), default=None)
 
     def _read(self, path: Path, like: Any) -> tuple[Any, float] | None:
@@ -52,11 +52,13 @@ class Checkpoint:
         saved = [x.item() if type(y) is int else x for x, y in zip(saved, leaves, strict=True)]
         return jax.tree.unflatten(shape, saved), facts["cpu_seconds"]
 
-    def save(self, state: Any, cpu_seconds: float) -> None:
+    def save(self, state: Any, cpu_seconds: float, draws: int = 0) -> None:
+        """Write the state. Its `draws` go in the header, where planning can read them."""
         self.saved_at = time.monotonic()
         arrays = {str(i): np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(state))}
+        facts = {"cpu_seconds": cpu_seconds, "draws": draws}
         try:
-            write_archive(self.path, self.identity, arrays, {"cpu_seconds": cpu_seconds})
+            write_archive(self.path, self.identity, arrays, facts)
         except OSError as failure:
             # The work is still in memory, and there may be room by the time that it is done.
             log.warning("Warning: could not write the checkpoint %s: %s.", self.path, failure)

@@ -42,11 +42,11 @@ class Driver:
         saved = self.ranks.allgather(checkpoint.load(run) if leader else None)[0]
         state, seconds = saved or (run.initial, 0.0)
         if leader and saved and not quiet:
-            log.info("Resuming %s from %.0f%%", checkpoint.path.stem, 100 * run.progress(state))
+            log.info("Resuming %s from %s", checkpoint.path.stem, _position(run, state))
 
         def save() -> None:
             if leader:
-                checkpoint.save(state, seconds)
+                checkpoint.save(state, seconds, run.draws(state) if run.draws else 0)
 
         budget, share = 1, run.progress(state)
         with self.signals.unsaved(save):
@@ -69,3 +69,9 @@ class Driver:
                     self.ranks.allgather(None)  # a rank that left now would end the writer
                     raise StoppedError
         return state, seconds
+
+
+def _position(run: Run, state: Any) -> str:
+    """Return how far a state is. A run that has reached its end may be one of ever longer ones."""
+    share = run.progress(state)
+    return f"{run.draws(state):,} draws" if run.draws and share >= 1 else f"{share:.0%}"

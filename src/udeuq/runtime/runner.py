@@ -1,5 +1,6 @@
 """Making one shard: its runs, their checkpoints and progress, and at last its file."""
 
+import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -8,13 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from udeuq.errors import StoppedError
+from udeuq.errors import InputError, StoppedError
 from udeuq.inference.target import Run
 from udeuq.runtime.checkpoints import Checkpoint
 from udeuq.runtime.driver import Driver, Stopwatch
 from udeuq.runtime.machine import cpu_name
 from udeuq.runtime.mpi import World
-from udeuq.runtime.progress import Progress
+from udeuq.runtime.progress import Report
 from udeuq.runtime.signals import Signals
 from udeuq.runtime.units import private, publish
 from udeuq.runtime.work import Job
@@ -28,7 +29,7 @@ class Runner:
     """
 
     output: Path
-    report: Callable[[float], None] = lambda _: None
+    report: Report = lambda _: None
     world: World = field(default_factory=World)
     signals: Signals = field(default_factory=Signals)
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
@@ -37,8 +38,7 @@ class Runner:
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        progress = Progress(job.work.title, quiet=job.world.rank > 0)
-        return cls(job.work.output, progress, job.world, job.signals)
+        return cls(job.work.output, job.progress.begin(job.work.title), job.world, job.signals)
 
     def variant(self, label: str) -> Self:
         """Return a runner for another variant of the same runs, with checkpoints of its own."""
@@ -63,11 +63,15 @@ class Runner:
         state, self.spent[name] = driver.drive(run, self._checkpoint(name), lambda _: None, True)
         return state
 
+    def dealt(self, items: list[Any]) -> list[Any]:
+        """Return those of the items that `apart` gives this rank."""
+        return items[self.world.rank :: self.world.size]
+
     def apart(
         self, runs: Mapping[str, Any], start: Callable[[Any], Run], result: Callable[..., Any]
     ) -> list[Any]:
         """Deal independent runs to the ranks. Rank 0 gets each `result(state, item)`, in order."""
-        shares = dict.fromkeys(list(runs)[self.world.rank :: self.world.size], 0.0)
+        shares = dict.fromkeys(self.dealt(list(runs)), 0.0)
 
         def finish(name: str) -> tuple[str, tuple[Any, float]]:
             def report(share: float) -> None:
@@ -92,10 +96,13 @@ class Runner:
     ) -> None:
         """Write the shard. If `extendable`, keep its checkpoints for a longer run to continue."""
         if self.world.rank == 0:
-            cost = {"cpu_seconds": sum(self.spent.values()), "cpu": cpu_name()}
-            publish(self.output, arrays, {**facts, **cost})
+            publish(self.output, arrays, {**facts, **self.cost()})
             for name in () if extendable else self.spent:
                 self._checkpoint(name).path.unlink(missing_ok=True)
+
+    def cost(self) -> dict[str, Any]:
+        """Return a shard's facts on the CPU time that its runs took."""
+        return {"cpu_seconds": sum(self.spent.values()), "cpu": cpu_name()}
 
     def _checkpoint(self, name: str) -> Checkpoint:
         return Checkpoint(private(self.output, f"{name}.checkpoint"), self.output.parent.name)
@@ -104,3 +111,14 @@ class Runner:
         driver = Driver(self.signals, ranks, self.stopwatch)
         name = self.rename(name)
         return driver.drive(run, self._checkpoint(name), report, quiet=name in self.spent)
+
+
+class Onlooker(Runner):
+    """A runner that advances no chain. It takes each as far as another job has saved it."""
+
+    def _drive(self, name: str, run: Run, ranks: World, report: Any) -> tuple[Any, float]:
+        checkpoint = self._checkpoint(self.rename(name))
+        saved = checkpoint.load(run, most=math.inf)
+        if not saved or run.progress(saved[0]) < 1:
+            raise InputError(f"the checkpoint of {name} is gone. Ask for the partial report again.")
+        return saved

@@ -39,6 +39,23 @@ def last_attempt(log: Path) -> Attempt:
         return Attempt()
 
 
+def record_standing(work: Work, line: str) -> None:
+    """Keep a running job's latest line for `udeuq status`. An empty one removes it."""
+    with suppress(OSError):
+        if line:
+            write_text(work.log.with_suffix(".standing"), line)
+        else:
+            work.log.with_suffix(".standing").unlink()
+
+
+def last_standing(work: Work) -> str:
+    """Return a running job's latest line; empty if it has said none yet."""
+    try:
+        return work.log.with_suffix(".standing").read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return ""
+
+
 def state_of(work: Work, queue: Mapping[str, str] | None = None) -> tuple[str, str]:
     """Return one of STATES, and the reason for a failure. `queue` has SLURM's state of each job."""
     if work.rule.makes_shards and work.output.exists():

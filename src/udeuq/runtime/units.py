@@ -36,7 +36,7 @@ def private(output: Path, name: str) -> Path:
 
 
 @contextmanager
-def locked(output: Path) -> Iterator[None]:
+def locked(output: Path, quietly: bool = False) -> Iterator[None]:
     """Wait for any other job that is making `output`.
 
     The lock only saves work. Writes are atomic and results are reproducible, so where the file
@@ -47,7 +47,8 @@ def locked(output: Path) -> Iterator[None]:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            log.info("Another job is making %s. Waiting for it.", output)
+            say = log.debug if quietly else log.info
+            say("Another job is making %s. Waiting for it.", output)
             lock.acquire(poll_interval=1)
     try:
         yield
@@ -86,6 +87,15 @@ def damage(output: Path) -> str:
     except UnusableArchiveError as failure:
         return str(failure)
     return ""
+
+
+def saved_draws(shards: Path, chain: str) -> int:
+    """Return the most draws in any sound checkpoint of a chain, in this folder of shards."""
+    counts = [0]
+    for path in private(shards / chain, "").glob(f"{chain}.*checkpoint"):
+        with suppress(FileNotFoundError, UnusableArchiveError):
+            counts.append(check_archive(path, f"{shards.name}/{chain}").get("draws", 0))
+    return max(counts)
 
 
 def read_shard(path: Path) -> Shard:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,11 +14,14 @@ import numpy as np
 from udeuq.config.resolved import Config
 from udeuq.errors import InputError
 from udeuq.runtime.mpi import World
+from udeuq.runtime.progress import Progress
 from udeuq.runtime.signals import Signals
 
 # Until `prepare` has measured it. About that of SEIR with a small network, on the native engine.
 USUAL_GRADIENT_SECONDS = 2.5e-5
 FIT_TO_START_COST = 4  # fits take several times the solver steps of their starting values
+# Time limits allow for that. A usual fit stops before it has taken all the gradients that it may.
+USUAL_TO_START_COST = 0.6
 START_UP_SECONDS = 10
 MOST_JOBS = 20_000  # Snakemake takes minutes to plan so many
 JOB_MODULE = "udeuq.pipeline.job"  # every job is `python -m` of this
@@ -72,6 +75,7 @@ class Cost:
     ranks: int = 1  # the most that it can use
     gpu: bool = False
     timing: Path | None = None
+    spare: float = 0  # seconds that it seldom needs, and that count only towards its time limit
 
     def core_seconds(self, per_gradient: float | None = None) -> float:
         """Return the CPU time without start-up. `per_gradient` is seconds, at starting values."""
@@ -80,14 +84,19 @@ class Cost:
         each = FIT_TO_START_COST * (per_gradient or USUAL_GRADIENT_SECONDS)
         return self.seconds + self.gradients * each
 
+    def price(self, per_gradient: float | None = None) -> float:
+        """Return the usual CPU time without start-up, where `core_seconds` is a generous one."""
+        each = USUAL_TO_START_COST * (per_gradient or USUAL_GRADIENT_SECONDS)
+        return self.seconds + self.gradients * each
+
     def minutes(self, ranks: int, attempt: int) -> int:
         """Return a time limit: ten minutes and three times the estimate, doubled on each retry."""
-        estimate = (START_UP_SECONDS + self.core_seconds()) / ranks / 60
+        estimate = (START_UP_SECONDS + self.core_seconds() + self.spare) / ranks / 60
         return int(math.ceil(10 + 3 * estimate) * 2 ** (attempt - 1))
 
 
 # For work that only reads results and writes others.
-LIGHT = Cost(seconds=600)
+LIGHT = Cost(spare=600)
 
 
 @dataclass(frozen=True)
@@ -150,3 +159,5 @@ class Job(NamedTuple):
     work: Work
     world: World
     signals: Signals
+    progress: Progress = Progress()  # what the job's heartbeat reads
+    plan: Sequence[Work] = ()  # all the work of a full run

@@ -63,7 +63,8 @@ class HmcMethod(Sampler):
         settings = inputs.settings.section(self.name)
         group = max(min(settings.group, settings.chains), GROUP)
         gpu = for_chains(inputs.settings.solver.engine, group)
-        moves = group * (settings.warmup + (settings.draws or min(1000, settings.max_draws)))
+        draws = settings.draws or min(1000, settings.max_draws)
+        moves = pieces * group * (settings.warmup + draws)
         # A cheap gradient costs a thirtieth of an exact one.
         length = min(2000, settings.max_leapfrogs) / 30 if inputs.model.weight_slices else 1
         learned = len(inputs.observations or ()) * len(inputs.model.outputs) / inputs.model.dim
@@ -99,6 +100,9 @@ class HmcMethod(Sampler):
         parts = [x for x in works if x.output.name.startswith(EXACT)]
         return super().finished(works) if super().finished(parts) or not parts else []
 
+    def most_shown(self, inputs: Inputs) -> int:
+        return 0 if inputs.model.process else self.chosen(inputs).lengths()[-1]
+
     def fitter(self, settings: Hmc, prepared: "Prepared") -> Fitter:
         from udeuq.methods.hmc.fitting import fitter
 
@@ -128,8 +132,9 @@ class HmcMethod(Sampler):
         attrs = [facts["attrs"][self.name] for _, facts in shards]
         # Each group chooses its own gradient.
         joint = attrs[0] | {"gradient": "; ".join(dict.fromkeys(x["gradient"] for x in attrs))}
-        if joint["stopped"] == "draws" and not inputs.settings.section(self.name).draws:
-            joint["stopped"] = "unfinished"  # the groups' jobs, in a partial report
+        draws = shards[0][0]["unconstrained_posterior/free"].shape[1]
+        if joint["stopped"] == "draws" and draws != inputs.settings.section(self.name).draws:
+            joint["stopped"] = "unfinished"  # in a partial report
         return groups | {self.name: groups[self.name].assign_attrs(joint)}
 
     def combine(self, inputs: Inputs, count: int, shards: Sequence[Path], store: Path) -> None:

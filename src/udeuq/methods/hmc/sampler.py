@@ -96,8 +96,11 @@ def start(
     def window(state: HmcState) -> int:
         return sum(end < len(state.path.u) for end in (0, *ends))
 
-    # A state that has gone further serves too, since `result` takes only its first draws.
-    return Run(blank, advance, lambda state: min(len(state.path.u) / (total + 1), 1), window)
+    def progress(state: HmcState) -> float:
+        # A state that has gone further serves too, since `result` takes only its first draws.
+        return min(len(state.path.u) / (total + 1), 1)
+
+    return Run(blank, advance, progress, window, lambda x: len(x.info.energy) - settings.warmup)
 
 
 def _begin(system: Hamiltonian, settings: Hmc, u: np.ndarray) -> HmcState:

@@ -15,6 +15,9 @@ class NutsMethod(Sampler):
     def chains(self, settings: Nuts) -> list[str]:
         return [f"chain-{i}.draws-{settings.draws}" for i in range(settings.chains)]
 
+    def most_shown(self, inputs: Inputs) -> int:
+        return self.chosen(inputs).draws
+
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
         settings = inputs.settings.section(self.name)
         # With a learned term, trajectories run to their limit; without one they are short.

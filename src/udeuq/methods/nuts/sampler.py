@@ -105,7 +105,13 @@ def start(target: Target, settings: Nuts, chain: Chain) -> Run:
     point = chain.points[:1]
     factor = np.ones(target.dim) if settings.metric == "diagonal" else estimate(point)
     initial = NutsState(point, np.empty((0, len(STATISTICS))), factor, restart(0.1))
-    return Run(initial, advance, lambda state: len(state.statistics) / total, phase_end)
+    return Run(
+        initial,
+        advance,
+        lambda state: len(state.statistics) / total,
+        phase_end,
+        lambda state: len(state.statistics) - settings.warmup,
+    )
 
 
 def step_share(seed: int, index: int) -> float:

@@ -8,19 +8,22 @@ import numpy as np
 
 from udeuq.analyses import ANALYSES
 from udeuq.config.resolved import Config
+from udeuq.data.observations import Observations
 from udeuq.engines.cuda.scope import FEWEST_CHAINS
 from udeuq.engines.system import System
 from udeuq.inference.outcomes import BLOCK, explain_failures
+from udeuq.methods import METHODS
 from udeuq.pipeline.plan import make_plan, shards_by_kind
+from udeuq.pipeline.prices import PriceList, core_hours
 from udeuq.problem.accuracy import describe_changes
 from udeuq.problem.build import assemble, build_target
 from udeuq.problem.folder import ProblemFolder
 from udeuq.problem.prepared import make_prepared
 from udeuq.problem.trial import trial
+from udeuq.problem.widening import wider_inputs
 from udeuq.regression.plan import describe_regression, read_regressions
 from udeuq.runtime.gpu import find_nvcc, gpu_in_sight
 from udeuq.runtime.placement import Placement
-from udeuq.runtime.work import START_UP_SECONDS
 
 NO_USE = (
     "No job will use the cuda engine. It takes ensembles by the recipes `fast` and `published`, "
@@ -36,18 +39,8 @@ def describe(
     config: Config, folders: Mapping[str, ProblemFolder], placement: Placement
 ) -> Iterator[str]:
     """Yield lines on each problem's model, data, priors, engine and jobs, after a trial solve."""
-    shards, left = shards_by_kind(make_plan(config, folders, placement)), list[float]()
-
-    def jobs(name: str, per_gradient: float | None = None) -> Iterator[str]:
-        for kind, works in shards[name].items():
-            hours = [(START_UP_SECONDS + x.cost.core_seconds(per_gradient)) / 3600 for x in works]
-            missing = [y for x, y in zip(works, hours, strict=True) if not x.output.exists()]
-            left.extend(missing)
-            yield (
-                f"  {kind:8} {len(works)} jobs, {len(works) - len(missing)} done; "
-                f"about {_rounded(sum(hours))} core-hours"
-            )
-
+    plan, second_fits = make_plan(config, folders, placement), 0.0
+    shards, prices = shards_by_kind(plan), PriceList(plan, placement)
     for name, folder in folders.items():
         inputs, model = folder.inputs, folder.inputs.model
         system, observations = assemble(inputs)
@@ -84,8 +77,11 @@ def describe(
         elif inputs.settings.solver.engine == "cuda":
             yield f"  warning  {NO_USE}"
         target = build_target(system, observations)
-        seconds, status = trial(target)
-        yield from jobs(name, seconds)
+        prices.gradient_seconds[name], status = trial(target)
+        yield from prices.lines(name)
+        if _may_fit_again(folder, observations, prices):
+            second_fits += (seconds := prices.second_fit(folder))
+            yield f"  refit    about {core_hours(seconds)} more, if the residuals are correlated"
         for analysis in ANALYSES:
             if name in analysis.problems(config):
                 yield from analysis.describe(config, folder)
@@ -100,9 +96,21 @@ def describe(
         notes = [x for name in inputs.settings.methods for x in inputs.settings.section(name).notes]
         yield from (f"  warning  {note}" for note in (*model.notes, *observations.notes, *notes))
         yield ""
-    for name, regression in read_regressions(config).items():
-        yield from (*describe_regression(regression), *jobs(name), "")
-    yield f"The config is valid. About {_rounded(sum(left))} core-hours of work remain."
+    regressions = read_regressions(config)
+    for name in (x for x in list(prices.items) if x not in folders):
+        about = describe_regression(regressions[name]) if name in regressions else [name]
+        yield from (*about, *prices.lines(name), "")
+    yield f"The config is valid. About {core_hours(prices.remaining())} of work remain."
+    if second_fits:
+        yield f"Second fits, if all are needed, add about {core_hours(second_fits)}."
+
+
+def _may_fit_again(folder: ProblemFolder, observations: Observations, prices: PriceList) -> bool:
+    """Return whether chains have yet to be checked, and a failure would lead to a second fit."""
+    inputs, items = folder.inputs, prices.items[folder.inputs.name]
+    works = [x for name in inputs.settings.methods if METHODS[name].markov for x in items[name]]
+    is_open = any(x.output not in prices.finished for x in works)
+    return is_open and bool(wider_inputs(inputs, observations, list(inputs.model.observables)))
 
 
 def _priors(system: System) -> Iterator[str]:
@@ -116,7 +124,3 @@ def _priors(system: System) -> Iterator[str]:
         yield f"  priors   {'':{width}}{'2.5%':>11}{'50%':>11}{'97.5%':>11}"
     for name in model.parameters:
         yield f"           {name:{width}}" + "".join(f"{x:11.4g}" for x in np.sort(natural[name]))
-
-
-def _rounded(hours: float) -> str:
-    return f"{float(f'{hours:.2g}'):,g}"

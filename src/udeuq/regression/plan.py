@@ -80,7 +80,7 @@ class Regression:
     @cached_property
     def preparation(self) -> Work:
         place = {"name": self.name, "identity": digest(self.frozen)}
-        return Work(PREPARE, self.folder.parent, place, cost=Cost(seconds=60))
+        return Work(PREPARE, self.folder.parent, place, cost=Cost(spare=60))
 
     def pilot(self, fold: int) -> Path:
         return self._shard(PILOT, "pilot", f"fold-{fold}").output
@@ -98,7 +98,7 @@ class Regression:
     def work(self) -> Iterator[Work]:
         rows, results = self.preparation.output, self.folder.parent
         shards = [
-            self._shard(PILOT, "pilot", f"fold-{i}", cost=Cost(seconds=10))
+            self._shard(PILOT, "pilot", f"fold-{i}", cost=Cost(spare=10))
             for i in range(len(self.design.splits))
         ]
         pilots, saved = [x.output for x in shards], []

@@ -53,7 +53,7 @@ class CalibrationAnalysis(Analysis):
             shards = {x.output: x for y in every for x in replicate_work(folder, y, truth)}
             yield from shards.values()
             shown = {self.name, "predict", *(x.method.name for x in every.values())}
-            cost = Cost(seconds=1000)
+            cost = Cost(spare=1000)
             chosen = folder.inputs.settings.chose_methods or calibration_of(folder).methods
             options = {"only_starts": [] if chosen else ["ensemble"]}
             yield folder.work(

@@ -42,7 +42,12 @@ class FormulasAnalysis(Analysis):
                 RULE,
                 inputs=stores.values(),
                 sections=[self.name],
-                cost=Cost(GRADIENTS * len(question.outputs), 600, 4000, timing=folder.record),
+                cost=Cost(
+                    GRADIENTS * len(question.outputs),
+                    megabytes=4000,
+                    timing=folder.record,
+                    spare=600,
+                ),
             )
 
     def describe(self, config: Config, folder: ProblemFolder) -> Iterator[str]:

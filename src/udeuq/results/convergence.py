@@ -35,13 +35,31 @@ def diagnoser(system: System, observations: Observations) -> Callable[[np.ndarra
 
     def diagnose(free: np.ndarray) -> xr.Dataset:
         names, roles, values = zip(*quantities(free), strict=True)
-        table = np.array([convergence(x) for x in values])
+        conditions = [] if system.model.subjects else list(system.conditions)
+        columns = zip(*(_at_its_worst(x, conditions) for x in values), strict=True)
+        keys = (*Convergence._fields, "rhat_condition", "ess_condition")
         return xr.Dataset(
-            {name: ("quantity", x) for name, x in zip(Convergence._fields, table.T, strict=True)},
+            {key: ("quantity", list(x)) for key, x in zip(keys, columns, strict=True)},
             {"quantity": list(names), "role": ("quantity", list(roles))},
         )
 
     return diagnose
+
+
+def _at_its_worst(values: np.ndarray, conditions: list[str]) -> tuple[Any, ...]:
+    """Return a quantity's diagnostics, and the conditions of its worst R-hat and effective size.
+
+    No condition is named if they are all alike.
+    """
+    if values.ndim == 2 or len(conditions) < 2:
+        return *convergence(values), "", ""
+    split = values.reshape(*values.shape[:2], len(conditions), -1)
+    rhat, bulk, tail = np.transpose([convergence(x) for x in np.moveaxis(split, 2, 0)])
+    worst = [
+        conditions[np.nanargmax(x)] if len(np.unique(x)) > 1 else ""
+        for x in (rhat, -np.fmin(bulk, tail))
+    ]
+    return np.fmax.reduce(rhat), np.fmin.reduce(bulk), np.fmin.reduce(tail), *worst
 
 
 def interim_diagnoser(

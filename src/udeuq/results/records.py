@@ -34,6 +34,8 @@ class Diagnosis:
     rhat: float
     ess_bulk: float
     ess_tail: float
+    rhat_condition: str = ""  # where it is worst, if the conditions differ
+    ess_condition: str = ""
 
     @property
     def kind(self) -> str:
@@ -81,7 +83,8 @@ class VarianceSplit:
 
 def read_diagnoses(group: xr.Dataset) -> list[Diagnosis]:
     """Return the rows of a store's group `convergence`."""
-    columns = (group[key].to_numpy().tolist() for key in ("rhat", "ess_bulk", "ess_tail"))
+    keys = ("rhat", "ess_bulk", "ess_tail", "rhat_condition", "ess_condition")
+    columns = (group[key].to_numpy().tolist() for key in keys if key in group)
     names, roles = (map(str, group[key].to_numpy()) for key in ("quantity", "role"))
     return [Diagnosis(*row) for row in zip(names, roles, *columns, strict=True)]
 

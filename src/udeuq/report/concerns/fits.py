@@ -1,6 +1,5 @@
 """Reasons to doubt a fit by any method."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -11,9 +10,11 @@ from udeuq.report.concerns.residuals import correlated_residuals, residual_check
 from udeuq.report.presenter import Check, Presenter
 from udeuq.report.section import Concern
 from udeuq.report.style import count, label, listing, number
+from udeuq.results.quantities import Curve
 from udeuq.results.summary import Summary
 
 COLLAPSED_WIDTH = 1e-3
+MOST_CONDITIONS = 3  # that one warning names for each quantity
 FALSE_ALARM_RATE = 0.01
 TRUTH_FALSE_ALARM_RATE = 0.02
 
@@ -48,11 +49,15 @@ def _collapse(fit: Summary, presenter: Presenter) -> Iterator[Concern]:
 
 def _failed_predictions(fit: Summary) -> Iterator[Concern]:
     if failed := int(fit.attrs.get("failed_predictions", 0)):
+        names = fit.parsed("failed_conditions", []) if len(fit.conditions) > 1 else []
+        nouns = _noun(fit) + "s" * (len(names) > 1)
+        where = f" in the {nouns} {listing(names, MOST_CONDITIONS)}" if names else ""
         yield Concern(
             fit.method,
             "Failed predictions",
             f"{failed:,} of {count(fit.predicted_draws, 'prediction')} could not be solved to the "
-            "end. From each failure on, the bands describe only the rest, and may be too narrow.",
+            f"end{where}. From each failure on, the bands describe only the rest, and may be too "
+            "narrow.",
             "Shorten predict.until, bound the networks, or raise solver.max_steps.",
         )
 
@@ -62,24 +67,36 @@ def _solver_error(fit: Summary) -> Iterator[Concern]:
         yield Concern(fit.method, "Solver error", *doubt)
 
 
-def _too_many_misses(scores: Iterable[tuple[str, Score]]) -> list[str]:
+def _too_many_misses(fit: Summary, scores: Iterable[tuple[Curve, Score]]) -> list[str]:
     """Return in words the misses of each observable that has too many, over all conditions."""
-    misses: Counter[str] = Counter()
-    points: Counter[str] = Counter()
-    for name, score in scores:
-        misses[name] += score.misses
-        points[name] += score.points
-    # With thousands of points a harmless excess is significant, so it must be large as well.
-    return [
-        f"{misses[name]:,} of {count(n, 'observation')} of {name}"
-        for name, n in points.items()
-        if misses[name] > 2 * MISS_RATE * n
-        and miss_probability(misses[name], n) < FALSE_ALARM_RATE / len(points)
-    ]
+    by_name: dict[str, dict[str, Score]] = {}
+    for curve, score in scores:
+        by_name.setdefault(curve.name, {})[curve.condition] = score
+    described = []
+    for name, each in by_name.items():
+        misses, n = sum(x.misses for x in each.values()), sum(x.points for x in each.values())
+        if _is_excess(misses, n) and miss_probability(misses, n) < FALSE_ALARM_RATE / len(by_name):
+            worst = [
+                f"{x.misses:,} of {x.points:,} in the {_noun(fit)} {condition}"
+                for condition, x in sorted(each.items(), key=lambda item: -item[1].misses)
+                if _is_excess(x.misses, x.points)
+            ]
+            where = f" ({listing(worst, MOST_CONDITIONS)})" if len(fit.conditions) > 1 else ""
+            described.append(f"{misses:,} of {count(n, 'observation')} of {name}{where}")
+    return described
+
+
+def _is_excess(misses: int, points: int) -> bool:
+    """Return whether misses are many. Among thousands of points, a harmless few are significant."""
+    return misses > 2 * MISS_RATE * points
+
+
+def _noun(fit: Summary) -> str:
+    return "subject" if fit.subjects else "condition"
 
 
 def _missed_observations(fit: Summary) -> Iterator[Concern]:
-    if missed := _too_many_misses((o.expected.name, o.score()) for o in fit.observables):
+    if missed := _too_many_misses(fit, ((o.expected, o.score()) for o in fit.observables)):
         yield Concern(
             fit.method,
             "Band misses the data",
@@ -90,7 +107,7 @@ def _missed_observations(fit: Summary) -> Iterator[Concern]:
 
 
 def _missed_forecast(fit: Summary) -> Iterator[Concern]:
-    if missed := _too_many_misses((o.expected.name, o.held_out.score()) for o in fit.observables):
+    if missed := _too_many_misses(fit, ((o.expected, o.held_out.score()) for o in fit.observables)):
         yield Concern(
             fit.method,
             "Forecast misses the held-out data",

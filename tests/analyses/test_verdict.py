@@ -78,7 +78,7 @@ def test_a_model_that_fills_gaps_better_may_forecast_worse(tmp_path):
     assert section.tables[0].rows[0][2:] == ["10.00 ± 0.83", "best", "2.0", "0"]
     write_section(tmp_path / "c", section)
     write_report(tmp_path, [tmp_path / "c"])
-    assert Page(tmp_path).text.count(section.verdict) == 2
+    assert f"Side by side {section.verdict} {section.tables[0].title}" in Page(tmp_path).text
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,8 @@ def test_the_report_has_each_section_in_order_and_every_figure(project):
     page = (project.results / "report.html").read_text(encoding="utf-8")
     titles = ["decay", "Calibration", "Profile likelihoods", "New initial states", "loud"]
     titles += ["noise: Error against noise", "both: Side by side"]
-    assert re.findall(r'<(?:h2|h3 class="analysis")>(.*?) ?<', page) == titles
+    headings = re.findall(r"(?:<h2>|<summary><h3>)(.*?)<", page)
+    assert [x for x in headings if x in titles] == titles
     assert page.count('src="data:image/') == len(project.written("**/*.png"))
 
 

@@ -96,8 +96,13 @@ def test_beside_converged_chains_approximations_are_facts_and_no_warnings(tmp_pa
     assert {"convergence", "solver", "truth"} <= set(checks["check"])
     assert set(zip(checks["method"], checks["passed"], strict=True)) == {("nuts", "true")}
     text = Page(tmp_path).text
-    assert text.index("From nuts, the exact posterior: k 0.") < text.index("The answer")
-    assert text.index("The answer") < text.index("What was fitted")
+    order = [
+        "Trust these numbers",
+        "From nuts, the exact posterior",
+        "The answer",
+        "The model file",
+    ]
+    assert sorted(order, key=text.index) == order
     assert "Against the exact answer" in text
 
 

@@ -272,9 +272,11 @@ def test_page_embeds_every_figure_and_refers_to_nothing_else(hostile):
     results, _ = hostile
     page = Page(results)
     images = [link for link in page.links if not link.startswith("#")]
-    assert [base64.b64decode(image.removeprefix("data:image/png;base64,")) for image in images] == [
+    assert sorted(
+        base64.b64decode(x.removeprefix("data:image/png;base64,")) for x in images
+    ) == sorted(
         (results / "a&b" / "figures" / file).read_bytes() for file in listed(results / "a&b")
-    ]
+    )
     assert results.name not in page.text
     assert "Data cases.csv" in page.text
 

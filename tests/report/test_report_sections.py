@@ -31,13 +31,13 @@ def test_sections_join_their_problem_or_stand_alone_and_their_text_stays_text(tm
     for folder, title in zip(folders, ("Across", "Within"), strict=True):
         write_section(folder, section(title))
     lines = write_report(tmp_path, [*(tmp_path / x / "figures" for x in "ab"), *folders])
-    assert lines == ["a, why: Within is odd. Mend it.", "both, why: Across is odd. Mend it."]
+    assert lines == ["a, extra, why: Within is odd. Mend it.", "both, why: Across is odd. Mend it."]
     page = Page(tmp_path)
     assert "script" not in page.tags
     # A chapter of one method still says whose a warning is, if it is another's.
-    assert "why: Doubt" in page.text
+    assert "Doubt (Within, why)" in page.text
     assert page.text.count(f"{SCRIPT} 12,000 0.1235 – 3 –") == 2
-    order = ["a Overview", f"Within {SCRIPT}", "b Overview", "both: Across Overview"]
+    order = ["Doubt (Within", f"Within {SCRIPT}", "Doubt (why)", f"Details {SCRIPT}"]
     assert sorted(order, key=page.text.index) == order
 
 

@@ -2,18 +2,37 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import pandas as pd
 import xarray as xr
 
 from udeuq.evaluation.uncertainty import COVERAGE
 from udeuq.regression.figures import COMPARED, METRICS, colour, draw_regression
-from udeuq.report.section import Cell, Concern, Marked, Overview, OverviewRow, ReportTable, Section
+from udeuq.report.section import (
+    Cell,
+    Concern,
+    Level,
+    Marked,
+    Overview,
+    OverviewRow,
+    ReportTable,
+    Section,
+    Trust,
+)
 from udeuq.report.style import count, number
 
 COVERAGE_MARGIN = 0.03  # beyond sampling error, since the errors of real data are never Gaussian
 BY_SUBSET = ("rmse", "nll", "coverage", *COMPARED[1:])
+RUN_AGAIN = "Run again to finish: finished work is kept."
+ONLY_TOTAL = "Use the total variance, and do not read its parts as noise and ignorance."
+# By the outcome of the injections: the level of trust, the words, and what to do.
+EPISTEMIC: dict[str, tuple[Level, str, str]] = {
+    "pass": ("good", "passed its test", ""),
+    "partial": ("care", "passed only part of its test", ONLY_TOTAL),
+    "fail": ("care", "failed its test", ONLY_TOTAL),
+    "untested": ("care", "is untested", "Set `injections: true` to test it."),
+}
 
 
 def regression_section(rows: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> Section:
@@ -30,7 +49,6 @@ def regression_section(rows: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> 
         "Seed": str(attrs["seed"]),
     }
     subject = Overview(
-        ["Regression", "Test of the epistemic variance"],
         f"{count(size, 'test row')}, {count(len(features), 'feature')}",
         facts,
         [
@@ -40,17 +58,57 @@ def regression_section(rows: xr.Dataset, tables: Mapping[str, pd.DataFrame]) -> 
         json.loads(attrs["versions"]),
     )
     injected = settings["injections"]["inference"] or settings["injections"]["training"]
+    concerns = list(_concerns(rows, tables["metrics"]))
+    ranking = _ranking(tables["metrics"])
     return Section(
         "",
         tables=[
+            _leaders(ranking, verdicts),
             _verdicts(verdicts, injected),
             _metrics(tables["metrics"]),
             _subsets(tables["subsets"]),
         ],
         figures=list(draw_regression(rows, tables)),
-        concerns=list(_concerns(rows, tables["metrics"])),
+        concerns=concerns,
         subject=subject,
+        trust=_trust(ranking, verdicts, concerns),
     )
+
+
+def _ranking(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Return each model's mean scores, with the lowest NLL first."""
+    return metrics.pivot(index="model", columns="metric", values="mean").sort_values("nll")
+
+
+def _trust(ranking: pd.DataFrame, verdicts: pd.DataFrame, concerns: Sequence[Concern]) -> Trust:
+    """Return which model predicts best, and whether its intervals and their parts can be used."""
+    best = str(ranking.index[0])
+    outcome = dict(verdicts.to_numpy()[:, :2])[best]
+    level, tested, remedy = EPISTEMIC[outcome]
+    judged = "are calibrated"
+    if not math.isfinite(ranking["nll"].iloc[0]):
+        return Trust("bad", "No model gave a finite score on the test rows.", "See the logs.")
+    for concern in concerns:
+        if concern.title == "Partial result":
+            return Trust("bad", "Do not rely on these numbers: the run is not finished.", RUN_AGAIN)
+        if concern.method == best:
+            judged, remedy = concern.title.replace("Intervals", "are"), concern.remedy
+            level = "bad" if "narrow" in judged else "care"
+    leads = f"{best} has the lowest NLL; its" if len(ranking) > 1 else f"{best}'s"
+    coverage = f"±2σ holds {ranking['coverage'].iloc[0]:.1%} of the test rows"
+    sentence = f"{leads} intervals {judged} ({coverage}), and its epistemic variance {tested}."
+    return Trust(level, sentence, remedy, best)
+
+
+def _leaders(ranking: pd.DataFrame, verdicts: pd.DataFrame) -> ReportTable:
+    outcomes = dict(verdicts.to_numpy()[:, :2])
+    rows: list[dict[str, Cell]] = [
+        {"Model": _model(model)}
+        | {METRICS[x]: _shown(x, scores[x], 4) for x in ("nll", "rmse", "coverage")}
+        | {"Epistemic test": outcomes[model]}
+        for model, scores in ranking.iterrows()
+    ]
+    return ReportTable.keyed("Scores on test rows", rows, text=1, leads=True)
 
 
 def _model(name: object) -> Marked:

@@ -18,6 +18,9 @@ from udeuq.report.concerns import problem_concerns
 from udeuq.report.concerns.chains import high_rhat
 from udeuq.report.exact import against_exact
 from udeuq.report.gallery import draw_all
+from udeuq.report.page.equations import stored_equations
+from udeuq.report.page.estimates import headline, leading_estimates, named
+from udeuq.report.page.layout import CHECKS, ESTIMATES, FIT, METHODS, in_fold
 from udeuq.report.population import FITS_IN_DETAIL, in_brief
 from udeuq.report.presenter import Presenter, read_summaries
 from udeuq.report.process import extinction_summary, write_extinction
@@ -32,13 +35,11 @@ from udeuq.report.section import (
     write_section,
 )
 from udeuq.report.style import count, duration, label, listing, number, pathless
+from udeuq.report.verdict import judge_answer
 from udeuq.results.answer import answer_series_table, answer_table
 from udeuq.results.records import Diagnosis
 from udeuq.results.summary import Summary
 from udeuq.results.tables import TABLES, scores, write_tables
-
-HEADLINE_SCALARS = 4
-NO_ANSWER = "There is no answer: every fit is an approximation that failed its check."
 
 
 def write_chapter(
@@ -69,58 +70,79 @@ def write_chapter(
         checks=checks,
     )
     write_extinction(folder, answer)
-    shown, tables = list(fits), []
+    section = problem_section(fits, presenters, (answer, final), checks, side_by_side)
+    write_section(folder / "figures", section)
+    return final, checks
+
+
+def problem_section(
+    fits: Sequence[Summary],
+    presenters: Mapping[str, Presenter],
+    answers: tuple[Answer | None, Answer | None],
+    checks: pd.DataFrame,
+    side_by_side: bool = True,
+) -> Section:
+    """Return the section that opens a problem's chapter.
+
+    `answers` are the best of `fits`, and the problem's answer, which may be that of a second fit.
+    """
+    answer, final = answers
+    shown, leading, estimates = list(fits), [], []
     paragraphs = [] if fits[0].scalars else ["The model has no parameters or scalar expressions."]
+    is_second = bool(answer and final and final.fit is not answer.fit)
     if answer and final:
         shown = [answer.fit, *(x for x in fits if side_by_side and x is not answer.fit)]
-        estimates = _estimates([in_brief(final.fit, FITS_IN_DETAIL)])
-        tables.append(replace(estimates, title="The answer", leads=True))
-        tables.append(extinction_summary(answer.fit))
-        paragraphs += about_errors(answer.fit, final.problem)
-        if final.problem:
-            tables.append(both_fits(*(in_brief(x.fit, FITS_IN_DETAIL) for x in (answer, final))))
+        leading = [leading_estimates(final), *in_fold(FIT, extinction_summary(answer.fit))]
+        estimates = [replace(_estimates([in_brief(final.fit, FITS_IN_DETAIL)]), title="The answer")]
+        paragraphs += about_errors(answer.fit, final.problem if is_second else "")
+        if is_second:
+            estimates.append(both_fits(*(in_brief(x.fit, FITS_IN_DETAIL) for x in (answer, final))))
     brief = {fit.method: in_brief(fit, FITS_IN_DETAIL) for fit in fits}
     if len(shown) > 1 or not answer:
-        tables.append(_estimates([brief[fit.method] for fit in shown]))
-    tables.append(_convergence([fit for fit in fits if fit.markov]))
+        estimates.append(_estimates([brief[fit.method] for fit in shown]))
+    of_methods = []
     if answer and answer.status == "exact":
-        tables.append(against_exact(list(brief.values()), brief[answer.fit.method]))
+        of_methods.append(against_exact(list(brief.values()), brief[answer.fit.method]))
     if len(fits) > 1 or presenters[fits[0].method].posterior:
-        tables.append(_cost(fits, presenters))
-    of_methods = [table for fit in fits for table in presenters[fit.method].tables(fit)]
+        of_methods.append(_cost(fits, presenters))
+    own = [table for fit in fits for table in presenters[fit.method].tables(fit)]
     metrics = _metrics([brief[fit.method] for fit in shown])
-    tables += [replace(table, after_figures=True) for table in (*of_methods, metrics)]
-    section = Section(
+    tables = [
+        *leading,
+        *in_fold(ESTIMATES, *estimates),
+        *in_fold(CHECKS, _checks(checks), _convergence([fit for fit in fits if fit.markov])),
+        *in_fold(METHODS, *of_methods, *(replace(x, after_figures=True) for x in own)),
+        *in_fold(FIT, replace(metrics, after_figures=True)),
+    ]
+    return Section(
         "",
         paragraphs,
         [table for table in tables if table.rows],
         [*draw_residuals(shown[0]), *draw_all(fits, shown, presenters)],
         problem_concerns(fits, presenters),
-        _overview(fits, presenters),
-        _headline(final) if final else NO_ANSWER,
+        _overview(fits, presenters, final),
+        trust=judge_answer(final, [] if is_second else fits, presenters),
     )
-    write_section(folder / "figures", section)
-    return final, checks
 
 
-def _headline(answer: Answer) -> str:
-    """Return the answer's source and its first scalars, as medians and 95% intervals."""
-    fit = in_brief(answer.fit)
-    estimates = [
-        f"{label(x.name, x.condition, fit.conditions)} {number(float(x.band.median), 3)} "
-        f"({number(float(x.band.lower), 3)} to {number(float(x.band.upper), 3)})"
-        for x in fit.scalars
-        if x.band.lower < x.band.upper
+def _checks(checks: pd.DataFrame) -> ReportTable:
+    rows: list[dict[str, Cell]] = [
+        {
+            "Check": name,
+            "Method": method,
+            "Result": "passed" if passed == "true" else Marked("▲ failed", "bad"),
+            "Finding": message,
+        }
+        for name, method, _, passed, message in checks.itertuples(index=False)
+        if name != "note"
     ]
-    return (
-        f"From {answer.source}"
-        + f": {listing(estimates, HEADLINE_SCALARS)}" * bool(estimates)
-        + "."
-    )
+    return ReportTable.keyed("Every check", rows, text=4)
 
 
-def _overview(fits: Sequence[Summary], presenters: Mapping[str, Presenter]) -> Overview:
-    """Return what the report's overview says of the problem and its methods."""
+def _overview(
+    fits: Sequence[Summary], presenters: Mapping[str, Presenter], answer: Answer | None
+) -> Overview:
+    """Return what was fitted, and by which methods."""
     first, attrs = fits[0], fits[0].attrs
     facts = {"Data": pathless(attrs["data"]), "Observations": f"{first.observations:,}"}
     if first.subjects:
@@ -130,19 +152,20 @@ def _overview(fits: Sequence[Summary], presenters: Mapping[str, Presenter]) -> O
     for name, key in (("t = 0 at", "origin"), ("Free values", "dim"), ("Seed", "seed")):
         facts[name] = str(attrs[key])
     return Overview(
-        ["Problem", "Methods"],
         f"{count(first.observations, 'observation')}, {count(attrs['dim'], 'free value')}",
         facts,
         [_run(fit, presenters[fit.method].size(fit)) for fit in fits],
         first.parsed("versions", {}),
         attrs["model"],
         [f"{fit.method}: {fit.partial}" for fit in fits if fit.partial],
+        headline(answer) if answer else "",
+        stored_equations(first),
     )
 
 
 def _run(fit: Summary, size: str) -> OverviewRow:
     time = f"{duration(fit.attrs['cpu_seconds'])} on {fit.attrs['cpu']}"
-    facts = {"Result": size, "Engine": pathless(fit.attrs["engine"]), "CPU time": time}
+    facts = {"Engine": pathless(fit.attrs["engine"]), "CPU time": time}
     return OverviewRow(fit.method, fit.colour, size, facts, fit.parsed("settings", {}))
 
 
@@ -177,9 +200,8 @@ def _estimates(fits: Sequence[Summary]) -> ReportTable:
     rows: list[dict[str, Cell]] = []
     for same in zip(*(fit.scalars for fit in fits), strict=True):
         for fit, scalar in zip(fits, same, strict=True):
-            name, band = label(scalar.name, scalar.condition, fit.conditions), scalar.band
-            quantity = Marked(name, aside="derived" if scalar.role == "expression" else "")
-            row = _keys(quantity if fit is fits[0] else "", fit, fits)
+            band = scalar.band
+            row = _keys(named(fit, scalar) if fit is fits[0] else "", fit, fits)
             row |= {
                 "Mean": number(float(band.mean)),
                 "SD": number(standard_deviation(scalar.draws), 3),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import TypeAdapter
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 INDEX = "section.json"
+FALLBACK = "Using the much slower diffrax engine"  # starts a note about the machine
+Level = Literal["good", "care", "bad"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class ReportTable:
     note: str = ""
     groups: Sequence[Cell] = field(default_factory=list)  # headings that stand over `columns`
     after_figures: bool = False
-    leads: bool = False  # whether it opens its chapter
+    leads: bool = False  # whether it stands open near its chapter's start
+    fold: str = ""  # in a problem's chapter, the folded part that holds it
 
     @classmethod
     def of(cls, title: str, frame: "pd.DataFrame", note: str = "", digits: int = 4) -> Self:
@@ -78,7 +81,7 @@ class ReportTable:
 
 
 class OverviewRow(NamedTuple):
-    """One method or model. The overview shows its `outcome`."""
+    """One method or model, as it was run."""
 
     name: str
     colour: str
@@ -87,17 +90,41 @@ class OverviewRow(NamedTuple):
     settings: dict[str, Any]
 
 
+class Equation(NamedTuple):
+    """One line of mathematics, as pieces of MathML. It may break between its `terms`."""
+
+    left: str
+    relation: str
+    terms: Sequence[str]
+
+
+class EquationGroup(NamedTuple):
+    title: str
+    lines: Sequence[Equation]
+    note: str
+
+
 @dataclass(frozen=True)
 class Overview:
-    """What a chapter fitted. `headings` stand over its `size` and its `runs` in the overview."""
+    """What a chapter fitted. The table of contents shows its `headline`."""
 
-    headings: Sequence[str]
     size: str
     facts: dict[str, str]
     runs: Sequence[OverviewRow]
     versions: dict[str, str]
     model: str = ""
     unfinished: Sequence[str] = ()
+    headline: str = ""
+    equations: Sequence[EquationGroup] = ()
+
+
+class Trust(NamedTuple):
+    """Whether to trust the numbers that `method` gave, and what to do if not."""
+
+    level: Level
+    sentence: str
+    remedy: str = ""
+    method: str = ""
 
 
 @dataclass(frozen=True)
@@ -110,7 +137,8 @@ class Section:
     figures: Sequence[Figure] = ()
     concerns: Sequence[Concern] = ()
     subject: Overview | None = None
-    verdict: str = ""  # of a chapter's first section: it opens the chapter, and is in the overview
+    verdict: str = ""  # what it found, in a sentence or two that are never folded
+    trust: Trust | None = None  # of a chapter's first section
 
 
 def write_section(folder: Path, section: Section) -> None:

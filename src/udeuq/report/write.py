@@ -3,44 +3,25 @@
 import base64
 import json
 import logging
+import re
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from udeuq.problem.widening import wider_path
 from udeuq.report.concerns.residuals import whose_analysis
-from udeuq.report.section import INDEX, Concern, Section, read_section
+from udeuq.report.page.layout import Chapter
+from udeuq.report.section import FALLBACK, INDEX, Section, read_section
 from udeuq.report.style import pathless
 from udeuq.runtime.files import write_text
 from udeuq.runtime.work import Job
 
-FALLBACK = "Using the much slower diffrax engine"
-
-
-@dataclass(frozen=True)
-class Chapter:
-    """The sections of one problem or comparison."""
-
-    name: str
-    main: Section
-    analyses: list[Section]
-
-    @property
-    def concerns(self) -> list[Concern]:
-        return [x for section in (self.main, *self.analyses) for x in section.concerns]
-
-    @property
-    def headings(self) -> tuple[str, ...]:
-        """Return the overview's headings. Chapters with the same ones share a table there."""
-        return tuple(self.main.subject.headings) if self.main.subject else ("Comparison", "Shows")
-
-    def source(self, concern: Concern) -> str:
-        """Return the method that raised a warning, or "" if the chapter has no other."""
-        runs = [run.name for run in self.main.subject.runs] if self.main.subject else []
-        return "" if runs == [concern.method] else concern.method
+MAIN = "figures"  # the folder of the section that opens a problem's or a regression's chapter
 
 
 def report_job(job: Job) -> None:
@@ -49,27 +30,37 @@ def report_job(job: Job) -> None:
         logging.getLogger("udeuq").warning("Warning: %s", line)
 
 
-def write_report(results: Path, sections: Iterable[Path]) -> list[str]:
+def write_report(
+    results: Path, sections: Iterable[Path], pending: Iterable[Path] = ()
+) -> list[str]:
     """Write `report.html` from these folders of sections, and return its warnings as lines.
 
-    Those under one folder of `results` make a chapter, which the first of them opens.
+    Those under one folder of `results` make a chapter, which the first of them opens. Those that
+    are `pending` are not read: the page says that it lacks them.
     """
-    by_name: dict[str, list[Section]] = {}
+    by_name: dict[str, dict[str, Section]] = {}
+    waiting, lacking = set(pending), list[str]()
     for folder in sections:
-        name, section = folder.relative_to(results).parts[0], read_section(folder)
-        wider = wider_path(results / name) / "figures"
+        name = folder.relative_to(results).parts[0]
+        if name in lacking:  # an analysis is not shown before its fit
+            continue
+        if folder in waiting:
+            lacking.append(f"{name}, {folder.name}" if name in by_name else name)
+            continue
+        section, wider = read_section(folder), wider_path(results / name) / MAIN
         if is_widened := (wider / INDEX).exists():
             paragraphs = [*whose_analysis(folder.name, wider.parent.name), *section.paragraphs]
             section = replace(section, paragraphs=paragraphs)
-        by_name.setdefault(name, []).append(section)
+        by_name.setdefault(name, {})[folder.name] = section
         if is_widened and wider.parent.name not in by_name:
-            by_name[wider.parent.name] = [read_section(wider)]
-    chapters = [Chapter(name, main, rest) for name, (main, *rest) in by_name.items()]
-    write_text(results / "report.html", _render(chapters))
+            by_name[wider.parent.name] = {MAIN: read_section(wider)}
+    chapters = [Chapter(name, x.pop(next(iter(x))), x) for name, x in by_name.items()]
+    write_text(results / "report.html", render(chapters, lacking))
     return list(_lines(chapters))
 
 
-def _render(chapters: Sequence[Chapter]) -> str:
+def render(chapters: Sequence[Chapter], pending: Sequence[str] = ()) -> str:
+    """Return the page of these chapters. `pending` names what it still lacks."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("udeuq.report"),
         autoescape=True,
@@ -81,10 +72,24 @@ def _render(chapters: Sequence[Chapter]) -> str:
         base64=lambda data: base64.b64encode(data).decode("ascii"),
         flattened=_flattened,
         pathless=pathless,
+        pixels=_pixels,
+        prose=_prose,
     )
     subjects = {x.name: x.main.subject for x in chapters if x.main.subject}
     unfinished = [f"{name}, {line}" for name, x in subjects.items() for line in x.unfinished]
-    return environment.get_template("report.html").render(chapters=chapters, unfinished=unfinished)
+    template = environment.get_template("report.html")
+    return template.render(chapters=chapters, unfinished=unfinished, pending=pending)
+
+
+def _prose(text: str) -> Markup:
+    """Return plain text as HTML, with what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(pathless(text)))))
+
+
+def _pixels(png: bytes) -> dict[str, int]:
+    """Return an image's size, which keeps the page from shifting as it loads."""
+    size = struct.unpack(">2I", png[16:24]) if len(png) >= 24 else ()
+    return dict(zip(("width", "height"), size, strict=False))
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -99,9 +104,10 @@ def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
 def _lines(chapters: Sequence[Chapter]) -> Iterator[str]:
     fallback_said = False
     for chapter in chapters:
-        for concern in chapter.concerns:
+        for concern, folder, _ in chapter.warnings:
             # Its cause is the machine, so every problem would repeat it.
             fallback = concern.text.startswith(FALLBACK)
             if not (fallback and fallback_said):
-                yield concern.line(chapter.name)
+                named = folder and folder != concern.method
+                yield concern.line(f"{chapter.name}, {folder}" if named else chapter.name)
             fallback_said |= fallback

@@ -48,8 +48,10 @@ def score_tables(contest: Contest) -> list[ReportTable]:
             row = keys | _cells("Log density", "Difference in density", density, name)
             forecasts.append(row | _cells("Interval score", "Difference in score", interval, name))
     return [
-        ReportTable.keyed("Filling gaps: PSIS-LOO", gaps, text=2, note=LOO_NOTE),
-        ReportTable.keyed("Forecasting: held-out scores", forecasts, text=2, note=HELD_OUT_NOTE),
+        ReportTable.keyed("Filling gaps: PSIS-LOO", gaps, text=2, note=LOO_NOTE, leads=True),
+        ReportTable.keyed(
+            "Forecasting: held-out scores", forecasts, text=2, note=HELD_OUT_NOTE, leads=True
+        ),
     ]
 
 

@@ -21,7 +21,7 @@ ENDINGS = {
     "budget": "at hmc.budget",
     "hopeless": "early, far from convergence",
     "draws": "at hmc.draws",
-    "unfinished": "before the first check of convergence",
+    "unfinished": "while still running",
 }
 
 

@@ -15,6 +15,7 @@ from udeuq.results.summary import Summary
 
 FEWEST_DRAWS = 20
 UNCONVERGED = (
+    "Partial result",
     "Chains never moved",
     "Chains too short",
     "Chains disagree",
@@ -28,7 +29,9 @@ def high_rhat(diagnosis: Diagnosis) -> bool:
 
 
 def has_converged(fit: Summary, presenter: Presenter) -> bool:
-    """Return whether these are Markov chains, with no warning about their mixing."""
+    """Return whether these are finished Markov chains, with no warning about their mixing."""
+    if fit.partial:
+        return False
     titles = {*UNCONVERGED, *presenter.unconverged}
     concerns = (*chain_concerns(fit, presenter), *presenter.concerns(fit)) if fit.markov else ()
     return fit.markov and not any(concern.title in titles for concern in concerns)
@@ -69,7 +72,7 @@ def _mixing(fit: Summary, presenter: Presenter) -> Iterator[Concern]:
             fit.method,
             "Chains disagree",
             f"{'The chains' if fit.chains > 1 else 'The halves of the chain'} disagree: R-hat is "
-            f"above {MOST_RHAT} for {_worst(high, lambda d: number(d.rhat))}. The draws "
+            f"above {MOST_RHAT} for {_worst(high, _rhat)}. The draws "
             f"are not yet the posterior.{undefined * math.isinf(high[0].rhat)}",
             f"Raise {raised}." if fit.particles else presenter.if_unmixed,
             high[0].name,
@@ -80,12 +83,24 @@ def _mixing(fit: Summary, presenter: Presenter) -> Iterator[Concern]:
             fit.method,
             "Small effective size",
             f"The effective sample size, in the bulk or the tails, is under {least} for "
-            f"{_worst(small, lambda d: str(math.floor(d.ess)))}. Intervals will change from "
+            f"{_worst(small, _size)}. Intervals will change from "
             "seed to seed.",
             f"Raise {raised}: it takes about "
             f"{math.ceil(least / max(small[0].ess, 1))} times as many draws.",
             small[0].name,
         )
+
+
+def _rhat(diagnosis: Diagnosis) -> str:
+    return number(diagnosis.rhat) + _where(diagnosis.rhat_condition)
+
+
+def _size(diagnosis: Diagnosis) -> str:
+    return f"{math.floor(diagnosis.ess)}{_where(diagnosis.ess_condition)}"
+
+
+def _where(condition: str) -> str:
+    return f", in the condition {condition}" if condition else ""
 
 
 def _worst(ranked: list[Diagnosis], value: Callable[[Diagnosis], str]) -> str:

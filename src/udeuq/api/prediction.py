@@ -11,8 +11,9 @@ import jax
 import numpy as np
 import xarray as xr
 
-from udeuq.analyses.scenarios.settings import entries, read_scenario
-from udeuq.analyses.scenarios.solve import ChangedSolver
+from udeuq.analyses.scenarios.settings import ScenarioEntry, entries, read_entry, read_scenario
+from udeuq.analyses.scenarios.solve import ChangedSystem
+from udeuq.api.loading import as_written
 from udeuq.api.problem import Problem, model_times, require_problem, warn_of_failures
 from udeuq.api.stored import as_fitted
 from udeuq.config.document import Document
@@ -20,7 +21,7 @@ from udeuq.data.clock import elapsed, to_moment
 from udeuq.errors import InputError, suggest
 from udeuq.evaluation.bands import evenly
 from udeuq.model.changes import Change, read_change
-from udeuq.model.extrapolation import beyond_the_data, why_no_forecast
+from udeuq.model.extrapolation import beyond_the_data, overreaches, why_no_forecast
 from udeuq.model.families import FAMILIES
 from udeuq.results.checked import CheckedSolver
 from udeuq.results.error_forecast import ErrorForecast
@@ -38,7 +39,8 @@ def predict(
     *,
     start: Any = None,
     stop: Any = None,
-    scenario: str | None = None,
+    draw: Mapping[str, str] | None = None,
+    scenario: str | Mapping[str, Any] | None = None,
     new_subjects: bool = False,
     draws: int | None = None,
     seed: int = 1,
@@ -58,19 +60,24 @@ def predict(
     set
         Other values for constants, parameters, learned terms, inputs, expressions and states.
         Each is a number, or an expression in which names have their unchanged values, such as
-        `{"beta": "0.7 * beta"}`. Two calls use the same draws, so their difference is paired.
+        `{"beta": "0.7 * beta"}` or `{"Rt": "Rt(t + 14)"}`. Two calls use the same draws, so their
+        difference is paired.
     start, stop
         When `set` begins and ceases to hold, each given as `times` are. By default it always
         holds. A state is set once, at `start`.
+    draw
+        The distribution of each uncertain value that `set` uses, such as
+        `{"effect": "beta(6, 4)"}`. Each of the fit's draws gets its own value.
     scenario
-        A name under the config's `scenarios`, in place of `set`, `start` and `stop`.
+        A name under the config's `scenarios`, or a dict with the keys of such an entry. It takes
+        the place of `set`, `start`, `stop` and `draw`.
     new_subjects
         Whether each condition is a new subject with that subject's covariates and doses. Each
         draw then takes its parameters `per: condition` afresh from that draw's population.
     draws
         How many to use, evenly spaced. By default all, chain after chain.
     seed
-        For the noise, and for new subjects.
+        For the noise, for `draw` and for new subjects.
 
     Returns
     -------
@@ -78,7 +85,7 @@ def predict(
         Over (draw, condition, time): each state, learned term and expression; each observable
         `y` without noise, as `y_expected` if something else has its name; and `y_noisy`. `time`
         is as given. The coordinate `t` is the model's clock, and `date` is there if the data
-        have dates.
+        have dates. What a change draws is over (draw,).
     """
     require_problem(problem, "predict")
     problem, free, last = as_fitted(problem, result)
@@ -95,7 +102,8 @@ def predict(
     when = coords["t"][1]
     for note in beyond_the_data(model, last, float(when.max())):
         warnings.warn(note, stacklevel=2)
-    change = _change(problem, set or {}, start, stop, scenario)
+    change = _change(problem, set or {}, start, stop, draw or {}, scenario)
+    drawn: dict[str, Any] = {}
     system = problem._with_values({} if change else set or {}, when)
     solver = CheckedSolver(system, rows, when, model.quantities, onwards=True)
     solved, doubt = solver(free), solver.settled.doubt
@@ -105,8 +113,14 @@ def predict(
         )
     elif change:
         with CALL.at(("set",)):
-            changed = ChangedSolver(system, change, rows, when, onwards=True)
-            solved, doubt = changed(free, solved), doubt or changed.solver.settled.doubt
+            changed = ChangedSystem(system, change, free, seed)
+            solver = changed.solver(rows, when, model.quantities, onwards=True)
+            solved = changed.joined(solver(changed.free), solved, when)
+        doubt = doubt or solver.settled.doubt
+        drawn = {name: ("draw", x) for name, x in changed.drawn.items()}
+        for beyond in overreaches(model, change, last, float(when.max())):
+            if beyond.remedy:
+                warnings.warn(" ".join(beyond), stacklevel=2)
     curves, arguments, status = solved
     warn_of_failures(status, doubt)
     # A term that is set to a number before the data end plays no part after them.
@@ -125,31 +139,49 @@ def predict(
         curves[_vacant(f"{name}_noisy", "_", {*curves, *arguments})] = noisy
     coords |= {"draw": np.arange(len(free)), "condition": list(system.conditions)}
     coords = {key: x for key, x in coords.items() if key not in curves}
-    return xr.Dataset({name: (DIMS, x) for name, x in curves.items()}, coords)
+    return xr.Dataset({name: (DIMS, x) for name, x in curves.items()} | drawn, coords)
+
+
+def scenario_change(problem: Problem, scenario: Any, call: Document) -> Change:
+    """Return the change of a scenario, given by its name in the config or as such an entry."""
+    if isinstance(scenario, Mapping):
+        entry = call.validate(ScenarioEntry, as_written(scenario), ("scenario",))
+        return read_entry(problem._inputs, call, entry, ("scenario",))
+    if not isinstance(scenario, str) or scenario not in entries(problem._inputs):
+        known = entries(problem._inputs)
+        remedy = (
+            suggest(str(scenario), known) if known else 'Give one like {"set": {"k": "k / 2"}}.'
+        )
+        raise InputError(f"{call.path}: no scenario is called '{scenario}'. {remedy}")
+    return read_scenario(problem._inputs, problem._config.document, scenario)
 
 
 def _change(
-    problem: Problem, given: Mapping[str, Any], start: Any, stop: Any, scenario: str | None
+    problem: Problem,
+    given: Mapping[str, Any],
+    start: Any,
+    stop: Any,
+    draw: Mapping[str, str],
+    scenario: Any,
 ) -> Change | None:
     """Return the change that the call asks for, or None if it only sets numbers from t = 0."""
     model, timed = problem._system.model, start is not None or stop is not None
     if scenario is not None:
-        if given or timed:
-            raise InputError("predict: `scenario` brings its own set, start and stop. Remove them.")
-        if scenario not in (known := entries(problem._inputs)):
+        if given or timed or draw:
             raise InputError(
-                f"predict: no scenario is called '{scenario}'. {suggest(str(scenario), known)}"
+                "predict: `scenario` brings its own set, start, stop and draw. Remove them."
             )
-        return read_scenario(problem._inputs, problem._config.document, scenario)
+        return scenario_change(problem, scenario, CALL)
     if timed and not given:
         raise InputError("predict: `start` and `stop` say when `set` holds. Give `set` too.")
     plain = {*model.constants, *model.initial, *model.subjects.labels}
     if model.process:  # its paths are drawn under the fitted values, and only then changed
         plain = set()
-    if not timed and all(name in plain and _is_number(x) for name, x in given.items()):
+    if not (timed or draw) and all(name in plain and _is_number(x) for name, x in given.items()):
         return None
     origin = problem._observations.origin
-    first, last = _moment("start", start, origin, 0), _moment("stop", stop, origin, math.inf)
+    first, last = moment(CALL, "start", start, origin), moment(CALL, "stop", stop, origin)
+    first, last = first or 0.0, math.inf if last is None else last
     if last <= first:
         raise InputError("predict: `stop` is not after `start`. Give a later time.")
     texts = {}
@@ -157,7 +189,7 @@ def _change(
         if not isinstance(x, str) and (not _is_number(x) or math.isnan(x)):
             raise CALL.error(("set", name), f"{x!r} is no number or expression. Give one.")
         texts[str(name)] = x if isinstance(x, str) else repr(float(x))
-    return read_change(model, texts, first, last, CALL, ("set",))
+    return read_change(model, texts, first, last, CALL, ("set",), as_written(draw))
 
 
 def _is_number(value: Any) -> bool:
@@ -168,11 +200,11 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def _moment(key: str, given: Any, origin: str, default: float) -> float:
-    """Return `start` or `stop`, which may be a date, on the model's clock."""
+def moment(call: Document, key: str, given: Any, origin: str) -> float | None:
+    """Return a call's argument `key`, which may be a date, on the model's clock."""
     if given is None:
-        return default
-    with CALL.at((key,)):
+        return None
+    with call.at((key,)):
         if np.ndim(given):
             raise InputError("this is a list. Give one time.")
         numeric = np.asarray(given).dtype.kind in "iuf"

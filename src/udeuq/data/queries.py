@@ -8,6 +8,7 @@ import numpy as np
 
 from udeuq.data.observations import Observations
 from udeuq.errors import InputError
+from udeuq.model.facts import STEP
 from udeuq.model.graph import Node, evaluate_numpy, ordered
 from udeuq.model.reporting.delay import FAR, NEAR
 from udeuq.model.symbolic import Model
@@ -31,6 +32,27 @@ def grid_query(roots: Sequence[Node], times: np.ndarray, conditions: int = 1) ->
     """Return a query of every time in each condition, condition by condition."""
     index = np.repeat(np.arange(conditions), len(times))
     return Query(roots, np.tile(times, conditions), index, 0 * index, {})
+
+
+def with_windows(model: Model, query: Query) -> Query:
+    """Return the query with a window for each increment that has none, as an expression's has."""
+    inside = ordered(query.roots, stop=lambda x: "increment" not in x.uses)
+    lacking = [x for x in inside if x.op == "increment" and x not in query.windows]
+    starts = {x: _start_before(query.times, window_length(model, x)) for x in lacking}
+    return query._replace(windows={**query.windows, **starts}) if starts else query
+
+
+def window_length(model: Model, increment: Node) -> float:
+    """Return an increment's stated window, or else the table's step, as an expression takes."""
+    if increment.args[1:]:
+        return float(evaluate_numpy(increment.args[1], model.constants))
+    return model.constants[STEP]
+
+
+def _start_before(times: np.ndarray, length: float) -> np.ndarray:
+    """Return where the windows that end at `times` begin; NaN if that is before t = 0."""
+    start = np.where(np.abs(times - length) < 1e-9 * times, 0, times - length)
+    return np.where(start >= 0, start, np.nan)
 
 
 def observed_query(model: Model, name: str, rows: Observations) -> Query:
@@ -133,8 +155,7 @@ def window_starts(
     starts = {}
     for each in increments(model, name):
         if each.args[1:]:
-            start = times - evaluate_numpy(each.args[1], model.constants)
-            start = np.where(np.abs(start) < 1e-9 * times, 0, start)
+            start = _start_before(times, window_length(model, each))
         else:
             known = np.union1d([0.0], schedule)
             previous = known[np.maximum(np.searchsorted(known, times) - 1, 0)]

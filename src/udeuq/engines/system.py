@@ -11,7 +11,7 @@ from jax import Array
 
 from udeuq.data.merging import merge_queries
 from udeuq.data.observations import Observations
-from udeuq.data.queries import Lagged, Query, lagged_queries
+from udeuq.data.queries import Lagged, Query, lagged_queries, with_windows
 from udeuq.engines.choose import choose_engine
 from udeuq.engines.localising import Local, localise, localise_all
 from udeuq.engines.schedule import levels_at, make_schedule, stack_schedules
@@ -76,6 +76,7 @@ class System:
 
     def answer(self, values: Values, queries: Sequence[Query]) -> tuple[list[list[Array]], Array]:
         """Return each query's expressions at its rows, and the status of the solves."""
+        queries = [with_windows(self.model, x) for x in queries]
         merged, answers = merge_queries(queries), dict[int, list[Array]]()
         replies, status = self._answer(values, [query for query, _ in merged])
         for (_, members), reply in zip(merged, replies, strict=True):

@@ -34,7 +34,7 @@ Integrate = Callable[[Values, Array, Array, Array, float], tuple[Array, Array]]
 def is_forced(model: Model) -> bool:
     """Return whether a rate is a formula of t, so that a switch may set off a pulse."""
     opaque = ("network", "floor", *COMPARISONS)
-    learned = {x for term in model.terms.values() if term.follows_data for x in term.outputs}
+    learned = {x for term in model.terms.values() if term.follows_data for x in term.uses}
     return TIME in ordered(model.equations.values(), stop=lambda x: x.op in opaque or x in learned)
 
 

@@ -74,7 +74,9 @@ class Writer:
                 parts.append(f"({special})")
                 skip = True
             else:
-                parts.append(item if isinstance(after, list) else self._name(item, bound))
+                # Of the names that are called, only a learned term's may have subscripts.
+                called = isinstance(after, list) and "[" not in item
+                parts.append(item if called else self._name(item, bound))
         return " ".join(parts)
 
     def _name(self, token: str, bound: Bound) -> str:

@@ -9,7 +9,7 @@ from udeuq.errors import suggest
 from udeuq.model.conditions import DEFAULT_CONDITION, Condition, Event
 from udeuq.model.events import build_event
 from udeuq.model.graph import Node, evaluate_numpy, ordered
-from udeuq.model.parser import BUILT_IN, names_in
+from udeuq.model.parser import BUILT_IN, calls_in, names_in
 from udeuq.model.schema import ModelFile
 from udeuq.model.scope import Scope
 
@@ -25,7 +25,7 @@ def estimated_constants(
         for label, overrides in getattr(file, section).items():
             for name, text in (overrides or {}).items():
                 with document.at((section, label, name)):
-                    needs.setdefault(name, set()).update(names_in(text))
+                    needs.setdefault(name, set()).update(names_in(text), calls_in(text))
     fixed = {*file.constants, *BUILT_IN} - {name for variant in variants for name in variant}
     fixed -= {*varying}
     while loose := {name for name in fixed if not needs.get(name, set()) <= fixed}:

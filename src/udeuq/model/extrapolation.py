@@ -1,11 +1,13 @@
 """When a prediction asks more of a learned term than it can give."""
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from udeuq.model.calculus import runs_with_time
-from udeuq.model.graph import Node, evaluate_numpy, ordered
+from udeuq.model.changes import DRAWN, Change
+from udeuq.model.graph import Node, evaluate_numpy, ordered, weight
 from udeuq.model.symbolic import Model
 
 FARTHEST = 5  # spans past the data, beyond which a function's knots are too far apart
@@ -31,13 +33,61 @@ def why_no_forecast(model: Model, last: float, replaced: Collection[str] = ()) -
     for name, network in model.networks.items():
         if network.forecasts or not network.size or unused.issuperset(network.outputs):
             continue
-        if any(_leaves_its_range(model, x, last) for x in network.inputs):
+        if any(_leaves_its_range(model, x, last) for site in network.sites for x in site):
             return (
                 f"{name} is a network of time whose band would not widen past the data, so nothing "
                 f"is predicted after t = {last:g}. To forecast, give it only `inputs: [t]` and any "
                 "`bounds`, or list it under `functions`."
             )
     return ""
+
+
+class Overreach(NamedTuple):
+    """A change's call of a learned term at times that no data informed."""
+
+    text: str
+    remedy: str = ""  # if the term's band does not show what is unknown there
+
+
+def overreaches(model: Model, change: Change, last: float, until: float) -> Iterator[Overreach]:
+    """Yield each way in which a change up to `until` reads a term of time beyond the data.
+
+    Only what the unchanged model does not read counts. The data end at `last`.
+    """
+    times = np.linspace(change.start, max(min(change.stop, until), change.start), 257)
+    quantiles = np.array([[0.025], [0.975]])
+    known = {weight(DRAWN, i): x.quantile(quantiles) for i, x in enumerate(change.drawn.values())}
+
+    def extent(roots: list[Node], when: np.ndarray) -> tuple[float, float]:
+        """Return the least and the greatest value, among the roots that no fit can move."""
+        values = [np.array([np.nan])]
+        for root in roots:
+            leaves = (x for x in ordered([root]) if not x.args and x not in known)
+            if all(x.op in ("time", "constant", "number") for x in leaves):
+                values.append(np.ravel(evaluate_numpy(root, model.constants, when, known)))
+        every = np.concatenate(values)
+        return float(np.fmin.reduce(every)), float(np.fmax.reduce(every))
+
+    for name, site in dict.fromkeys(change.calls):
+        term = model.terms[name]
+        for i in (i for i, x in enumerate(term.inputs) if runs_with_time(x, model.constants)):
+            own = [each[i] for each in term.sites]
+            (low, high), (first, final) = extent(own, np.array([0, last])), extent([site[i]], times)
+            slack, network = 1e-9 * (high - low), model.networks.get(name)
+            said = f"The data inform {name} from {low:g} to {high:g}, and this change reads it"
+            if final > extent(own, np.array([0, until]))[1] + slack:
+                if network and network.size and not network.forecasts:
+                    yield Overreach(
+                        f"{said} up to {final:g}. There its band does not widen as it should.",
+                        f"Hold its last value, with min(…, {high:g}) in the call, or give it only "
+                        "`inputs: [t]` and any `bounds`.",
+                    )
+                else:
+                    yield Overreach(f"{said} up to {final:g}. There it is a forecast.")
+            if first < low - slack:
+                held = term.kind in ("spline", "random_walk")
+                how = "it keeps its first value" if held else "it is an extrapolation"
+                yield Overreach(f"{said} from {first:g}. There {how}.")
 
 
 def _leaves_its_range(model: Model, root: Node, last: float) -> bool:

@@ -8,17 +8,18 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from udeuq.model.graph import TIME, Node, node
+from udeuq.model.graph import TIME, Node, node, ordered
 
 # Constants that the data set. Their names are no identifiers, so they meet none of the user's.
 LAST, DAY = "last time", "day at t = 0"
+STEP = "usual step of the table"  # the window of a reported increment that states none
 # What expressions may use, unless the file gives these names another meaning.
 NAMES: dict[str, Node] = {
     "t_last": node("constant", label=LAST),
     "day_of_year": TIME + node("constant", label=DAY),
 }
 # They hold until the data are read. DAY counts from 1 January.
-PLACEHOLDERS = {LAST: 1.0, DAY: 0.0}
+PLACEHOLDERS = {LAST: 1.0, DAY: 0.0, STEP: 1.0}
 
 
 class Facts(NamedTuple):
@@ -27,6 +28,12 @@ class Facts(NamedTuple):
     constants: Mapping[str, float] = {}  # of PLACEHOLDERS, and in place of the file's own
     terms: Mapping[str, Sequence[Any]] = {}  # by name, `terms.sizes.Sizes`
     subjects: Mapping[str, Mapping[str, Any]] = {}  # by id, as `Subjects.facts`
+
+
+def facts_read(fitted: Sequence[Node], reported: Sequence[Node]) -> set[str]:
+    """Return the constants that a model's fitted and reported expressions read."""
+    read = {x.label for x in ordered([*fitted, *reported]) if x.op == "constant"}
+    return read | {STEP for x in ordered(reported) if x.op == "increment" and not x.args[1:]}
 
 
 def split_canonical(canonical: str) -> tuple[dict[str, Any], list[dict[str, str]], Facts]:

@@ -24,6 +24,7 @@ class Node:
     - Leaves, told apart by `label`: `number`, `constant`, `parameter`, `state`, `time`, `input`,
       `mode` and `weight`.
     - `network`: the vector of raw outputs of the network `label`; `item` picks one entry.
+    - `call`: the learned term `label` at other inputs, until `calls.py` writes it out.
     - `increment`: of the first argument, over the window given by the second, if any. A `label`
       keeps only that last share of the window.
     - `delayed`: the first argument, convolved with the delay `label`, whose arguments follow.
@@ -61,7 +62,7 @@ class Node:
 _NODES: "weakref.WeakValueDictionary[tuple[Any, ...], Node]" = weakref.WeakValueDictionary()
 _KINDS = {kind: kind for kind in ("constant", "parameter", "state", "time", "mode", "increment")}
 _KINDS |= {"input": "input", "network": "parameter", "weight": "parameter"}
-_KINDS |= {"weights": "parameter"}
+_KINDS |= {"weights": "parameter", "call": "parameter"}
 # Like an increment, these have a meaning only at an observable's rows.
 _KINDS |= dict.fromkeys(("delayed", "reported", "weekday"), "increment")
 

@@ -1,4 +1,4 @@
-"""The model that a change makes of a fitted one. It has the same free vector.
+"""The model that a change makes of a fitted one. Its free vector begins with the fit's.
 
 Each formula becomes `where(the change holds, changed formula, old formula)`. With the test outside,
 a time such as `tau` in `t < tau` stays fixed within each branch, and the solver still stops there.
@@ -10,13 +10,14 @@ from dataclasses import replace
 
 from udeuq.config.document import Keys
 from udeuq.errors import InputError
-from udeuq.model.changes import Change
+from udeuq.model.changes import DRAWN, Change
 from udeuq.model.conditions import Condition, Event
-from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, number, ordered, rewrite
+from udeuq.model.graph import ONE, TIME, ZERO, Node, apply, node, number, ordered, replaced, rewrite
 from udeuq.model.load import LOG_FLOOR, floor_logarithm
 from udeuq.model.mentions import Marker, substitute
 from udeuq.model.process.records import Process
 from udeuq.model.symbolic import Model, Observable
+from udeuq.model.terms.base import Term
 
 # No user's name has a space.
 START, STOP = (node("constant", label=f"scenario {end}") for end in ("start", "stop"))
@@ -95,6 +96,8 @@ class _Intervention:
             for name, value in change.values.items()
             if name not in model.initial
         }
+        for name in change.values.keys() & model.outputs:
+            self.after = self._at_calls(name) | self.after
         # For each formula whose increment is taken: a state that cancels its jumps, and the jump.
         self.offsets: dict[Node, tuple[Node, Node]] = {}
 
@@ -103,6 +106,8 @@ class _Intervention:
         # These two add to `after`, so they come before its first use.
         condition_flags, variant_flags = self._follow_conditions(), self._follow_variants()
         observables = {name: self._observable(name, x) for name, x in model.observables.items()}
+        expressions = {x: self._counting(x, [marked[x]])[0] for x in model.expressions}
+        drawn = Term((), (), tuple((1, x) for x in self.change.drawn.values()))
         added = list(self._own_events())
         extra = [state for state, _ in self.offsets.values()] + [HOLDS] * bool(self.offsets)
         still = {state.label: ZERO for state in extra}
@@ -124,7 +129,8 @@ class _Intervention:
             initial={**model.initial, **still},
             equations=self._entries(("equations",), model.equations) | still,
             outputs={name: self._switched(marked[name]) for name in model.outputs},
-            expressions={name: self._switched(marked[name]) for name in model.expressions},
+            expressions=expressions,
+            terms={**model.terms, DRAWN: drawn} if drawn.size else model.terms,
             process=self._process(still),
             observables=observables,
             conditions=conditions,
@@ -132,6 +138,32 @@ class _Intervention:
             estimated_constants=model.estimated_constants.union(*variant_flags),
             variants=tuple({**x, **y} for x, y in zip(model.variants, variant_flags, strict=True)),
         )
+
+    def _at_calls(self, name: str) -> dict[Node, Node]:
+        """Return what a change to a term's output makes of its calls at other inputs."""
+        output, value = self.model.outputs[name], self.change.values[name]
+        key, term = next(x for x in self.model.terms.items() if output in x[1].outputs)
+        if not term.calls:
+            return {}
+        inputs = {x for x in term.inputs if not x.static and x is not TIME}
+        named = {self.model.expressions[x] for x in self.marker.chosen}
+        if (
+            term.other_inputs
+            or key in dict(self.change.calls)
+            or inputs.intersection(ordered([value], stop=term.outputs.__contains__))
+            or named.intersection(ordered(x for site in term.calls for x in site))
+        ):
+            raise InputError(
+                f"the model calls {key} at other inputs, and it is unclear what this change makes "
+                "of those calls. Give each use a name under `expressions`, and set those."
+            )
+        calls = [term.template.at(site) for site in term.calls]
+        return {
+            x[term.outputs.index(output)]: replaced(
+                [value], dict(zip(term.outputs, x, strict=True))
+            )[0]
+            for x in calls
+        }
 
     def _process(self, still: Mapping[str, Node]) -> Process | None:
         if not (old := self.model.process):
@@ -232,7 +264,11 @@ class _Intervention:
 
     def _observable(self, name: str, observable: Observable) -> Observable:
         args = self.marker.mark(("observables", name), rewrite(observable.args, _bare_logarithm))
-        for each in ordered(args):
+        return observable._replace(args=tuple(rewrite(self._counting(name, args), floor_logarithm)))
+
+    def _counting(self, name: str, roots: Sequence[Node]) -> list[Node]:
+        """Return formulas switched, with their increments and delays taken across the change."""
+        for each in ordered(roots, stop=lambda x: "increment" not in x.uses):
             if each.op == "delayed":  # it reads the past, in which the change may not yet hold
                 past = self._switched(each.args[0])
                 for side in (self.before, self.after):
@@ -247,8 +283,7 @@ class _Intervention:
             windows = (self._sides(x)[0] for x in each.args[1:])
             whole = node(each.op, (self._continuous(each.args[0]), *windows), each.label)
             self.before[each] = self.after[each] = whole
-        roots = rewrite(map(self._switched, args), floor_logarithm)
-        return observable._replace(args=tuple(roots))
+        return list(map(self._switched, roots))
 
     def _continuous(self, root: Node) -> Node:
         """Return an increment's argument, offset so that it does not jump at the change.

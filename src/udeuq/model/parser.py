@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Mapping
 from functools import reduce
+from itertools import pairwise
 
 from udeuq.errors import InputError, suggest
 from udeuq.model.graph import TIME, Node, apply, node, number, ordered
@@ -73,13 +74,21 @@ def names_in(text: str) -> list[str]:
     ]
 
 
+def calls_in(text: str) -> list[str]:
+    """Return the names that `text` calls, other than the language's own functions."""
+    words = tokens(text)
+    called = (x for x, after in pairwise(words) if after == "(" and IDENTIFIER.fullmatch(x))
+    return [x for x in called if x not in (*FUNCTIONS, *REPORTING, *_INFIX, "increment")]
+
+
 def renamed(text: str, new: Mapping[str, str]) -> str:
     """Return the text with each name among the keys of `new` replaced by its text there."""
     return _TOKEN.sub(lambda x: new.get(compact(x[0]), x[0]), plain(text))
 
 
-def parse(text: str, names: Mapping[str, Node]) -> Node:
-    parser = _Parser(text, names)
+def parse(text: str, names: Mapping[str, Node], terms: Mapping[str, int] | None = None) -> Node:
+    """Return the graph of `text`. It may call the `terms`, each with so many arguments."""
+    parser = _Parser(text, names, terms or {})
     result = parser.expression(0)
     parser.expect("")
     if word := _reporting_in(result):
@@ -87,9 +96,11 @@ def parse(text: str, names: Mapping[str, Node]) -> Node:
     return result
 
 
-def parse_call(text: str, names: Mapping[str, Node]) -> tuple[str, list[Node]]:
+def parse_call(
+    text: str, names: Mapping[str, Node], terms: Mapping[str, int] | None = None
+) -> tuple[str, list[Node]]:
     """Parse `name(a, b, …)`, where the caller knows which names may be called."""
-    parser = _Parser(text, names)
+    parser = _Parser(text, names, terms or {})
     name = parser.take()
     if not IDENTIFIER.fullmatch(name) or parser.peek() != "(":
         raise InputError(f"`{text[:80]}` is not a distribution. Write one like normal(mean, sd).")
@@ -116,9 +127,9 @@ def _root_base(base: Node, power: Node | None = None) -> Node:
 
 
 class _Parser:
-    def __init__(self, text: str, names: Mapping[str, Node]) -> None:
+    def __init__(self, text: str, names: Mapping[str, Node], terms: Mapping[str, int]) -> None:
         self.text = text if len(text) < 80 else text[:77] + "…"
-        self.names = names
+        self.names, self.terms = names, terms
         self.pending = tokens(text)[::-1]
         self.depth = 0
 
@@ -205,10 +216,13 @@ class _Parser:
         if name in REPORTING:
             return self.reporting(name)
         if name not in FUNCTIONS and name != "increment":
+            if name in self.terms:
+                return self.term(name)
             remedy = (
-                f"Use '{name}' by its name alone, and write * to multiply."
+                f"Use '{name}' by its name alone, and write * to multiply. Only a learned term can "
+                "be called at other inputs."
                 if name in self.names
-                else suggest(name, [*FUNCTIONS, *REPORTING])
+                else suggest(name, [*FUNCTIONS, *REPORTING, *self.terms])
             )
             raise InputError(f"'{name}' is not a function, in `{self.text}`. {remedy}")
         args = self.arguments()
@@ -223,6 +237,21 @@ class _Parser:
                 f"in `{self.text}`. Check the commas."
             )
         return self.fold(name, *args)
+
+    def term(self, name: str) -> Node:
+        """Parse the arguments of a learned term that is called at other inputs."""
+        args = self.arguments()
+        if len(args) != self.terms[name]:
+            raise InputError(
+                f"{name} has {self.terms[name]} input(s) and is called with {len(args)} in "
+                f"`{self.text}`. Give a value for each of its `inputs`, in their order."
+            )
+        if any("increment" in x.uses for x in args):
+            raise InputError(
+                f"{name} is called at an increment or a delay in `{self.text}`. Call it at a "
+                "state or a rate."
+            )
+        return node("call", tuple(args), name)
 
     def reporting(self, word: str) -> Node:
         """Parse the arguments of a word of REPORTING. The last is optional, and inf if left out."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from udeuq.config.document import Document, Keys
 from udeuq.errors import InputError, suggest
+from udeuq.model.calls import Callee, Site, arities, expand_calls
 from udeuq.model.distributions import Distribution
 from udeuq.model.families import FAMILIES
 from udeuq.model.graph import Node, evaluate_numpy, node, ordered
@@ -26,6 +27,8 @@ class Scope:
     notes: list[str] = field(default_factory=list)
     priors: dict[str, Parameter] = field(default_factory=dict)  # of hyperparameters that state none
     facts: set[str] = field(default_factory=set)  # constants whose values come from the data
+    callees: dict[str, Callee] = field(default_factory=dict)  # the learned terms, by each name
+    calls: dict[str, dict[Site, None]] = field(default_factory=dict)  # where each has been called
 
     def fact(self, label: str, value: float) -> Node:
         """Return a constant that comes from the data. Unlike a number, it is not compiled in."""
@@ -34,11 +37,38 @@ class Scope:
         return node("constant", label=label)
 
     def expression(self, text: str, keys: Keys) -> Node:
-        with self.document.at(keys):
-            result = parse(text, self.names)
-            if "increment" in result.uses:
-                raise InputError("`increment` belongs in `observables`. Move it there.")
+        """Return the graph of a formula that has a value at each moment."""
+        if "increment" in (result := self.reported(text, keys)).uses:
+            raise self.document.error(
+                keys,
+                "an `increment`, or an expression with one, belongs in `observables` or "
+                "`expressions`. Use a state or a rate here.",
+            )
         return result
+
+    def reported(self, text: str, keys: Keys) -> Node:
+        """Return the graph of a named expression, which may take increments."""
+        with self.document.at(keys):
+            (result,) = self._expanded([parse(text, self.names, arities(self.callees))])
+        self.check_increments([result], keys)
+        return result
+
+    def check_increments(self, roots: Sequence[Node], keys: Keys) -> None:
+        """Refuse an increment of an increment, and a window that is not a positive constant."""
+        for each in ordered(roots, stop=lambda x: "increment" not in x.uses):
+            if each.op != "increment":
+                continue
+            if "increment" in each.args[0].uses:
+                raise self.document.error(
+                    keys, "an increment of an increment. Subtract two instead."
+                )
+            if each.args[1:] and not 0 < self.value(each.args[1], keys) < math.inf:
+                raise self.document.error(keys, "the window of an increment is empty. Make it > 0.")
+
+    def _expanded(self, roots: Sequence[Node]) -> list[Node]:
+        return expand_calls(
+            roots, self.callees, lambda term, site: self.calls.setdefault(term, {}).setdefault(site)
+        )
 
     def value(self, expression: Node, keys: Keys) -> float:
         if not expression.uses <= {"constant"}:
@@ -68,7 +98,8 @@ class Scope:
     def call(self, text: str, keys: Keys) -> tuple[str, list[Node]]:
         """Return the family and the arguments of a distribution whose arguments are expressions."""
         with self.document.at(keys):
-            family, args = parse_call(text, self.names)
+            family, args = parse_call(text, self.names, arities(self.callees))
+            args = self._expanded(args)
             if family not in FAMILIES:
                 raise InputError(f"unknown distribution '{family}'. {suggest(family, FAMILIES)}")
             wanted = FAMILIES[family].arguments

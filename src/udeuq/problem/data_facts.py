@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+import numpy as np
+
 from udeuq.config.document import Document
 from udeuq.data.clock import to_moment
 from udeuq.data.observations import Observations
-from udeuq.model.facts import DAY, LAST
+from udeuq.model.facts import DAY, LAST, STEP
 from udeuq.model.load import with_facts
 from udeuq.model.reporting.resolve import calendar_facts
 from udeuq.model.symbolic import Model
@@ -22,6 +24,9 @@ def scale_to_data(
     known = dict(constants)
     if LAST in model.constants:
         known[LAST] = float(rows.time.max())
+    if STEP in model.constants:
+        gaps = np.sort(np.concatenate([_gaps(rows, x) for x in np.unique(rows.condition)]))
+        known[STEP] = float(f"{gaps[(len(gaps) - 1) // 2]:.12g}") or 1.0
     if DAY in model.constants:
         if not isinstance(origin := to_moment(rows.origin), datetime):
             raise document.error(
@@ -37,6 +42,12 @@ def scale_to_data(
     if known:
         model = with_facts(document, model, constants=known)
     return scaled(document, model, rows)
+
+
+def _gaps(rows: Observations, condition: int) -> np.ndarray:
+    """Return the intervals between one condition's times. A single time counts from t = 0."""
+    times = np.unique(rows.time[rows.condition == condition])
+    return np.diff(times) if len(times) > 1 else times
 
 
 def scaled(document: Document, model: Model, rows: Observations) -> Model:

@@ -95,7 +95,8 @@ def _of_terms(model: Model) -> tuple[list[Affine], list[int]]:
     ]
     read = {x.label for x in ordered(y for x in groups for y in x[1:]) if x.op == "parameter"}
     # The user's own expressions may name a hyperparameter too.
-    outputs, inputs = set(model.outputs.values()), [x.inputs for x in model.terms.values()]
+    outputs = {x for term in model.terms.values() for x in term.uses}
+    inputs = [site for term in model.terms.values() for site in term.sites]
     direct = [*_fitted(model), *(x for each in inputs for x in each)]
     direct += [x for each in model.conditions.values() for x in each.overrides.values()]
     read -= {x.label for x in ordered(direct, stop=outputs.__contains__) if x.op == "parameter"}

@@ -69,6 +69,7 @@ def stand_ins(model: Model, condition: Condition, times: np.ndarray) -> dict[Nod
     central |= model.nominal
     known: dict[Node, Any] = {node("parameter", label=k): x for k, x in central.items()}
     known |= {model.inputs[name]: x.at(times) for name, x in condition.covariates.items()}
-    learned = [x for x in ordered(model.outputs.values()) if x.op in ("item", "weight", "pick")]
+    uses = (x for term in model.terms.values() for x in term.uses)
+    learned = [x for x in ordered(uses) if x.op in ("item", "weight", "pick")]
     known |= model.subjects.medians
     return known | dict.fromkeys(learned, 0.0) | {TIME: times}

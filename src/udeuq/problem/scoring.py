@@ -36,7 +36,7 @@ class ProblemScoring:
         families = enumerate(FAMILIES[x.family] for x in self.model.observables.values())
         self.families = {i: x for i, x in families if i in rows.observable}
         self.width = max((len(x.arguments) for x in self.families.values()), default=0)
-        inputs = [x for term in self.model.terms.values() for x in term.inputs]
+        inputs = [x for term in self.model.terms.values() for site in term.sites for x in site]
         self.follows_time = bool(inputs) and not any("state" in x.uses for x in inputs)
 
     def biases(self, of_time: bool) -> np.ndarray:

@@ -26,13 +26,10 @@ def resolution_notes(system: System, free: np.ndarray, times: np.ndarray) -> Ite
                     f"The length scale of {name} is about {length:.2g}, and it cannot follow one "
                     f"below {finest:.2g}, so its bands are too narrow. Raise its `{size}`."
                 )
-        if not (term.ranges and any("state" in x.uses for x in term.inputs)):
+        inputs = [x for site in term.sites for x in site]
+        if not (term.ranges and any("state" in x.uses for x in inputs)):
             continue
-        query = grid_query(
-            [x for each in (term.inputs, *term.other_inputs) for x in each],
-            times,
-            len(system.conditions),
-        )
+        query = grid_query(inputs, times, len(system.conditions))
         solve = in_blocks(lambda u, query=query: system.answer(system.values(u), [query])[0][0])
         courses = [np.nanmedian(x, axis=0) for x in solve(free[evenly(len(free), WIDTH)])]
         by_input = (courses[i :: len(term.inputs)] for i in range(len(term.inputs)))

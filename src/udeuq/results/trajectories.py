@@ -1,7 +1,7 @@
 """What a set of free vectors predicts over time, as the groups of a store."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -118,16 +118,19 @@ def draw_solver(
     times: np.ndarray,
     wanted: Mapping[str, Any] | None = None,
     onwards: bool = False,
+    observed: Collection[str] | None = None,
 ) -> DrawSolver:
     """Return a function from `free[draw, dim]` to `Solved`. It compiles once.
 
     `onwards` takes the times past the data for later observations, between which increments run.
+    `observed` names the observables to solve for; by default all.
     """
     model, count = system.model, len(system.conditions)
     wanted = wanted or varying(model)
     queries = [grid_query(list(wanted.values()), times, count)]
-    for i, name in enumerate(model.observables):
-        rows = observations.subset(observations.rows(i))
+    names = [x for x in model.observables if observed is None or x in observed]
+    for name in names:
+        rows = observations.subset(observations.rows(list(model.observables).index(name)))
         queries.append(observable_grid_query(model, name, rows, times, count, onwards))
     answer = in_blocks(lambda u: system.answer(system.values(u), queries))
 
@@ -136,7 +139,7 @@ def draw_solver(
         quantities, *arguments = jax.tree.map(lambda x: x.reshape(-1, count, len(times)), answers)
         return (
             dict(zip(wanted, quantities, strict=True)),
-            dict(zip(model.observables, arguments, strict=True)),
+            dict(zip(names, arguments, strict=True)),
             status,
         )
 

@@ -66,6 +66,11 @@ def read_question(inputs: Inputs, settings: Formulas, document: Document) -> Que
     keys: Keys = ("problems", inputs.name, "formulas")
     with document.at((*keys, "term")):
         terms = tuple(dict.fromkeys(_term(model, compact(x)) for x in settings.term))
+        for name in (x for x in terms if model.terms[x].calls):
+            raise InputError(
+                f"the model calls {name} at other inputs, and formulas replace only a term that is "
+                "used by its name alone. Declare a term for each use."
+            )
         _require_small(inputs, terms)
         known = {k: x for k, x in NAMES.items() if _constants(x) <= model.constants.keys()}
         names = known | named_nodes(model)

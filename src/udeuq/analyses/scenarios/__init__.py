@@ -6,7 +6,14 @@ Start with `work.py`, which solves with `solve.py` and compares with `contrast.p
 from collections.abc import Iterator
 
 from udeuq.analyses.base import SECTION, Analysis, Study
-from udeuq.analyses.scenarios.settings import ScenarioEntry, entries, in_words, place, read_scenario
+from udeuq.analyses.scenarios.settings import (
+    ScenarioEntry,
+    entries,
+    in_words,
+    period,
+    place,
+    read_scenario,
+)
 from udeuq.config.resolved import Config
 from udeuq.data.clock import earlier, to_moment, to_text
 from udeuq.problem.folder import ProblemFolder
@@ -45,9 +52,8 @@ class ScenariosAnalysis(Analysis):
                 RULE,
                 inputs=study.stores[name].values(),
                 sections=[self.name],
-                # A job no longer knows how the table spells its times. JSON has no infinity.
                 options={
-                    "periods": [[repr(x.start), repr(x.stop)] for x in changes],
+                    "periods": [period(x) for x in changes],
                     "side_by_side": folder.inputs.settings.chose_methods,
                 },
             )

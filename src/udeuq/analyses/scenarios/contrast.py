@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from udeuq.evaluation.bands import STATISTICS, Array, Band, band
+from udeuq.model.extrapolation import Overreach
 
 KEYS = ["method", "scenario", "condition", "quantity"]
 
@@ -70,6 +71,7 @@ class Outcome(NamedTuple):
     draws: int
     failed: int
     contrasts: Sequence[ScenarioContrast]
+    overreaches: Sequence[Overreach] = ()
 
     def unshadowed(self) -> list[ScenarioContrast]:
         """Return the contrasts, less each observable that shares a state's or expression's name."""

@@ -1,6 +1,7 @@
 """What a config may say of a scenario, and the change that it stands for."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -12,12 +13,14 @@ from udeuq.data.tables.numbers import to_number
 from udeuq.errors import InputError
 from udeuq.model.changes import Change, read_change
 from udeuq.model.intervention import affected, intervene
+from udeuq.model.symbolic import Model
 from udeuq.problem.inputs import Inputs
 
 # `from` is a keyword of Python, so a class body could not declare it.
 _FIELDS: dict[str, Any] = {
     "from": (str | None, None),
     "until": (str | None, None),
+    "draw": (dict[str, str], Field(default_factory=dict)),
     "set": (Annotated[dict[str, str], Field(min_length=1)], ...),
 }
 ScenarioEntry: Any = create_model("ScenarioEntry", __base__=Schema, **_FIELDS)
@@ -33,18 +36,23 @@ def place(inputs: Inputs, label: str) -> Keys:
 
 def read_scenario(inputs: Inputs, document: Document, label: str) -> Change:
     """Return a scenario's change, checked in all but that it begins before predictions end."""
-    entry, keys, rows = entries(inputs)[label], place(inputs, label), inputs.observations
+    return read_entry(inputs, document, entries(inputs)[label], place(inputs, label))
+
+
+def read_entry(inputs: Inputs, document: Document, entry: Any, keys: Keys) -> Change:
+    """Return the checked change of a `ScenarioEntry` that stands at `keys`."""
+    rows = inputs.observations
     origin, spelling = (rows.origin, rows.spelling) if rows else ("0", PLAIN)
     start, stop = 0.0, math.inf
     if text := getattr(entry, "from"):
         with document.at((*keys, "from")):
-            if (start := _model_time(text, origin, spelling)) < 0:
+            if (start := model_time(text, origin, spelling)) < 0:
                 raise InputError(f"this is before the origin, {origin}. Give a later time.")
     if entry.until:
         with document.at((*keys, "until")):
-            if (stop := _model_time(entry.until, origin, spelling)) <= start:
+            if (stop := model_time(entry.until, origin, spelling)) <= start:
                 raise InputError("this is not after the change begins. Give a later time.")
-    change = read_change(inputs.model, entry.set, start, stop, document, (*keys, "set"))
+    change = read_change(inputs.model, entry.set, start, stop, document, (*keys, "set"), entry.draw)
     with document.at((*keys, "set")):
         if not any(affected(inputs.model, intervene(inputs.model, change))):
             raise InputError(
@@ -53,13 +61,29 @@ def read_scenario(inputs: Inputs, document: Document, label: str) -> Change:
     return change
 
 
+def period(change: Change) -> list[str]:
+    """Return a change's times for a job, which cannot tell how the table spells its own."""
+    return [repr(change.start), repr(change.stop)]  # JSON has no infinity
+
+
+def planned_change(
+    model: Model, inputs: Inputs, document: Document, label: str, times: Sequence[str]
+) -> Change:
+    """Return a scenario's change within a job. `times` are from `period`."""
+    entry, keys = entries(inputs)[label], (*place(inputs, label), "set")
+    return read_change(
+        model, entry.set, float(times[0]), float(times[1]), document, keys, entry.draw
+    )
+
+
 def in_words(entry: Any) -> str:
     values = "; ".join(f"{name} = {text}" for name, text in entry.set.items())
     end = f" until {entry.until}" if entry.until else ""
-    return f"{values}, from {getattr(entry, 'from') or 'the start'}{end}"
+    drawn = "".join(f", with {name} drawn from {text}" for name, text in entry.draw.items())
+    return f"{values}, from {getattr(entry, 'from') or 'the start'}{end}{drawn}"
 
 
-def _model_time(text: str, origin: str, spelling: Spelling) -> float:
+def model_time(text: str, origin: str, spelling: Spelling) -> float:
     """Return a config's time as model time. Beside dates, a plain number counts days."""
     zero, days = to_moment(origin), to_number(text)
     try:

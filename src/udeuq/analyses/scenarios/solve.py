@@ -1,47 +1,71 @@
 """Solving a fit's draws under a change."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
 
 from udeuq.data.observations import Observations
+from udeuq.engines.particles.system import StochasticSystem
 from udeuq.engines.system import System
 from udeuq.model.changes import Change
 from udeuq.model.intervention import affected, intervene
+from udeuq.problem.process.effort import for_paths
 from udeuq.results.checked import CheckedSolver
 from udeuq.results.trajectories import Solved
+from udeuq.runtime.streams import stream
 
 
-class ChangedSolver:
-    """A solver of all quantities under a change, as `draw_solver` is without one."""
+def drawn_values(change: Change, count: int, seed: int) -> dict[str, np.ndarray]:
+    """Return `count` values of each name that a change draws, independent of the fit's draws.
 
-    def __init__(
-        self,
-        fitted: System,
-        change: Change,
-        rows: Observations,
-        times: np.ndarray,
-        onwards: bool = False,
-    ) -> None:
+    Each comes from a stratum of its own, which lessens the Monte Carlo error. Scenarios that draw
+    the same name take the same quantiles, so they are paired too.
+    """
+    values = {}
+    for name, distribution in change.drawn.items():
+        rng = stream(seed, "scenario draw", name)
+        values[name] = distribution.quantile((rng.permutation(count) + rng.random(count)) / count)
+    return values
+
+
+class ChangedSystem:
+    """A fitted system under a change, with the `quantities` and `observables` that it can reach."""
+
+    def __init__(self, fitted: System, change: Change, free: np.ndarray, seed: int) -> None:
+        """`free[draw, dim]` are the fit's draws, and `seed` is for what the change draws."""
+        if isinstance(fitted, StochasticSystem):  # both sides must filter with the same effort
+            fitted = for_paths(fitted, free)
         old = replace(fitted.model, conditions=fitted.conditions)
         new = intervene(old, change)
-        system = fitted.changed(new)
-        wanted = {
-            k: x for k, x in new.quantities.items() if k in old.initial or k not in new.initial
-        }
+        self.system, self.start = fitted.changed(new), change.start
         self.quantities, self.observables = affected(old, new)
-        self._begun = times >= change.start
-        self.solver = CheckedSolver(system, rows, times, wanted, onwards)
+        self.drawn = drawn_values(change, len(free), seed)
+        self.free = np.column_stack([free, *self.drawn.values()])
 
-    def __call__(self, free: np.ndarray, baseline: Solved) -> Solved:
-        """Solve the draws. What the change cannot reach keeps the baseline's values exactly."""
-        quantities, arguments, status = self.solver(free)
+    def solver(
+        self,
+        rows: Observations,
+        times: np.ndarray,
+        names: Collection[str],
+        onwards: bool = False,
+        observed: Collection[str] | None = None,
+    ) -> CheckedSolver:
+        """Return a solver of the quantities `names`. Call it with `self.free`."""
+        quantities = self.system.model.quantities
+        wanted = {name: quantities[name] for name in names}
+        return CheckedSolver(self.system, rows, times, wanted, onwards, observed)
 
-        def joined(new: np.ndarray, old: np.ndarray, reached: bool) -> np.ndarray:
-            return np.where(self._begun, new, old) if reached else old
+    def joined(self, solved: Solved, baseline: Solved, times: np.ndarray) -> Solved:
+        """Return a solution in which what the change cannot reach has the baseline's values."""
 
-        for name, args in arguments.items():
-            pairs = zip(args, baseline[1][name], strict=True)
-            arguments[name] = [joined(x, y, name in self.observables) for x, y in pairs]
-        latent = {k: joined(quantities[k], x, k in self.quantities) for k, x in baseline[0].items()}
-        return latent, arguments, status
+        def join(new: np.ndarray, old: np.ndarray, reached: bool) -> np.ndarray:
+            return np.where(times >= self.start, new, old) if reached else old
+
+        quantities, arguments, status = solved
+        latent = {k: join(quantities[k], x, k in self.quantities) for k, x in baseline[0].items()}
+        observed = {
+            k: [join(x, y, k in self.observables) for x, y in zip(arguments[k], old, strict=True)]
+            for k, old in baseline[1].items()
+        }
+        return latent, observed, status

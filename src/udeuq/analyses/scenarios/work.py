@@ -13,11 +13,11 @@ from udeuq.analyses.scenarios.contrast import (
     differences_table,
 )
 from udeuq.analyses.scenarios.section import scenarios_section
-from udeuq.analyses.scenarios.settings import entries, in_words, place
-from udeuq.analyses.scenarios.solve import ChangedSolver
+from udeuq.analyses.scenarios.settings import entries, in_words, planned_change
+from udeuq.analyses.scenarios.solve import ChangedSystem
 from udeuq.analyses.scenarios.times import continued, for_drawing, summed_times, with_reports
 from udeuq.evaluation.bands import Band
-from udeuq.model.changes import read_change
+from udeuq.model.extrapolation import overreaches
 from udeuq.model.families import FAMILIES
 from udeuq.model.symbolic import Model
 from udeuq.problem.prepared import load_prepared
@@ -40,12 +40,8 @@ def run(job: Job) -> None:
     inputs, (system, fitted, _) = folder.inputs, load_prepared(folder)
     model, written, everything = system.model, entries(inputs), fitted.joined(inputs.held_out)
     changes = {
-        label: read_change(
-            model, entry.set, float(start), float(stop), job.config.document, place(inputs, label)
-        )
-        for (label, entry), (start, stop) in zip(
-            written.items(), job.work.options["periods"], strict=True
-        )
+        label: planned_change(model, inputs, job.config.document, label, period)
+        for label, period in zip(written, job.work.options["periods"], strict=True)
     }
     rows = continued(model, everything, inputs.until)
     listed = with_reports(time_grid(everything, inputs.until, fitted.time.max()), model, rows)
@@ -58,9 +54,11 @@ def run(job: Job) -> None:
     comparer, outcomes = _Comparer(model, summed, times, inputs.seed), []
     doubts = unchanged.doubts
     for label, change in changes.items():
-        solver = ChangedSolver(system, change, rows, times)
+        beyond = list(overreaches(model, change, float(fitted.time.max()), inputs.until))
         for method, free in draws.items():
-            old, new = baselines[method], solver(free, baselines[method])
+            changed, old = ChangedSystem(system, change, free, inputs.seed), baselines[method]
+            solver = changed.solver(rows, times, model.quantities)
+            new = changed.joined(solver(changed.free), old, times)
             outcomes.append(
                 Outcome(
                     scenario=label,
@@ -69,10 +67,11 @@ def run(job: Job) -> None:
                     method=method,
                     draws=len(free),
                     failed=int(np.count_nonzero(new[2] | old[2])),
-                    contrasts=list(comparer.contrasts(solver, old, new, errors[method])),
+                    contrasts=list(comparer.contrasts(changed, old, new, errors[method])),
+                    overreaches=beyond,
                 )
             )
-        doubts += solver.solver.doubts
+            doubts += solver.doubts
     bands, differences = (
         table.assign(status=table["method"].map(statuses))
         for table in (bands_table(outcomes, times, listed), differences_table(outcomes))
@@ -92,7 +91,7 @@ class _Comparer:
     seed: int
 
     def contrasts(
-        self, solver: ChangedSolver, old: Solved, new: Solved, errors: ErrorForecast
+        self, changed: ChangedSystem, old: Solved, new: Solved, errors: ErrorForecast
     ) -> Iterator[ScenarioContrast]:
         """Yield each quantity's contrast in each condition, observables first."""
         model, samples = self.model, noise_samples(self.model)
@@ -103,14 +102,14 @@ class _Comparer:
                 reports = np.isin(self.times, self.summed.get((name, i), ()))
                 noisy = with_noise(family, [x[:, i] for x in ahead[name]], self.seed, samples)
                 yield ScenarioContrast.of(
-                    name, condition, "observable", name in solver.observables,
+                    name, condition, "observable", name in changed.observables,
                     self.times, was[:, i], now[:, i], reports, Band(*noisy.T),
                 )  # fmt: skip
         roles = dict.fromkeys(model.initial, "state") | dict.fromkeys(model.outputs, "learned term")
-        reported = varying(model).keys() | solver.quantities
+        reported = varying(model).keys() | changed.quantities
         for name in filter(reported.__contains__, model.quantities):
             for i, condition in enumerate(model.conditions):
                 yield ScenarioContrast.of(
-                    name, condition, roles.get(name, "expression"), name in solver.quantities,
+                    name, condition, roles.get(name, "expression"), name in changed.quantities,
                     self.times, old[0][name][:, i], new[0][name][:, i],
                 )  # fmt: skip

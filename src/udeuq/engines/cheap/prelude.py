@@ -20,6 +20,7 @@ from udeuq.model.calculus import pull_back
 from udeuq.model.graph import ONE, ZERO, Node, apply, node, number, rebuild, rewrite
 from udeuq.model.parameters import Transform
 from udeuq.model.symbolic import Model
+from udeuq.model.vectors import unroll
 
 Context = tuple[int, int | None]
 
@@ -39,7 +40,8 @@ def make_prelude(system: System, contexts: list[Context], coefficients: list[Nod
     table = []
     for condition, variant in contexts:
         initial = [conditions[condition].overrides.get(k, x) for k, x in model.initial.items()]
-        table += in_context(system, [*coefficients, *initial], condition, variant, free | constants)
+        roots = [*coefficients, *unroll(initial)]
+        table += in_context(system, roots, condition, variant, free | constants)
     computed = [x for x in dict.fromkeys(table) if x.op != "number"]
     plain = [x for x in dict.fromkeys(table) if x.op == "number"]
     numbers: list[float] = []

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from udeuq.config.document import Schema
 from udeuq.config.fields import OneOrMore
+from udeuq.model.calls import Site, Template
 from udeuq.model.distributions import Distribution
 from udeuq.model.families import FAMILIES
 from udeuq.model.graph import ZERO, Node
@@ -85,6 +86,9 @@ class Term:
     scales: tuple[str, ...] = ()  # the parameters that scale the weights
     # If it is shared across an index, the inputs of the entries after the first.
     other_inputs: tuple[tuple[Node, ...], ...] = ()
+    # Its outputs at any inputs, and the inputs at which the model calls it. See `model/calls.py`.
+    template: Template = Template()  # noqa: RUF009
+    calls: tuple[Site, ...] = ()
     # The name of each estimated length scale, with the shortest one that the term can resolve.
     finest: tuple[tuple[str, float], ...] = ()
     ranges: tuple[
@@ -111,6 +115,16 @@ class Term:
         `graph.weight(name, i)` is weight `i`, and `scope.names` holds the hyperparameters.
         """
         raise NotImplementedError
+
+    @property
+    def sites(self) -> list[Site]:
+        """All the inputs at which the model uses it: those of its entries, and then the calls."""
+        return [self.inputs, *self.other_inputs, *self.calls]
+
+    @property
+    def uses(self) -> list[Node]:
+        """Its outputs, and then those of each call."""
+        return [*self.outputs, *(x for site in self.calls for x in self.template.at(site))]
 
     @property
     def size(self) -> int:

@@ -41,6 +41,10 @@ def require_expressible(model: Model, rows: Observations | None) -> None:
         raise inexpressible("subjects: `per: condition`, `covariates` and `doses`")
     for name in model.terms.keys() - model.networks.keys():
         raise inexpressible(f"the function {name}", "Make it a network, or a formula.")
+    for name in (k for k, x in model.terms.items() if x.calls):
+        raise inexpressible(f"the calls of {name} at other inputs")
+    for name in (k for k, x in model.expressions.items() if "increment" in x.uses):
+        raise inexpressible(f"`increment`, which {name} uses")
     for name, (family, args) in model.observables.items():
         if family not in NOISE:
             raise inexpressible(f"the {family} noise of {name}", f"It has {', '.join(NOISE)}.")

@@ -28,7 +28,7 @@ MAX_DENSE = 32  # with more states to integrate, only the Jacobian's diagonal st
 GAMMA = 1 - 0.5**0.5
 
 
-def term_leaf(output: str) -> Node:
+def term_leaf(output: Node) -> Node:
     """Return the leaf that stands for a learned term's output in a rough solution."""
     return node("mode", label=("term", output))
 
@@ -55,7 +55,7 @@ class RoughModel:
     """
 
     def __init__(
-        self, model: Model, condition: Condition, times: np.ndarray, outputs: Sequence[str] = ()
+        self, model: Model, condition: Condition, times: np.ndarray, outputs: Sequence[Node] = ()
     ) -> None:
         self.model, self.times = model, times
         self.states = [node("state", label=name) for name in model.initial]
@@ -66,7 +66,7 @@ class RoughModel:
         central = stand_ins(model, condition, times)
         self._values = {node("constant", label=k): number(x) for k, x in model.constants.items()}
         self._values |= {k: number(x) for k, x in central.items() if not np.ndim(x)}
-        self._values |= {model.outputs[name]: term_leaf(name) for name in outputs}
+        self._values |= {x: term_leaf(x) for x in outputs}
         for name, root in condition.overrides.items():
             (value,) = self.fold([root])
             self._values |= {node(kind, label=name): value for kind in ("constant", "parameter")}

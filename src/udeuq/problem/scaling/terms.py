@@ -44,17 +44,16 @@ class ScalingExperiment(NamedTuple):
 
 
 class Scaling:
-    """Finds the sizes of a model's terms. An output that is shared across an index has one size."""
+    """Finds the sizes of a model's terms. An output has one size, wherever it is used."""
 
     def __init__(self, model: Model, rows: Observations) -> None:
         self.model, self.rows = model, rows
         self.times = np.linspace(0, rows.time.max() or 1.0, POINTS)
-        self.entries: dict[tuple[str, int], list[str]] = {}
-        names = {root: name for name, root in model.outputs.items()}
-        for name, term in model.terms.items():
-            count = 1 + len(term.other_inputs)
-            for i in term.outputs_to_size:
-                self.entries[name, i] = [names[x] for x in term.outputs[i * count :][:count]]
+        self.entries: dict[tuple[str, int], list[Node]] = {
+            (name, i): [term.template.at(site)[i] for site in term.sites]
+            for name, term in model.terms.items()
+            for i in term.outputs_to_size
+        }
         self.sized = dict.fromkeys(self.entries, OutputSize())
         self.trials = {key: CandidateSizes(self._natural(key, np.zeros(1))) for key in self.entries}
         self._experiments: dict[int, ScalingExperiment] = {}
@@ -171,7 +170,7 @@ class Scaling:
         return np.floor(times / self.times[1] + 0.5 + 1e-6).astype(int)
 
     def _inputs(self, name: str) -> list[tuple[Node, ...]]:
-        return [self.model.terms[name].inputs, *self.model.terms[name].other_inputs]
+        return self.model.terms[name].sites
 
     def _per_capita(self, key: tuple[str, int]) -> PerCapita | None:
         """Return the inputs with which an output seems to vanish, among states that it adds to."""

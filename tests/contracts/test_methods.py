@@ -1,16 +1,20 @@
 """What holds for every registered method. One workflow run serves all."""
 
+import re
 import warnings
 
 import arviz_stats as az
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from runs import LEVELS, NOISE, TIMES, write_project
 from scipy import stats
+from synthetic_stores import Page
 
 import udeuq
 from udeuq.methods import METHODS
+from udeuq.report.answer import WORDS
 
 pytestmark = pytest.mark.optimised
 
@@ -56,6 +60,36 @@ def test_fit_gives_the_workflows_store(project, problem, method):
     page = (project.results / "report.html").read_text()
     for each in (str(x.message) for x in raised if x.category is UserWarning):
         assert each.split(": ")[1][:30] in page or not METHODS[method].markov
+
+
+def test_summary_the_table_and_both_pages_give_the_same_numbers(project, problem, tmp_path):
+    table = pd.read_csv(project.results / "decay/answer.csv", index_col="quantity")
+    store = project.results / f"decay/{table['source'].iloc[0]}.nc"
+    summary, columns = udeuq.summary(store), ["mean", "sd", "q2.5", "q50", "q97.5"]
+    assert len(table) > 1
+    pd.testing.assert_frame_equal(
+        summary.drop(columns="condition"), table.drop(columns="condition")
+    )
+    assert udeuq.report(problem, store, tmp_path / "report.html") == tmp_path / "report.html"
+    for text in (Page(x).text.replace("−", "-") for x in (project.results, tmp_path)):
+        assert f"From {store.stem}, {WORDS[table['status'].iloc[0]]}." in text
+        for name, row in summary.iterrows():
+            first = re.search(rf"95% interval .*?\b{name} (\S+) (\S+) to (\S+)", text)
+            full = re.search(
+                rf"The answer Quantity .*?\b{name} (?:derived )?" + r"(\S+) " * 5, text
+            )
+            shown = [*first.groups(), *full.groups()]
+            for cell, value in zip(shown, row[["q50", "q2.5", "q97.5", *columns]], strict=True):
+                digits = max(len(cell.replace(".", "").lstrip("-0")), 3)
+                assert float(cell) == float(f"{value:.{digits}g}")
+
+
+def test_report_refuses_what_it_cannot_write(project, problem, tmp_path):
+    store = project.results / "decay/hmc.nc"
+    with pytest.raises(udeuq.InputError, match="no HTML file"):
+        udeuq.report(problem, store, tmp_path / "report.pdf")
+    with pytest.raises(udeuq.InputError, match=r"^report: "):
+        udeuq.report(store, problem)
 
 
 @each_method

@@ -7,7 +7,16 @@ from typing import Any
 
 from udeuq.errors import InputError
 from udeuq.model.notation import as_written
-from udeuq.report.page.mathml import Typesetter, bracketed, listed, operator, tag, words
+from udeuq.report.page.mathml import (
+    THIN,
+    Typesetter,
+    bracketed,
+    is_letter,
+    listed,
+    operator,
+    tag,
+    words,
+)
 from udeuq.report.section import Equation, EquationGroup
 from udeuq.report.style import count, listing
 from udeuq.results.summary import Summary
@@ -109,8 +118,11 @@ class _Lines:
         return tag("mrow", *self.pieces(text))
 
     def derivative(self, state: str, rate: str) -> Equation:
-        top, bottom = (tag("mrow", D, self.setter.name(x)) for x in (state, "t"))
-        return Equation(tag("mfrac", top, bottom), EQUALS, self.pieces(rate))
+        left = tag("mfrac", self.differential(state), self.differential("t"))
+        return Equation(left, EQUALS, self.pieces(rate))
+
+    def differential(self, name: str) -> str:
+        return tag("mrow", D, "" if is_letter(name) else THIN, self.setter.name(name))
 
     def flow(self, name: str, flow: Mapping[str, str]) -> Equation:
         ends = (self.setter.name(flow.get(x) or "∅") for x in ("from", "to"))
@@ -118,8 +130,10 @@ class _Lines:
         return Equation(left, words("at rate"), self.pieces(flow["rate"]))
 
     def diffusion(self, state: str, size: str) -> Equation:
-        noise = self.whole(f"({size}) * dW").replace("<mi>dW</mi>", f"{D}<mi>W</mi>")
-        return Equation(D + self.setter.name(state), words("gains"), [noise])
+        terms = self.pieces(size)
+        factor = bracketed("".join(terms)) if len(terms) > 1 else terms[0]
+        noise = factor + THIN + self.differential("W")
+        return Equation(self.differential(state), words("gains"), [noise])
 
     def term(self, name: str, entry: Mapping[str, Any]) -> Equation:
         outputs = listed(map(self.setter.name, entry.get("outputs") or [name]))
@@ -147,4 +161,5 @@ class _Lines:
         ends = entry.get("bounds") or ()
         if len(ends) != 2 or not all(isinstance(x, str) for x in ends):
             return []
-        return [words(" in ") + bracketed(listed(map(self.whole, ends)), "[", "]")]
+        opening, closing = "(" if ends[0] == "-inf" else "[", ")" if ends[1] == "inf" else "]"
+        return [words(" in ") + bracketed(listed(map(self.whole, ends)), opening, closing)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import NamedTuple
 
 from udeuq.report.section import Concern, Figure, ReportTable, Section, Trust
@@ -92,7 +93,11 @@ class Chapter:
     def leading_figures(self) -> list[Figure]:
         """Return the figures made for the first screen; if there are none, the most telling one."""
         figures = self.main.figures
-        made = [x for x in figures if x.file.startswith(LEADING)]
+        fits, terms = (
+            [x for x in figures if x.file.startswith(LEADING + y)] for y in ("fit", "term")
+        )
+        # In turns, so that the first row has one of each.
+        made = [x for pair in zip_longest(fits, terms) for x in pair if x]
         return made or [x for x in figures if _fold_of(x, self.runs) != METHODS][:1]
 
     @property

@@ -64,6 +64,11 @@ def _split(name: str) -> tuple[str, list[str]]:
     return "∞" if stem == "inf" else stem, subscripts
 
 
+def is_letter(name: str) -> bool:
+    """Return whether a name is typeset as one letter, with any subscripts."""
+    return len(_split(name)[0]) == 1
+
+
 class Typesetter:
     """Turns graphs from `as_written` into MathML. The names in `learned` get a colour."""
 
@@ -171,4 +176,4 @@ def _starts_with_digit(root: Node) -> bool:
 def _is_short(root: Node) -> bool:
     """Return whether a factor needs no dot: it is one letter or a number, or a power of one."""
     base = root.args[0] if root.op == "pow" else root
-    return base.op == "numeral" or (base.op == "name" and len(_split(base.label)[0]) == 1)
+    return base.op == "numeral" or (base.op == "name" and is_letter(base.label))

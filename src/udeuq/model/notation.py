@@ -10,7 +10,7 @@ from udeuq.model.parser import IDENTIFIER, _Parser
 
 def as_written(text: str) -> Node:
     """Return the graph of an expression or a distribution. Raise `InputError` if it is neither."""
-    parser = _Literal(text, {})
+    parser = _Literal(text, {}, {})
     result = parser.expression(0)
     parser.expect("")
     return result

@@ -20,7 +20,9 @@ from ruamel.yaml import YAML
 
 import udeuq
 import udeuq.regression
+from udeuq.api.findings import Findings
 from udeuq.api.problem import Problem
+from udeuq.api.result import FitResult
 from udeuq.pipeline.config import ConfigFile, ProblemSettings
 from udeuq.regression.settings import RegressionSettings
 
@@ -62,10 +64,9 @@ def api_page() -> str:
     blocks = [NOTICE, API_OPENING]
     for module in (udeuq, udeuq.regression):
         if module is udeuq:  # the attribute `report` is the package of that name
-            members = {
-                f"udeuq.{x}": udeuq.__getattr__(x) for x in udeuq._MODULES if x in dir(udeuq)
-            }
+            members = {f"udeuq.{x}": udeuq.__getattr__(x) for x in udeuq._MODULES}
             members |= {"udeuq.InputError": udeuq.InputError, "Problem": Problem}
+            members |= {x.__name__: x for x in (FitResult, Findings, *Findings.__subclasses__())}
         else:
             members = {f"{module.__name__}.{x}": getattr(module, x) for x in module.__all__}
         blocks.append(f"## `{module.__name__}`")
@@ -82,7 +83,7 @@ def _member(name: str, member: Any, level: str) -> Iterator[str]:
     yield f"```python\n{_declaration(node, source)}\n```"
     if docstring := ast.get_docstring(node):
         yield _markdown(docstring)
-    if inspect.isclass(member):
+    if inspect.isclass(member) and member.__base__ is not Findings:  # whose methods are said once
         for key, function in _public_functions(member).items():
             yield from _member(f"{member.__name__}.{key}", function, level + "#")
 

@@ -11,21 +11,46 @@ from typing import TYPE_CHECKING, Any
 from udeuq.errors import InputError
 
 if TYPE_CHECKING:
+    from udeuq.api.analyses import calibrate, forecast, formulas, profile
     from udeuq.api.answer import summary
+    from udeuq.api.comparing import compare
     from udeuq.api.fitting import fit
     from udeuq.api.loading import define, load, load_dataset
     from udeuq.api.prediction import predict
+    from udeuq.api.reporting import report
+    from udeuq.api.result import load_result
 
-__all__ = ["InputError", "define", "fit", "load", "load_dataset", "predict", "summary"]
+__all__ = [
+    "InputError",
+    "calibrate",
+    "compare",
+    "define",
+    "fit",
+    "forecast",
+    "formulas",
+    "load",
+    "load_dataset",
+    "load_result",
+    "predict",
+    "profile",
+    "report",
+    "summary",
+]
 
 # Each function's module in `api/`, in the order of the reference.
 _MODULES = {
     "define": "loading",
     "load": "loading",
     "fit": "fitting",
+    "load_result": "result",
     "summary": "answer",
-    "predict": "prediction",
+    "compare": "comparing",
     "report": "reporting",
+    "predict": "prediction",
+    "forecast": "analyses",
+    "formulas": "analyses",
+    "profile": "analyses",
+    "calibrate": "analyses",
     "load_dataset": "loading",
 }
 

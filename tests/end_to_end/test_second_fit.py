@@ -92,8 +92,9 @@ def test_the_answer_and_the_scenarios_come_from_the_second_fit(tmp_path, monkeyp
     problem = udeuq.load(config.document.path, NAME)
     ahead = udeuq.predict(problem, second / "hmc.nc", [41], draws=1000)["y_noisy"]
     assert_allclose([ahead.mean(), ahead.std()], [means[1], sds[1]], atol=0.2 * sds[1])
-    with pytest.warns(UserWarning, match="bands are too narrow"):
-        udeuq.predict(problem, first / "hmc.nc", [41], draws=1)
+    with pytest.warns(UserWarning, match="bands are too narrow.*used in its place"):
+        followed = udeuq.summary(first / "hmc.nc")
+    assert_allclose(followed["sd"], answer["sd"])
     (work,) = refitting(plan(config))
     shutil.move(second / "hmc.nc", tmp_path)
     assert is_lost(work)
@@ -119,6 +120,24 @@ def test_fit_returns_the_second_fit_unless_it_is_turned_off(tmp_path):
     with pytest.warns(UserWarning, match=r"add `process: \{correlated_errors: \[y\]\}`"):
         result = udeuq.fit(udeuq.load(off, NAME), starts=16, progress=False)
     assert "y_error_size" not in result["posterior"]
+
+
+@pytest.mark.long
+@pytest.mark.optimised
+def test_python_follows_the_second_fit_as_the_workflow_does(tmp_path):
+    path = write_problem(tmp_path, LINE, TABLE, methods=None, ensemble={"starts": 16})
+    perform(config := load_config(path))
+    problem, folder = udeuq.load(path, NAME), config.results / NAME
+    with pytest.warns(UserWarning, match="That fit is returned"):
+        result = udeuq.fit(problem, progress=False)
+    found, answer = udeuq.summary(result), pd.read_csv(folder / "answer.csv", index_col="quantity")
+    pd.testing.assert_frame_equal(found.iloc[:, 1:], answer.iloc[:, 1:], rtol=1e-12)
+    assert set(udeuq.compare({"a": result, "b": folder})["source"]) == {f"hmc of {WIDER}"}
+    with pytest.warns(UserWarning, match="used in its place"):
+        ahead = udeuq.predict(problem, folder / "hmc.nc", [41], draws=9)
+    assert ahead.equals(udeuq.predict(problem, result, [41], draws=9))
+    row = udeuq.profile(problem, result, "slope", progress=False).intervals.loc["slope"]
+    assert row["upper"] - row["lower"] == pytest.approx(3.92 * exact()[1][0], rel=0.35)
 
 
 @pytest.mark.long

@@ -57,7 +57,7 @@ def test_added_starts_are_those_of_a_longer_run_however_it_is_cut(tmp_path):
     )
     assert grown["kept"].sum() >= FEWEST_MEMBERS > grown["kept"][: grown.sizes["start"] // 2].sum()
     keys |= {"starts": grown.sizes["start"], "starts_per_shard": 11}
-    whole = udeuq.fit(problem, "ensemble", recipe="auto", **keys)["starts"]
+    whole = udeuq.fit(load(tmp_path), "ensemble", recipe="auto", **keys)["starts"]
     assert "added" not in whole.attrs
     assert np.array_equal(whole["free"], grown["free"])
 

@@ -1,7 +1,6 @@
 """From what a user gives as a result to the fit that is its answer, and `udeuq.summary`."""
 
 import csv
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from udeuq.api.caller import warn
 from udeuq.config.settings import WIDER
 from udeuq.errors import InputError
 from udeuq.evaluation.serial import REFIT
@@ -44,7 +44,7 @@ def summary(result: xr.DataTree | str | Path) -> pd.DataFrame:
     with open_result(result, "summary") as store:
         fit = summarise_result(store, "summary")
     if not (answer := answer_of(fit)):
-        warnings.warn(f"summary: {NO_ANSWER}", stacklevel=2)
+        warn(f"summary: {NO_ANSWER}")
     return estimates(fit, answer)
 
 
@@ -78,10 +78,15 @@ def open_result(result: Any, caller: str) -> Iterator[Any]:
 
 def summarise_result(store: Any, caller: str) -> Summary:
     """Return all that tables and figures need of an open store."""
-    if not is_store(store):
-        raise InputError(f"{caller}: this {type(store).__name__} is no whole fit. {GIVE}")
+    require_store(store, caller)
     method = str(store.attrs["method"])
     return METHODS[method].presenter().summarise(method, store)
+
+
+def require_store(given: Any, caller: str) -> None:
+    """Refuse anything but the root of a fit's store."""
+    if not is_store(given):
+        raise InputError(f"{caller}: this {type(given).__name__} is no whole fit. {GIVE}")
 
 
 def is_store(given: Any) -> bool:
@@ -126,7 +131,7 @@ def _second_fit(store: Any) -> Path | None:
     if source := getattr(store, "encoding", {}).get("source"):
         first = Path(source).resolve()
         if (second := wider_path(first.parent) / first.name).is_file():
-            warnings.warn(f"{doubt} Its second fit, {name}, is used in its place.", stacklevel=5)
+            warn(f"{doubt} Its second fit, {name}, is used in its place.")
             return second
-    warnings.warn(f"{doubt} Use {name}.", stacklevel=5)
+    warn(f"{doubt} Use {name}.")
     return None

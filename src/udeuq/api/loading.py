@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from udeuq.config.document import Document
 from udeuq.config.resolved import Config
 from udeuq.errors import InputError
 from udeuq.pipeline.config import load_config, resolve
-from udeuq.problem.inputs import read_inputs
+from udeuq.problem.inputs import read_inputs, read_source
 from udeuq.runtime.machine import cache_folder
 
 if TYPE_CHECKING:
@@ -102,6 +103,8 @@ def as_written(value: Any) -> Any:
     """Return Python values as a YAML document holds them, with scalars as text."""
     if isinstance(value, Mapping):
         return {str(key): as_written(x) for key, x in value.items()}
+    if isinstance(value, np.ndarray) and value.dtype.kind == "M":
+        value = value.astype("datetime64[s]")  # dates are read to the second
     if isinstance(value, list | tuple | range) or np.ndim(value):
         return [as_written(x) for x in value]
     return None if value is None else str(value)
@@ -129,5 +132,7 @@ def _build(config: Config, name: str, engine: str | None) -> "Problem":
     from udeuq.api.problem import Problem
     from udeuq.problem.build import assemble
 
+    if config.problem(name).data:
+        config = replace(config, sources={name: read_source(config, name)})
     inputs = read_inputs(config, name)
     return Problem(*assemble(inputs, engine), inputs, config)

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from udeuq.api.display import problem_html, problem_text
+from udeuq.api.workspace import Workspace
 from udeuq.config.resolved import Config
 from udeuq.data.observations import Observations
 from udeuq.data.queries import grid_query
@@ -44,9 +46,13 @@ class Problem:
     _observations: Observations
     _inputs: Inputs
     _config: Config
+    _workspace: Workspace = field(default_factory=Workspace)
 
     def __repr__(self) -> str:
-        return f"<Problem: {self.dim} free values, {self._observations.source}, {self.engine}>"
+        return problem_text(self._inputs, self._observations, self.engine)
+
+    def _repr_html_(self) -> str:
+        return problem_html(self._inputs, self._observations, self.engine)
 
     @property
     def dim(self) -> int:

@@ -23,6 +23,8 @@ class Config:
     comparisons: dict[str, Any] = field(default_factory=dict)
     # A problem with `data.split` gives way to its parts. By its name: theirs, with their values.
     parts: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By problem, files that are read already. A problem in Python outlives edits to its files.
+    sources: dict[str, Any] = field(default_factory=dict)
 
     @property
     def written(self) -> list[str]:

@@ -123,6 +123,8 @@ class Source(NamedTuple):
 
 def read_source(config: Config, name: str) -> Source:
     """Return the model's document and the table, as read with that model and its subjects."""
+    if name in config.sources:
+        return config.sources[name]
     settings, keys = config.problem(name), ("problems", name)
     document = read_model_document(config.file(settings.model, (*keys, "model")))
     model, data, (_, label) = build_model(document), settings.data, config.whole(name)

@@ -7,10 +7,11 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from udeuq.data.clock import elapsed, to_moment
 from udeuq.data.observations import EXACT
-from udeuq.evaluation.loo import FEWEST_DRAWS, Loo
+from udeuq.evaluation.loo import FEWEST_DRAWS, Loo, psis_loo, relative_efficiency
 from udeuq.evaluation.paired import Ranking, rank, serial_mean, total
 from udeuq.evaluation.scores import MISS_RATE
 from udeuq.methods import presenters
@@ -58,6 +59,22 @@ def shown_fits(problems: Problems, listed: Collection[str]) -> Problems:
     """Return every fit of the `listed` problems, and of the others only their answers."""
     answers = answer_fits(problems)
     return {k: x if k in listed or k not in answers else [answers[k]] for k, x in problems.items()}
+
+
+def store_loo(store: xr.DataTree) -> Loo | None:
+    """Return PSIS-LOO for a store of Markov chains that has the group `log_likelihood`."""
+    terms = store["log_likelihood/value"]
+    posterior = store["posterior"].to_dataset().sel(draw=terms["draw"])
+    return psis_loo(terms, relative_efficiency(posterior.data_vars.values()))
+
+
+def contest_of(problems: Problems, loos: Loos, counts: Counts) -> Contest:
+    """Score the problems' answers. If any has none, nothing is scored."""
+    answers = answer_fits(problems)
+    if lacking := [name for name in problems if name not in answers]:
+        reason = f"there is no answer for {listing(lacking)}. Add hmc to every problem's methods"
+        return Contest(answers, reasons={"elpd_loo": reason})
+    return score_fits(answers, loos, counts)
 
 
 def score_fits(fits: FitByProblem, loos: Loos, counts: Counts) -> Contest:

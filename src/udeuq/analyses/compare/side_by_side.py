@@ -9,13 +9,11 @@ from matplotlib.axes import Axes
 
 from udeuq.analyses.compare import verdict
 from udeuq.analyses.compare.contest import (
-    Contest,
     Counts,
     FitByProblem,
     Loos,
     Problems,
-    answer_fits,
-    score_fits,
+    contest_of,
     shown_fits,
 )
 from udeuq.analyses.compare.noise import failed_predictions
@@ -25,7 +23,7 @@ from udeuq.methods.ensemble.section import Starts
 from udeuq.report.canvas import Panel, paginate, shorten
 from udeuq.report.curves import draw_curve, draw_observable
 from udeuq.report.section import Figure, ReportTable, Section
-from udeuq.report.style import GREY, label, listing
+from udeuq.report.style import GREY, label
 from udeuq.results.summary import Summary
 
 COLUMNS = ["problem", "method", "condition", "quantity", "against", "metric", "value"]
@@ -41,13 +39,8 @@ def side_by_side(
 
     The problems in `listed` name their methods, so their other fits are described too.
     """
-    answers = answer_fits(problems)
-    if lacking := [name for name in problems if name not in answers]:
-        reason = f"there is no answer for {listing(lacking)}. Add hmc to every problem's methods"
-        contest = Contest(answers, reasons={"elpd_loo": reason})
-    else:
-        contest = score_fits(answers, loos or {}, counts or {})
-    shown = shown_fits(problems, listed)
+    contest = contest_of(problems, loos or {}, counts or {})
+    answers, shown = contest.fits, shown_fits(problems, listed)
     fits = [(problem, fit) for problem, its_fits in shown.items() for fit in its_fits]
     rows = [(problem, fit.method, *row) for problem, fit in fits for row in _scores(fit)]
     rows += score_rows(contest)

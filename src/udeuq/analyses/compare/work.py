@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from udeuq.analyses.compare.contest import Loos, Problems, shown_fits
+from udeuq.analyses.compare.contest import Loos, Problems, shown_fits, store_loo
 from udeuq.analyses.compare.noise import error_against_noise
 from udeuq.analyses.compare.side_by_side import side_by_side
 from udeuq.analyses.draws import answering_stores
-from udeuq.evaluation.loo import psis_loo, relative_efficiency
 from udeuq.methods import presenters
 from udeuq.report.presenter import read_summaries
 from udeuq.report.section import write_section
@@ -49,8 +48,5 @@ def read_loos(folders: Mapping[str, Path], problems: Problems) -> Loos:
         for fit in (x for x in fits if x.markov):
             with open_store(folders[name] / f"{fit.method}.nc") as store:
                 if "log_likelihood" in store.children:
-                    terms = store["log_likelihood/value"]
-                    posterior = store["posterior"].to_dataset().sel(draw=terms["draw"])
-                    efficiency = relative_efficiency(posterior.data_vars.values())
-                    loos[name, fit.method] = psis_loo(terms, efficiency)
+                    loos[name, fit.method] = store_loo(store)
     return loos

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from problems import load
 
 import udeuq
-from udeuq.report.curves import draw_prior
+from udeuq.report.against import draw_prior
 from udeuq.report.gallery import draw_all
 from udeuq.report.presenter import Presenter
 from udeuq.results.summary import summarise

@@ -118,6 +118,7 @@ class Predict(Schema):
     until: str | None = None
     draws: Count = 500
     scenarios: dict[str, dict[str, str]] = Field(default_factory=dict)
+    against: dict[str, Annotated[list[str], OneOrMore]] = Field(default_factory=dict)
 
 
 class Sections(Schema):

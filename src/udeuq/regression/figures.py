@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator
 
 from udeuq.evaluation.uncertainty import Prediction, floored
 from udeuq.report.canvas import Panel, paginate, shorten, time_axis
 from udeuq.report.section import Figure
 from udeuq.report.style import ALERT, BLUE, GREEN, GREY, INK, ORANGE, PINK, RUN_COLOURS
+from udeuq.report.ticks import single_ticks
 
 COLOURS = {"forest": GREEN, "mc_dropout": ORANGE, "deep_ensemble": BLUE, "evidential": PINK}
 SHOWN_TIMES, SHOWN_POINTS = 120, 900
@@ -145,10 +146,10 @@ def _series(ax: Axes, rows: xr.Dataset, model: str) -> None:
         (aleatoric + epistemic, 0.2, "total"),
         (epistemic, 0.5, "epistemic"),
     ):
-        half = 2 * np.sqrt(variance)
-        ax.fill_between(time, mean - half, mean + half, color=colour(model), alpha=alpha, lw=0)
+        low, high = mean + np.outer([-2, 2], np.sqrt(variance))
+        ax.fill_between(time, low, high, color=colour(model), alpha=alpha, lw=0, label=f"_{name}")
         ax.fill_between([], [], [], color=GREY, alpha=alpha + 0.1, lw=0, label=name)
-    ax.plot(time, mean, color=colour(model), lw=0.7)
+    ax.plot(time, mean, color=colour(model), lw=0.7, label="_mean")
     ax.plot(time, last["observed"], ".", color=INK, markersize=3, label="observed")
     ax.set_ylabel(shorten(rows.attrs["target"], 28))
 
@@ -160,17 +161,21 @@ def _thinned(rows: xr.Dataset) -> xr.Dataset:
 def _parity(ax: Axes, rows: xr.Dataset, model: str) -> None:
     shown = _thinned(rows.sel(model=model))
     ends = [float(rows["observed"].min()), float(rows["observed"].max())]
-    ax.plot(ends, ends, color=GREY, lw=0.8)
-    ax.plot(shown["mean"], shown["observed"], ".", color=colour(model), markersize=3, alpha=0.5)
+    ax.plot(ends, ends, color=GREY, lw=0.8, label="_")
+    ax.plot(
+        shown["mean"], shown["observed"], ".", color=colour(model), ms=3, alpha=0.5, label="_rows"
+    )
     ax.set(xlabel="predicted", ylabel=shorten(rows.attrs["target"], 22))
 
 
 def _calibration(ax: Axes, curves: pd.DataFrame, excess: bool) -> None:
-    ax.plot([0, 1], [0, not excess], color=GREY, lw=0.8)
+    ax.plot([0, 1], [0, not excess], color=GREY, lw=0.8, label="_")
     for model, curve in curves.groupby("model", sort=False):
         shown = curve["coverage"] - excess * curve["level"]
         ax.plot(curve["level"], shown, color=colour(str(model)), label=model)
-    ax.set_xlabel("level of the interval")
+    ax.set(
+        xlabel="level of the interval", ylabel="coverage less the level" if excess else "coverage"
+    )
 
 
 def _sharpness_plane(
@@ -182,11 +187,11 @@ def _sharpness_plane(
     x, y = 4 * np.sqrt(floored(parts, float(rows["observed"].std()))[1:])
     for i, name in enumerate(names):
         ink, inside = RUN_COLOURS[i % len(RUN_COLOURS)], shown["subset"].values == name
-        ax.plot(x[inside], y[inside], ".", color=ink, markersize=2.5, alpha=0.35)
+        ax.plot(x[inside], y[inside], ".", color=ink, ms=2.5, alpha=0.35, label=f"_subset {name}")
         ax.plot([], [], "o", color=ink, label=f"subset {shorten(name, 60 // len(names))}")
         start, end = (_centre(table[table["subset"] == name]) for table in (before, after))
         if start and end:
-            ax.plot(*start, "o", color=ink, markeredgecolor="white", zorder=4)
+            ax.plot(*start, "o", color=ink, mec="white", zorder=4, label=f"_subset {name}: mean")
             ax.update_datalim([end])
             arrow = {"arrowstyle": "-|>", "fc": ink, "ec": INK, "shrinkA": 0, "shrinkB": 0}
             ax.annotate("", end, start, arrowprops=arrow, zorder=5)
@@ -198,14 +203,14 @@ def _sharpness_plane(
         slope = np.expm1(-2 * level) ** -0.5
         first, last = max(left, bottom / slope), min(right, top / slope)
         if 1.3 * first < last:
-            ax.plot([first, last], [first * slope, last * slope], color=GREY, lw=0.5, zorder=0)
+            ends = np.array([first, last])
+            ax.plot(ends, ends * slope, color=GREY, lw=0.5, zorder=0, label=f"_indicator {level:g}")
             text = f"{level:g} ".replace("-", "−")
             ax.text(last, last * slope, text, color=GREY, fontsize=7, ha="right", va="top")
     ax.set(xlim=(left, right), ylim=(bottom, top))
     for axis, span in ((ax.xaxis, right / left), (ax.yaxis, top / bottom)):
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 50 else (1,)))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}".replace("e+0", "e")))
-        axis.set_minor_formatter(NullFormatter())
+        single_ticks(axis)
 
 
 def _centre(table: pd.DataFrame) -> tuple[float, float] | None:
@@ -224,6 +229,7 @@ def _compare(ax: Axes, table: pd.DataFrame, metric: str, names: list[str]) -> No
             color=(INK, ALERT, *RUN_COLOURS)[i % 9], label=variant, clip_on=False,
         )  # fmt: skip
     _categories(ax, names)
+    ax.set(xlabel="subset", ylabel=METRICS[metric])
 
 
 def _categories(ax: Axes, names: list[str]) -> None:
@@ -237,7 +243,7 @@ def _scores(ax: Axes, table: pd.DataFrame, test: str, threshold: float) -> None:
     table = table[(table["test"] == test) & ((table["subset"] == "") == (test == "T1a"))]
     key = "variant" if test == "T1a" else "subset"
     names = list(table[key].unique())
-    ax.axhline(0, color=GREY, lw=0.5)
+    ax.axhline(0, color=GREY, lw=0.5, label="_")
     ax.axhline(threshold, color=ALERT, lw=1, ls="--", label="threshold")
     for i, name in enumerate(names):
         cases = table[table[key] == name]

@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from udeuq.evaluation.bands import Array
 from udeuq.evaluation.density import central_range, density
 from udeuq.report.canvas import drawable
 from udeuq.report.reproduction import mark_one
-from udeuq.report.style import GREY, INK, number
+from udeuq.report.style import GREY, INK
+from udeuq.report.ticks import logarithmic_ticks
 from udeuq.results.quantities import Scalar
 
 MOST_TICKS = 200
@@ -42,12 +41,6 @@ def span(scalars: Collection[Scalar]) -> Span | None:
     return Span(low - margin, high + margin, False)
 
 
-def logarithmic_ticks(axis: Axis) -> None:
-    axis.set_major_locator(LogLocator(numticks=4))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
-    axis.set_minor_locator(NullLocator())
-
-
 def _finite(scalar: Scalar) -> Array:
     return drawable(scalar.draws[np.isfinite(scalar.draws)])
 
@@ -57,9 +50,10 @@ def draw_density(
     by_method: Mapping[str, Scalar],
     colours: Mapping[str, str],
     reproduction_number: bool = False,
+    label: str = "",
 ) -> None:
     """Draw the density of one quantity under each method."""
-    ax.set_yticks([])
+    ax.set(yticks=[], xlabel=label, ylabel="density")
     ax.spines["left"].set_visible(False)
     samples = {method: _finite(scalar) for method, scalar in by_method.items()}
     ticked = [method for method, draws in samples.items() if draws.size <= MOST_TICKS]
@@ -71,20 +65,22 @@ def draw_density(
     if logarithmic := axis.logarithmic:
         ax.set_xscale("log")
         logarithmic_ticks(ax.xaxis)
-        ax.set_xlabel("log scale", color=GREY)
+        ax.set_xlabel(f"{label}, log scale" if label else "log scale")
     ax.set_xlim(axis.low, axis.high)
     for method, draws in samples.items():
         shade = colours[method]
         if estimate := density(np.log(draws[draws > 0]) if logarithmic else draws):
             grid, heights = estimate
             grid, heights = np.exp(grid) if logarithmic else grid, heights / heights.max()
-            ax.fill_between(grid, heights, color=shade, alpha=0.2 / len(samples), linewidth=0)
+            ax.fill_between(
+                grid, heights, color=shade, alpha=0.2 / len(samples), linewidth=0, label="_"
+            )
             ax.plot(grid, heights, color=shade, label=method)
         else:
             ax.vlines(np.unique(draws)[:MOST_TICKS], 0, 1, color=shade, label=method)
         if method in ticked:
             level = np.full(draws.size, -0.055 - 0.08 * ticked.index(method))
-            ax.plot(draws, level, "|", color=shade, markersize=5, markeredgewidth=0.6)
+            ax.plot(draws, level, "|", color=shade, ms=5, mew=0.6, label=f"_{method}: draws")
     if np.isfinite(truth):
         ax.axvline(truth, color=INK, linestyle="--", linewidth=1.1, label="truth")
     if reproduction_number:

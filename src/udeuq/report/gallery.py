@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from udeuq.report.against import draw_paths, draw_prior, draw_slice, draw_surface, paths_of
 from udeuq.report.canvas import Panel, paginate
-from udeuq.report.curves import draw_curve, draw_observable, draw_prior, draw_slice, draw_surface
+from udeuq.report.curves import draw_curve, draw_observable
 from udeuq.report.densities import draw_density
 from udeuq.report.multiples import crowded, draw_multiples
 from udeuq.report.population import FITS_IN_DETAIL, draw_population, in_brief
@@ -21,7 +22,16 @@ from udeuq.results.quantities import Curve, Scalar
 from udeuq.results.summary import Summary
 
 MOST_PAIRS = 8
-HIDDEN_PATH = " Here and below, the epistemic band also holds the process noise of the hidden path."
+BANDS = {
+    "epistemic": "The epistemic band is the uncertainty of the noise-free value.",
+    "credible": "The credible band is the uncertainty of the value without observation noise. "
+    "Here and below, it holds both what is not known of the parameters and the process noise.",
+}
+SLICES = (
+    "One state varies while any other inputs stay where the axis says. Ticks mark the values that "
+    "the fit visited over the observed period, with those inputs within a tenth of their range of "
+    "there. The grey part is extrapolation."
+)
 
 
 def draw_all(
@@ -32,12 +42,11 @@ def draw_all(
         yield from presenters[fit.method].figures(fit, "first")
     yield from draw_population(fits)
     with_data, fits = [in_brief(x, FITS_IN_DETAIL) for x in fits], [in_brief(x) for x in fits]
-    process = HIDDEN_PATH * any(x.particles.attrs for x in fits)
     yield from _side_by_side(
         "data",
         "Data and fit",
-        "The epistemic band is the uncertainty of the noise-free value. The predictive band adds "
-        "observation noise, and should hold about 95% of the observations." + process,
+        f"{BANDS[fits[0].band_name]} The predictive band adds observation noise, and should hold "
+        "about 95% of the observations.",
         with_data,
         _observables,
     )
@@ -76,11 +85,17 @@ def draw_all(
     yield from _side_by_side(
         "learned-against-states",
         "Learned terms against their states",
-        "One state varies while the other inputs stay at their medians along the fit. Ticks mark "
-        "the values that the fit visited over the observed period; beyond them the network "
-        "extrapolates.",
+        SLICES,
         fits,
         _slices,
+    )
+    yield from _side_by_side(
+        "against-states",
+        "Quantities against states",
+        f"A band is a function of that state. {SLICES} A line with crosses is the path of the "
+        "median fit, with the 95% intervals at some of its times.",
+        fits,
+        _against,
     )
     yield from paginate(
         "learned-surfaces",
@@ -171,6 +186,19 @@ def _slices(fit: Summary) -> list[Panel]:
     ]
 
 
+def _against(fit: Summary) -> list[Panel]:
+    """Return the panels that `predict.against` asks for."""
+    return [
+        Panel(
+            f"{name} against {state}",
+            partial(draw_slice, fit=fit, along=along, name=name)
+            if (along := fit.slice(name, state))
+            else partial(draw_paths, fit=fit, pairs=paths_of(fit, name, state, fit.conditions)),
+        )
+        for name, state in fit.parsed("against", [])
+    ]
+
+
 def _priors(fit: Summary) -> list[Panel]:
     return [
         Panel(
@@ -185,7 +213,7 @@ def _surfaces(fit: Summary, named: bool) -> list[Panel]:
     return [
         Panel(
             f"{term.name}: {statistic}" + (f" · {fit.method}" if named else ""),
-            partial(draw_surface, term=term, values=values, colours=colours),
+            partial(draw_surface, fit=fit, term=term, values=values, colours=colours),
         )
         for term in fit.learned
         if term.surface is not None
@@ -198,11 +226,12 @@ def _surfaces(fit: Summary, named: bool) -> list[Panel]:
 def _densities(fits: Sequence[Summary]) -> Iterator[Figure]:
     colours = {fit.method: fit.colour for fit in fits}
     quantities: dict[str, dict[str, Scalar]] = {}
-    marked = set()
+    marked, texts = set(), {}
     for fit in fits:
         for scalar in fit.scalars:
             name = label(scalar.name, scalar.condition, fit.conditions)
             quantities.setdefault(name, {})[fit.method] = scalar
+            texts[name] = fit.label(scalar.name)
             if is_reproduction_number(fit, scalar.name, scalar.role, scalar.band):
                 marked.add(name)
     draw = partial(draw_density, colours=colours)
@@ -213,7 +242,10 @@ def _densities(fits: Sequence[Summary]) -> Iterator[Figure]:
         "draws when they are few; vertical lines stand in for a density when they are too few or "
         "too alike to smooth.",
         [
-            Panel(name, partial(draw, by_method=s, reproduction_number=name in marked))
+            Panel(
+                name,
+                partial(draw, by_method=s, reproduction_number=name in marked, label=texts[name]),
+            )
             for name, s in quantities.items()
         ],
         columns=4,

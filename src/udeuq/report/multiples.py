@@ -9,10 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 
+from udeuq.data.clock import to_dates
 from udeuq.evaluation.bands import Array, Band
 from udeuq.report.canvas import Panel, paginate, shorten
 from udeuq.report.section import Figure
 from udeuq.report.style import ALERT, GREY, INK, label, number
+from udeuq.report.tidy import Trace
 from udeuq.results.quantities import Curve
 from udeuq.results.readings import Readings
 from udeuq.results.summary import Summary
@@ -46,7 +48,7 @@ def draw_multiples(fit: Summary) -> Iterator[Figure]:
     observed = [Entry(x.expected, x.predictive, (x.fitted, x.held_out)) for x in fit.observables]
     groups: dict[tuple[str, str, str], list[Entry]] = {}
     latent = [Entry(x, x.band) for x in fit.curves]
-    for kind, cells in (("predictive", observed), ("epistemic", latent)):
+    for kind, cells in (("predictive", observed), (fit.band_name, latent)):
         chosen = crowded([x.curve.name for x in cells])
         for cell in (x for x in cells if x.curve.name in chosen):
             key = kind, family(cell.curve.name), cell.curve.condition
@@ -54,14 +56,35 @@ def draw_multiples(fit: Summary) -> Iterator[Figure]:
     more = f" Only the first {MOST_FIGURES} quantities are drawn." * (len(groups) > MOST_FIGURES)
     for i, ((kind, name, condition), cells) in enumerate(list(groups.items())[:MOST_FIGURES]):
         _, rows, columns = _arrange([x.curve.name for x in cells])
-        draw = partial(_draw, cells=cells, shade=fit.colour, kind=kind)
+        draw = partial(_draw, cells=cells, shade=fit.colour, kind=kind, text=fit.label(name))
+        traces = partial(_traces, cells, kind, fit.origin)
         yield from paginate(
             f"entries-{fit.method}-{i + 1}",
             f"{'Data and fit' if kind == 'predictive' else 'Entries'}: {name}, {fit.method}",
-            f"A cell for each entry, all on one scale. bands.csv has the numbers.{more}",
-            [Panel(label(name, condition, fit.conditions), draw)],
+            f"A cell for each entry, all on one scale.{more}",
+            [Panel(label(name, condition, fit.conditions), draw, traces=traces)],
             height=min(max(0.8, 4 / len(columns)) * len(rows), 9),
         )
+
+
+def _traces(cells: Sequence[Entry], kind: str, origin: str) -> Iterator[Trace]:
+    """Yield the cells' numbers in their own units, which those on the page are not."""
+    dates = to_dates(origin, cells[0].curve.time)
+    start = 0 if dates else float(origin)
+    times = {"x": start + cells[0].curve.time} | ({"date": dates} if dates else {})
+    for curve, band, readings in cells:
+        yield Trace(
+            f"{curve.name}: 95% {kind}", times | {"y_low": band.lower, "y_high": band.upper}
+        )
+        yield Trace(f"{curve.name}: median", times | {"y": band.median})
+        if np.isfinite(curve.truth).any():
+            yield Trace(f"{curve.name}: truth", times | {"y": curve.truth})
+        for name, rows in zip(("observed", "held out"), readings, strict=False):
+            dated = {"date": to_dates(origin, rows.times)} if dates else {}
+            if rows.values.size:
+                yield Trace(
+                    f"{curve.name}: {name}", {"x": start + rows.times, "y": rows.values, **dated}
+                )
 
 
 def _arrange(names: Sequence[str]) -> tuple[list[tuple[int, int]], list[str], list[str]]:
@@ -75,7 +98,7 @@ def _arrange(names: Sequence[str]) -> tuple[list[tuple[int, int]], list[str], li
     return places, [""] * math.ceil(len(names) / width), [""] * width
 
 
-def _draw(ax: Axes, cells: Sequence[Entry], shade: str, kind: str) -> None:
+def _draw(ax: Axes, cells: Sequence[Entry], shade: str, kind: str, text: str) -> None:
     """Draw all entries on one pair of axes, since hundreds of axes would take a minute."""
     places, rows, columns = _arrange([x.curve.name for x in cells])
     sizes = [x for cell in cells for x in (cell.band.lower_quartile, cell.band.upper_quartile)]
@@ -100,8 +123,8 @@ def _draw(ax: Axes, cells: Sequence[Entry], shade: str, kind: str) -> None:
             for points, chosen in ((missed, each.missed()), (seen, ~each.missed())):
                 points.append(placed(place, each.times[chosen], each.values[chosen]))
         if not columns[0]:
-            text = shorten(curve.name.partition("[")[2][:-1], 90 // len(columns))
-            ax.text(place[1] + 0.03, FILL - place[0], text, fontsize=7, va="top")
+            entry = shorten(curve.name.partition("[")[2][:-1], 90 // len(columns))
+            ax.text(place[1] + 0.03, FILL - place[0], entry, fontsize=7, va="top")
     ax.add_collection(PolyCollection(areas, color=shade, alpha=0.25, lw=0, label=f"95% {kind}"))
     ax.add_collection(LineCollection(floors, color=GREY, lw=0.5))
     ax.add_collection(LineCollection(medians, color=shade, lw=0.9, label="median"))
@@ -118,6 +141,7 @@ def _draw(ax: Axes, cells: Sequence[Entry], shade: str, kind: str) -> None:
     ax.set_yticks(FILL / 2 - np.arange(len(rows)), [shorten(x, 9) for x in rows])
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
+    ax.set_ylabel(text)
     ax.set_xlabel(
         f"each cell: t from 0 to {end:g}, values from {number(low, 3)} to {number(high, 3)}"
     )

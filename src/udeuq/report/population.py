@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from udeuq.evaluation.bands import Band, evenly
-from udeuq.report.canvas import Panel, drawable, paginate, shorten, time_axis
-from udeuq.report.curves import fill, limit
+from udeuq.report.canvas import Panel, drawable, paginate, shorten
+from udeuq.report.curves import fill, limit, mark_time
 from udeuq.report.section import Figure
 from udeuq.report.style import ALERT, GREY, INK
 from udeuq.results.quantities import ObservableSummary, Scalar
@@ -102,7 +102,13 @@ def draw_population(fits: Sequence[Summary]) -> Iterator[Figure]:
         "The subjects' values",
         "Medians and 95% intervals, in the order of the medians. If the intervals are as wide as "
         "the medians' range, the data say little of single subjects.",
-        [Panel(name, partial(_values, by_method=x, colours=colours)) for name, x in values.items()],
+        [
+            Panel(
+                name,
+                partial(draw_intervals, by_method=x, colours=colours, text=fits[0].label(name)),
+            )
+            for name, x in values.items()
+        ],
         columns=2,
         height=1.6,
     )
@@ -129,11 +135,15 @@ def _overview(ax: Axes, fit: Summary, name: str) -> None:
     subjects = _of_subjects(fit, name)
     time = subjects[0].expected.time
     offset, medians = (
-        time_axis(ax, fit.origin, time[-1]),
+        mark_time(ax, fit, time[-1]),
         [x.expected.band.median for x in subjects],
     )
     alpha = float(np.clip(3 / np.sqrt(len(subjects)), 0.15, 0.8))
-    ax.plot(time + offset, drawable(np.transpose(medians)), color=fit.colour, lw=0.8, alpha=alpha)
+    ax.plot(
+        time + offset, drawable(np.transpose(medians)), color=fit.colour, lw=0.8, alpha=alpha,
+        label=[f"_median of {x.expected.condition}" for x in subjects],
+    )  # fmt: skip
+    ax.set_ylabel(fit.label(name))
     ax.plot([], [], color=fit.colour, label="a subject's median")
     for kind, colour, readings in (
         ("observed", INK, [x.fitted for x in subjects]),
@@ -148,17 +158,18 @@ def _agreement(ax: Axes, fit: Summary, name: str) -> None:
     fitted = drawable(np.concatenate([x.predicted.median for x in readings]))
     _dots(ax, fitted, values := np.concatenate([x.values for x in readings]), INK, "observed")
     ends = [values.min(), values.max()]
-    ax.plot(ends, ends, color=GREY, lw=0.8, zorder=0)
-    ax.set_xlabel("fitted")
+    ax.plot(ends, ends, color=GREY, lw=0.8, zorder=0, label="_")
+    ax.set(xlabel=f"fitted {fit.label(name)}", ylabel=f"observed {fit.label(name)}")
 
 
 def _predictive_check(ax: Axes, fit: Summary, name: str) -> None:
     group = fit.population["predictive_check"]
     bins = group.isel(bin=group["observable"].values == name)
-    offset = time_axis(ax, fit.origin, float(fit.data["time"].max()))
+    offset = mark_time(ax, fit, float(fit.data["time"].max()))
     rows = fit.data[(fit.data["observable"] == name) & (fit.data["use"] == "fitted")]
     _dots(ax, rows["time"].to_numpy() + offset, rows["value"].to_numpy(), GREY, "observed")
     x = bins["time"].values + offset
+    ax.set_ylabel(fit.label(name))
     for i, middle in enumerate((False, True, False)):
         kind = "median" if middle else "10th and 90th"
         (low, _, high), seen = bins["simulated"].values[:, i].T, bins["observed"].values[:, i]
@@ -171,7 +182,7 @@ def _predictive_check(ax: Axes, fit: Summary, name: str) -> None:
 def _new_subject(ax: Axes, fit: Summary, name: str) -> tuple[xr.Dataset, np.ndarray]:
     subject = fit.population["new_subject"].sel(observable=name)
     ax.margins(x=0)
-    return subject, subject["time"].values + time_axis(ax, fit.origin, float(subject["time"][-1]))
+    return subject, subject["time"].values + mark_time(ax, fit, float(subject["time"][-1]))
 
 
 def _new_band(ax: Axes, fit: Summary, name: str) -> None:
@@ -181,6 +192,7 @@ def _new_band(ax: Axes, fit: Summary, name: str) -> None:
     fill(ax, x, latent.lower, latent.upper, fit.colour, 0.3, "95% without noise")
     ax.plot(x, drawable(latent.median), color=fit.colour, label="median")
     limit(ax, noisy)
+    ax.set_ylabel(fit.label(name))
 
 
 def _new_parts(ax: Axes, fit: Summary, name: str) -> None:
@@ -190,9 +202,17 @@ def _new_parts(ax: Axes, fit: Summary, name: str) -> None:
         kind, style, colour = styles[i]
         ax.plot(x, drawable(np.sqrt(subject["parts"].values[i])), style, color=colour, label=kind)
     ax.set_ylim(bottom=0)
+    ax.set_ylabel(f"sd of {fit.label(name)}")
 
 
-def _values(ax: Axes, by_method: dict[str, list[Scalar]], colours: dict[str, str]) -> None:
+def draw_intervals(
+    ax: Axes,
+    by_method: dict[str, list[Scalar]],
+    colours: dict[str, str],
+    text: str,
+    noun: str = "subject",
+) -> None:
+    """Draw scalars' medians and 95% intervals in order, each named by its condition."""
     first = next(iter(by_method.values()))
     order, places = np.argsort([x.band.median for x in first]), np.arange(len(first))
     few = len(first) <= MOST_LABELS
@@ -200,7 +220,9 @@ def _values(ax: Axes, by_method: dict[str, list[Scalar]], colours: dict[str, str
         bands, shade = [scalars[i].band for i in order], colours[method]
         low, middle, high = drawable(np.array([(x.lower, x.median, x.upper) for x in bands]).T)
         x = places + 0.5 * (k - (len(by_method) - 1) / 2) / len(by_method)
-        ax.vlines(x, low, high, color=shade, lw=1.2 if few else 0.5, alpha=0.6)
+        ax.vlines(
+            x, low, high, color=shade, lw=1.2 if few else 0.5, alpha=0.6, label=f"_{method}: 95%"
+        )
         ax.plot(x, middle, "o", color=shade, markersize=3.5 if few else 1.5, label=method)
     if np.isfinite(truth := np.array([first[i].truth for i in order])).any():
         ax.plot(places, truth, "x", color=INK, markersize=4, label="truth")
@@ -208,4 +230,4 @@ def _values(ax: Axes, by_method: dict[str, list[Scalar]], colours: dict[str, str
         ax.set_xticks(places, [shorten(first[i].condition, 12) for i in order])
     else:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    ax.set_xlabel("subject" if named else "rank")
+    ax.set(xlabel=noun if named else "rank", ylabel=text)

@@ -92,9 +92,9 @@ def draw_extinction(fit: Summary) -> Iterator[Figure]:
     from udeuq.report.canvas import Panel, paginate, time_axis
 
     def draw(ax: "Axes", times: np.ndarray, chance: np.ndarray) -> None:
-        offset = time_axis(ax, fit.origin, float(times[-1]))
-        ax.plot(times + offset, chance, color=fit.colour)
-        ax.set_ylim(-0.02, 1.02)
+        offset = time_axis(ax, fit.origin, float(times[-1]), fit.label("t", ""))
+        ax.plot(times + offset, chance, color=fit.colour, label="_probability")
+        ax.set(ylim=(-0.02, 1.02), ylabel="probability of extinction")
         ax.margins(x=0)
 
     caption = "The probability that each state has reached zero, and can never be filled again."

@@ -9,8 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from udeuq.evaluation.serial import DOUBT, failing, read_tests
-from udeuq.report.canvas import Panel, paginate, time_axis
+from udeuq.report.canvas import Panel, paginate
 from udeuq.report.concerns.residuals import correlated_observables
+from udeuq.report.curves import mark_time
 from udeuq.report.section import Cell, Figure, ReportTable
 from udeuq.report.style import GREY, label, listing, number
 from udeuq.results.summary import Scalar, Summary
@@ -75,11 +76,12 @@ def remove_chapter(folder: Path) -> None:
 
 
 def _draw(ax: Axes, fit: Summary, rows: pd.DataFrame) -> None:
-    offset = time_axis(ax, fit.origin, float(rows["time"].max()))
-    ax.axhline(0, color=GREY, linewidth=0.7)
-    for _, series in rows.groupby("condition"):
-        ax.plot(series["time"] + offset, series["value"], ".-", color=fit.colour, ms=4, lw=0.5)
-    ax.set_ylim(-3.2, 3.2)
+    offset = mark_time(ax, fit, float(rows["time"].max()))
+    ax.axhline(0, color=GREY, linewidth=0.7, label="_")
+    for condition, series in rows.groupby("condition"):
+        x, y = series["time"] + offset, series["value"]
+        ax.plot(x, y, ".-", color=fit.colour, ms=4, lw=0.5, label=f"_{condition}")
+    ax.set(ylim=(-3.2, 3.2), ylabel="normal score")
 
 
 def _width(scalar: Scalar) -> float:

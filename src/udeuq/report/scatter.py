@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from udeuq.evaluation.bands import evenly
-from udeuq.report.canvas import drawable, shorten
-from udeuq.report.densities import logarithmic_ticks, span
+from udeuq.report.canvas import drawable
+from udeuq.report.densities import span
 from udeuq.report.style import INK
+from udeuq.report.ticks import logarithmic_ticks
 from udeuq.results.quantities import Scalar
 from udeuq.results.summary import Summary
 
@@ -48,8 +49,7 @@ def draw_pair(
     shown = evenly(x.draws.size, MOST_POINTS)
     size, alpha = (2.2, 0.35) if shown.size > 200 else (3.2, 0.7)
     dots = drawable(x.draws[shown]), drawable(y.draws[shown])
-    ax.plot(*dots, "o", color=fit.colour, markersize=size, alpha=alpha, markeredgewidth=0)
+    ax.plot(*dots, "o", color=fit.colour, ms=size, alpha=alpha, mew=0, label="_draws")
     if np.isfinite([x.truth, y.truth]).all():
         ax.plot(x.truth, y.truth, "+", color=INK, markersize=9, markeredgewidth=1.4, label="truth")
-    ax.set_xlabel(shorten(x.name, 22))
-    ax.set_ylabel(shorten(y.name, 22), labelpad=2)
+    ax.set(xlabel=fit.label(x.name), ylabel=fit.label(y.name))

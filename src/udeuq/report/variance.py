@@ -42,8 +42,8 @@ def draw_variance(fits: Sequence[Summary]) -> Iterator[Figure]:
             panel
             for title, same in by_title.items()
             for panel in (
-                Panel(f"{title}: standard deviations", partial(_parts, splits=same)),
-                Panel(f"{title}: dE-indicator", partial(_indicators, splits=same)),
+                Panel(f"{title}: standard deviations", partial(_parts, fit=fits[0], splits=same)),
+                Panel(f"{title}: dE-indicator", partial(_indicators, fit=fits[0], splits=same)),
             )
         ],
         columns=2,
@@ -51,27 +51,29 @@ def draw_variance(fits: Sequence[Summary]) -> Iterator[Figure]:
     )
 
 
-def fitted_times(ax: Axes, split: VarianceSplit) -> float:
+def fitted_times(ax: Axes, split: VarianceSplit, text: str = "") -> float:
     """Mark the fitted times on a time axis; return what to add to t to plot on it."""
-    offset = time_axis(ax, split.origin, float(split.time.max()))
-    draw_rug(ax, split.observed + offset)
+    offset = time_axis(ax, split.origin, float(split.time.max()), text)
+    draw_rug(ax, split.observed + offset, "_fitted times")
     ax.margins(x=0)
     return offset
 
 
-def _parts(ax: Axes, splits: Splits) -> None:
-    offset = fitted_times(ax, splits[0][0])
+def _parts(ax: Axes, fit: Summary, splits: Splits) -> None:
+    offset = fitted_times(ax, splits[0][0], fit.label("t", ""))
     for name, style, i in (("aleatoric", ":", 0), ("epistemic", "-", 1)):
         ax.plot([], [], style, color=INK, label=name)
         for split, shade in splits:
             sd = drawable(np.sqrt(split.parts[i]))
-            ax.plot(split.time + offset, sd, style, color=shade)
+            ax.plot(split.time + offset, sd, style, color=shade, label=f"_{split.method}: {name}")
     for split, shade in splits:
         if split.process is not None:
-            ax.plot(split.time + offset, drawable(np.sqrt(split.process)), "--", color=shade)
+            sd = drawable(np.sqrt(split.process))
+            ax.plot(split.time + offset, sd, "--", color=shade, label=f"_{split.method}: process")
     if any(split.process is not None for split, _ in splits):
         ax.plot([], [], "--", color=INK, label="process")
     ax.set_ylim(bottom=0)
+    ax.set_ylabel(f"sd of {fit.label(splits[0][0].name)}")
 
 
 def indicator_of(split: VarianceSplit) -> np.ndarray:
@@ -81,9 +83,10 @@ def indicator_of(split: VarianceSplit) -> np.ndarray:
     return np.where(epistemic > 1e-12 * aleatoric, indicator(aleatoric, epistemic), np.nan)
 
 
-def _indicators(ax: Axes, splits: Splits) -> None:
-    offset = fitted_times(ax, splits[0][0])
-    ax.axhline(-0.5 * np.log(2), color=GREY, lw=0.7)
+def _indicators(ax: Axes, fit: Summary, splits: Splits) -> None:
+    offset = fitted_times(ax, splits[0][0], fit.label("t", ""))
+    ax.axhline(-0.5 * np.log(2), color=GREY, lw=0.7, label="_equal parts")
     for split, shade in splits:
         ax.plot(split.time + offset, indicator_of(split), color=shade, label=split.method)
     ax.set_ylim(top=0)
+    ax.set_ylabel("dE-indicator")

@@ -1,6 +1,9 @@
-"""Learned terms against their states, and their priors."""
+"""Learned terms and expressions against their states, and the terms' priors."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,8 +12,10 @@ import xarray as xr
 
 from udeuq.engines.system import System
 from udeuq.evaluation.bands import STATISTICS, band
+from udeuq.model.against import can_slice
+from udeuq.model.conditions import Condition
 from udeuq.model.evaluate import evaluate
-from udeuq.model.graph import TIME, Node, node
+from udeuq.model.graph import TIME, Node, node, ordered
 from udeuq.model.prior import prior_quantiles
 from udeuq.results.trajectories import in_blocks
 from udeuq.results.truth import true_quantities
@@ -29,39 +34,90 @@ def learned_groups(
     paths: Mapping[str, np.ndarray],
     times: np.ndarray,
     coords: Mapping[str, Any],
+    against: Sequence[tuple[str, str]] = (),
 ) -> dict[str, xr.Dataset]:
     """Return a group `learned_*` for each output that reads a state: its draws over a grid.
 
+    An expression gets a group `against_*`, if `against` pairs it with a state that it reads.
     `paths` holds each state per row of `free`, by condition, at the `times` of the observed period.
     Constants and inputs are those of the first condition.
     """
-    model, groups = system.model, {}
-    for output, root in model.outputs.items():
-        states = model.states_in([root])
-        visited = {name: np.nanmedian(paths[name], axis=0).ravel() for name in model.initial}
-        if not states or not all(np.isfinite(x).all() for x in visited.values()):
-            continue
-        centre = {name: np.median(path) for name, path in visited.items()}
-        centre["t"] = np.median(times)
-        grids = {name: widened(visited[name]) for name in states}
-        variables: dict[str, Any] = {}
-        true = true_quantities(truth.model).get(output) if truth else None
-        for name, grid in grids.items():
-            along = _at(system, root, free, centre | {name: grid})
-            along = along.reshape(len(coords["chain"]), -1, POINTS)
-            variables[f"along_{name}"] = (("chain", "draw", f"grid_{name}"), along)
-            variables[f"visited_{name}"] = ("point", visited[name])
-            if truth and true and set(truth.model.states_in([true])) <= set(model.initial):
-                (curve,) = _at(truth, true, np.zeros((1, 0)), centre | {name: grid})
-                variables[f"truth_{name}"] = (f"grid_{name}", curve)
-        axes: dict[str, Any] = {f"grid_{name}": grid for name, grid in grids.items()}
-        if len(states) == 2:
-            mesh = dict(zip(states, np.meshgrid(*grids.values(), indexing="ij"), strict=True))
-            surface = _at(system, root, free, centre | mesh)
-            variables["surface"] = (("statistic", *axes), [surface.mean(0), surface.std(0)])
-            axes["statistic"] = ["mean", "sd"]
-        groups[f"learned_{output}"] = xr.Dataset(variables, {**coords, **axes})
-    return groups
+    groups = {
+        f"learned_{name}": slice_group(system, truth, name, free, paths, times, coords)
+        for name in system.model.outputs
+    }
+    for name, pairs in groupby(sorted(against), lambda pair: pair[0]):
+        states = [state for _, state in pairs if can_slice(system.model, name, state)]
+        if states and name not in system.model.outputs:
+            group = slice_group(system, truth, name, free, paths, times, coords, states)
+            groups[f"against_{name}"] = group
+    return {name: group for name, group in groups.items() if group is not None}
+
+
+def slice_group(
+    system: System,
+    truth: System | None,
+    name: str,
+    free: np.ndarray,
+    paths: Mapping[str, np.ndarray],
+    times: np.ndarray,
+    coords: Mapping[str, Any],
+    varied: Sequence[str] = (),
+    condition: str = "",
+) -> xr.Dataset | None:
+    """Return a quantity's draws as each of the states `varied` varies; by default, all it reads.
+
+    Return None if it reads no state, or if the fit has no path.
+    """
+    model, root = system.model, system.model.quantities[name]
+    if not (states := model.states_in([root])):
+        return None
+    visited = {x: np.nanmedian(paths[x], axis=0).ravel() for x in model.initial}
+    if not all(np.isfinite(x).all() for x in visited.values()):
+        return None
+    centre = {x: np.median(path) for x, path in visited.items()} | {"t": np.median(times)}
+    fitted = list(system.conditions.values())[: paths[states[0]].shape[1]]
+    condition = condition or next(iter(system.conditions))
+    system = replace(system, conditions={condition: system.conditions[condition]})
+    variables, attrs = _other_inputs(system, root, fitted, times)
+    variables |= {f"visited_{x}": ("point", visited[x]) for x in states}
+    grids = {x: widened(visited[x]) for x in varied or states}
+    true = true_quantities(truth.model).get(name) if truth else None
+    for state, grid in grids.items():
+        along = _at(system, root, free, centre | {state: grid})
+        along = along.reshape(len(coords["chain"]), -1, POINTS)
+        variables[f"along_{state}"] = (("chain", "draw", f"grid_{state}"), along)
+        if truth and true and set(truth.model.states_in([true])) <= set(model.initial):
+            (curve,) = _at(truth, true, np.zeros((1, 0)), centre | {state: grid})
+            variables[f"truth_{state}"] = (f"grid_{state}", curve)
+    axes: dict[str, Any] = {f"grid_{x}": grid for x, grid in grids.items()}
+    if len(states) == 2 and not varied:
+        mesh = dict(zip(states, np.meshgrid(*grids.values(), indexing="ij"), strict=True))
+        surface = _at(system, root, free, centre | mesh)
+        variables["surface"] = (("statistic", *axes), [surface.mean(0), surface.std(0)])
+        axes["statistic"] = ["mean", "sd"]
+    return xr.Dataset(variables, {**coords, **axes}, attrs)
+
+
+def _other_inputs(
+    system: System, root: Node, fitted: Sequence[Condition], times: np.ndarray
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the variables and attributes that say how a slice holds what is not a state."""
+    ((label, chosen),), leaves = system.conditions.items(), ordered([root])
+    courses = {"t": np.tile(times, len(fitted))} if TIME in leaves else {}
+    held = dict.fromkeys(courses, float(np.median(times)))
+    for name in (name for name, leaf in system.model.inputs.items() if leaf in leaves):
+        courses[name] = np.concatenate([x.covariates[name].at(times) for x in fitted])
+        held[name] = float(chosen.covariates[name].at(np.median(times)))
+    variables: dict[str, Any] = {f"visited_{k}": ("point", x) for k, x in courses.items()}
+    attrs = {"held": json.dumps(held)}
+    # Under other constants it is another function, of which the fit's path says nothing.
+    read = [x.label for x in leaves if x.op in ("constant", "parameter")]
+    alike = [all(x.overrides.get(k) is chosen.overrides.get(k) for k in read) for x in fitted]
+    if not all(alike):
+        variables["alike"] = ("point", np.repeat(alike, len(times)).astype(np.int8))
+        attrs["condition"] = label
+    return variables, attrs
 
 
 def prior_groups(

@@ -14,6 +14,7 @@ import xarray as xr
 
 from udeuq.data.observations import Observations
 from udeuq.engines.system import System
+from udeuq.model.against import read_against
 from udeuq.model.extrapolation import beyond_the_data
 from udeuq.model.symbolic import Model
 from udeuq.problem.accuracy import describe_changes
@@ -100,7 +101,9 @@ def complete_store(
     if markov is not None:
         groups["convergence"] = diagnoser(fitted, observations)(markov)
     paths = {name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial}
-    groups |= learned_groups(system, truth, free, paths, times[seen], coords)
+    against = read_against(model, inputs.settings.predict.against)
+    attrs |= {"against": json.dumps(against)} if against else {}
+    groups |= learned_groups(system, truth, free, paths, times[seen], coords, against)
     groups |= prior_groups(system, groups, times, seen, inputs.seed)
     groups |= population_groups(onwards, observations, free, times, inputs.seed)
     if not on_grid:

@@ -1,6 +1,7 @@
 """One method's store, reduced to what the tables, figures and warnings need."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from udeuq.evaluation.bands import Array
 from udeuq.model.labels import Labels, label_for
 from udeuq.results.learned_summary import (
     LearnedTerm,
+    Slice,
     TermPrior,
     read_learned_terms,
     read_term_priors,
@@ -72,6 +74,7 @@ class Summary:
     missed_mode: MissedMode | None = None
     truth_test: TruthTest | None = None
     series: pd.DataFrame | None = None  # see `series.py`
+    responses: list[LearnedTerm] = field(default_factory=list)  # of `predict.against`
 
     @property
     def log_density(self) -> dict[str, Array]:
@@ -98,6 +101,27 @@ class Summary:
     def label(self, name: str, default: str | None = None) -> str:
         """Return a quantity's label, or else `default`, which by default is its name."""
         return label_for(self.labels, name, default)
+
+    def common_label(self, names: Sequence[str]) -> str:
+        """Return the label of one quantity, or that which some of its entries share."""
+        return self.label(names[0] if len(set(names)) == 1 else names[0].partition("[")[0])
+
+    @property
+    def band_name(self) -> str:
+        """What a band over time is called. Under process noise it is not only `epistemic`."""
+        is_noisy = self.particles.attrs or any(x.process is not None for x in self.splits)
+        return "credible" if is_noisy else "epistemic"
+
+    @cached_property
+    def observed_conditions(self) -> list[str]:
+        """The conditions that have data, fitted or held out."""
+        observed = set(self.data["condition"])
+        return [x for x in self.conditions if x in observed]
+
+    def slice(self, name: str, state: str) -> Slice | None:
+        """Return a learned term or an expression as one state varies, if the store has that."""
+        slices = (x for f in (*self.learned, *self.responses) if f.name == name for x in f.slices)
+        return next((x for x in slices if x.state == state), None)
 
     @property
     def observations(self) -> int:
@@ -165,6 +189,7 @@ def summarise(method: str, store: xr.DataTree, colour: str, record: Any) -> Summ
         curves=curves,
         observables=read_observables(noise_free, groups["predictive"], data),
         learned=read_learned_terms(groups),
+        responses=read_learned_terms(groups, "against_"),
         priors=read_term_priors(groups),
         gradients=float(of_method["gradients"].sum()) if "gradients" in of_method else np.nan,
         markov=markov,

@@ -14,6 +14,7 @@ from udeuq.analyses.calibration.settings import PRIOR, Calibration
 from udeuq.report.canvas import Panel, paginate, shorten
 from udeuq.report.section import Concern, Figure, ReportTable, Section
 from udeuq.report.style import ALERT, GREY, INK, count, listing
+from udeuq.report.ticks import single_ticks
 
 LARGEST_RHAT = 1.05
 COVERAGE_CAPTION = "Each mark should lie on the line of its colour. Bars are ± 2 standard errors."
@@ -59,7 +60,8 @@ def calibration_section(
             "in their place, and so are more informative."
         )
     drawings = {
-        ("coverage", "Coverage", COVERAGE_CAPTION): _draw_coverage,
+        # coverage.csv is the analysis's own table, so no figure's numbers may take that name.
+        ("levels", "Coverage", COVERAGE_CAPTION): _draw_coverage,
         ("scores", "Interval score of the 95% band", SCORE_CAPTION): _draw_scores,
     }
     figures: list[Figure] = []
@@ -145,7 +147,7 @@ def _draw_coverage(rows: pd.DataFrame, ax: Axes) -> None:
     places = _methods_axis(ax, list(rows["method"].unique()))
     for i, (level, (mark, shade)) in enumerate(zip(LEVELS, LEVEL_MARKS, strict=True)):
         band = rows[rows["level"] == level]
-        ax.axvline(100 * level, color=shade, linewidth=0.8)
+        ax.axvline(100 * level, color=shade, linewidth=0.8, label=f"_{level:.0%} level")
         ax.errorbar(
             100 * band["coverage"], places + 0.15 * (i - 1), xerr=200 * band["coverage_error"],
             fmt=mark, color=shade, markersize=3.5, linewidth=0.9, label=f"{level:.0%} band",
@@ -165,6 +167,4 @@ def _draw_scores(rows: pd.DataFrame, ax: Axes) -> None:
     )
     if score.notna().any():
         ax.xaxis.set_major_locator(LogLocator(numticks=6))
-    # A log axis would write its labels as mathematics, which the figures' style turns off.
-    ax.xaxis.set_major_formatter("{x:g}")
-    ax.xaxis.set_minor_formatter("")
+    single_ticks(ax.xaxis)

@@ -101,9 +101,17 @@ def draw_errors(ax: Axes, rows: pd.DataFrame, noise: str, colours: Mapping[str, 
         means, shade = points.groupby("noise")["error"].mean(), colours[str(method)]
         ax.plot(means.index, drawable(means.to_numpy()), color=shade, label=method)
         errors = drawable(points["error"].to_numpy())
-        ax.plot(points["noise"], errors, "o", color=shade, markersize=4, clip_on=False)
+        ax.plot(
+            points["noise"],
+            errors,
+            "o",
+            color=shade,
+            ms=4,
+            clip_on=False,
+            label=f"_{method}: problems",
+        )
     if len(levels := np.unique(rows["noise"])) <= 5:
         ax.set_xticks(levels, [number(x) for x in levels])
     ax.set_ylim(bottom=0)
-    ax.set_ylabel("error", labelpad=2)
+    ax.set_ylabel("error")
     ax.set_xlabel(f"true {shorten(noise, 22)}")

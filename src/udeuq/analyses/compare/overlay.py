@@ -9,17 +9,18 @@ from matplotlib.axes import Axes
 from udeuq.analyses.compare.contest import FitByProblem
 from udeuq.data.clock import to_dates
 from udeuq.evaluation.bands import Array, Band
+from udeuq.report.against import cut_words
 from udeuq.report.canvas import Panel, drawable, paginate, shorten, time_axis
 from udeuq.report.curves import FORECAST_HEADROOM, fill, limit, shade_span
 from udeuq.report.reproduction import is_reproduction_number, mark_one
 from udeuq.report.section import Figure
-from udeuq.report.style import INK, RUN_COLOURS, label
+from udeuq.report.several import COLOURS
+from udeuq.report.style import INK, label
 from udeuq.results.quantities import Curve
 from udeuq.results.summary import Summary
 
 Key = tuple[str, str]  # a name and a condition
-# Far apart in lightness, for the first two.
-COLOURS = [RUN_COLOURS[i] for i in (0, 2, 4, 3, 1, 5)]
+MOST_CUTS = 12
 
 
 def overlays(fits: FitByProblem, stem: str, title: str) -> Iterator[Figure]:
@@ -40,9 +41,17 @@ def overlays(fits: FitByProblem, stem: str, title: str) -> Iterator[Figure]:
         for name, state in slices
     ]
     caption = (
-        "Each problem's median and 95% epistemic band. A parameter of the same name as a learned "
+        "Each problem's median and 95% band. A parameter of the same name as a learned "
         "term is a level band: a term whose band holds a level line throughout need not vary."
     )
+    cuts = [
+        f"in {problem}, {term.name} against {x.state} is cut{cut_words(x.cut)[1:]}"
+        for problem, fit in fits.items()
+        for term in fit.learned
+        for x in term.slices
+        if cut_words(x.cut)
+    ]
+    caption += f" Other inputs are held: {'; '.join(cuts[:MOST_CUTS])}." * bool(cuts)
     return paginate(stem, title, caption, panels, columns=2)
 
 
@@ -66,7 +75,7 @@ def draw_over_time(ax: Axes, fits: FitByProblem, key: Key) -> None:
     lines, ends, seen = {}, [], []
     for name, curve in curves.items():
         fit = fits[name]
-        offset = time_axis(ax, fit.origin if alike else "0", curve.time[-1])
+        offset = time_axis(ax, fit.origin if alike else "0", curve.time[-1], _label(fits, "t", ""))
         last = fit.data["time"][fit.data["use"] == "fitted"].max()
         lines[name] = (curve.time + offset, curve.band, curve.truth)
         ends.append(last + offset)
@@ -92,8 +101,13 @@ def draw_against_state(ax: Axes, fits: FitByProblem, name: str, state: str) -> N
         if scalar := next((x for x in fit.scalars if x.name == name), None):
             lines[problem] = (ends, _level(scalar.band, ends), np.full(2, np.nan))
     _draw(ax, fits, lines)
-    ax.set_xlabel(shorten(state, 30))
+    ax.set_xlabel(_label(fits, state, state))
     _scale(ax, fits, name, [band for _, band, _ in lines.values()])
+
+
+def _label(fits: FitByProblem, name: str, default: str) -> str:
+    """Return the first label that any of the models gives a name."""
+    return next(filter(None, (fit.label(name, "") for fit in fits.values())), default)
 
 
 def _level(band: Band, x: Array) -> Band:
@@ -104,7 +118,7 @@ def _draw(ax: Axes, fits: FitByProblem, lines: Mapping[str, tuple[Array, Band, A
     for name, colour in zip(fits, COLOURS, strict=False):
         if name in lines:
             x, band, truth = lines[name]
-            fill(ax, x, band.lower, band.upper, colour, 0.22, "")
+            fill(ax, x, band.lower, band.upper, colour, 0.22, f"_{name}: 95%")
             # A legend leaves out a label that starts with an underscore.
             ax.plot(x, drawable(band.median), color=colour, label=f" {shorten(name, 30)}")
             if np.isfinite(truth).any():
@@ -114,6 +128,7 @@ def _draw(ax: Axes, fits: FitByProblem, lines: Mapping[str, tuple[Array, Band, A
 
 def _scale(ax: Axes, fits: FitByProblem, name: str, bands: list[Band]) -> None:
     joined = Band(*np.hstack([[*band.statistics().values()] for band in bands]))
+    ax.set_ylabel(_label(fits, name, name))
     limit(ax, joined, headroom=FORECAST_HEADROOM)
     if all(is_reproduction_number(fit, name, "network", joined) for fit in fits.values()):
         mark_one(ax)

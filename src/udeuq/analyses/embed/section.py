@@ -101,5 +101,5 @@ def _problems(ax: Axes, points: Mapping[str, Array]) -> None:
 
 
 def _frame(ax: Axes) -> None:
-    ax.set(xticks=[], yticks=[])
+    ax.set(xticks=[], yticks=[], xlabel="UMAP 1", ylabel="UMAP 2")
     ax.spines[:].set_visible(True)

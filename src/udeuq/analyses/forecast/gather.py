@@ -56,8 +56,10 @@ def run(job: Job) -> None:
     write_hub_files(folder / "model-output", long, extra, **job.work.options["hub"])
     shown = [*keys, "horizon", "ahead", "truth", *SCORES, *extra]
     write_tables(folder, scores=table.dropna(subset="truth")[shown], fits=pd.DataFrame(fits))
-    inputs = list(next(iter(backtests.values())).model.inputs)
-    section = forecast_section(table, truth, pd.DataFrame(fits), inputs, notes)
+    model = next(iter(backtests.values())).model
+    section = forecast_section(
+        table, truth, pd.DataFrame(fits), [*model.inputs], notes, model.labels
+    )
     if correlated := sum(x["correlated"] for x in fits):
         text = (
             f"{correlated:,} of these {len(fits):,} fits have errors that persist, and forecast "

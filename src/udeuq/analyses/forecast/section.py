@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from udeuq.data.clock import elapsed, to_moment
 from udeuq.evaluation.forecasts import FEWEST_EFFECTIVE, LEVELS, MOST_RHAT
 from udeuq.methods import presenters
 from udeuq.methods.ensemble.settings import FEWEST_MEMBERS
+from udeuq.model.labels import Labels, label_for
 from udeuq.report.canvas import Panel, paginate, time_axis
 from udeuq.report.section import Concern, Figure, ReportTable, Section
 from udeuq.report.style import GREY, INK, count, listing
+from udeuq.report.ticks import single_ticks
 
 QUANTILES = LEVELS.tolist()
 LEAST_COVERAGE = 0.85  # of the 95% interval
@@ -30,6 +32,7 @@ def forecast_section(
     fits: pd.DataFrame,
     inputs: Sequence[str],
     notes: Sequence[str],
+    labels: Labels | None = None,
 ) -> Section:
     """Return the section. `table` has a row per method and target, and `fits` one per fit."""
     scored, origins = table.dropna(subset="truth"), fits["origin"].nunique()
@@ -53,7 +56,7 @@ def forecast_section(
         if scored[key].nunique() > 1:
             means = ReportTable.of(f"Scores by {key}", _means(scored, [*keys, key]), digits=3)
             tables.append(replace(means, after_figures=True))
-    figures = [*_fans(table, truth, shades), *_by_horizon(scored, shades)]
+    figures = [*_fans(table, truth, shades, labels or {}), *_by_horizon(scored, shades)]
     concerns = [x for method in shades for x in _concerns(method, fits, scored)]
     concerns += [Concern(", ".join(shades), "Note", note, "") for note in notes]
     return Section("Forecasts", text, tables, figures, concerns)
@@ -130,7 +133,9 @@ def _concerns(method: str, fits: pd.DataFrame, scored: pd.DataFrame) -> Iterator
         yield Concern(method, "No better than the baseline", text, remedy)
 
 
-def _fans(table: pd.DataFrame, truth: pd.DataFrame, shades: dict[str, str]) -> Iterator[Figure]:
+def _fans(
+    table: pd.DataFrame, truth: pd.DataFrame, shades: dict[str, str], labels: Labels
+) -> Iterator[Figure]:
     keys = ["location", "observable", "condition"]
     shown = [i for i, x in enumerate(keys) if truth[x].nunique() > 1] or [1]
     known = dict(list(truth.groupby(keys)))
@@ -138,7 +143,7 @@ def _fans(table: pd.DataFrame, truth: pd.DataFrame, shades: dict[str, str]) -> I
         panels = [
             Panel(
                 " · ".join(str(key[i]) for i in shown),
-                partial(_fan, table=x, truth=known[key], shade=shades[str(method)]),
+                partial(_fan, table=x, truth=known[key], shade=shades[str(method)], labels=labels),
             )
             for key, x in forecasts.groupby(keys)
         ]
@@ -149,7 +154,7 @@ def _fans(table: pd.DataFrame, truth: pd.DataFrame, shades: dict[str, str]) -> I
         yield from paginate(f"fans-{method}", f"Forecasts: {method}", caption, panels, columns=2)
 
 
-def _fan(ax: Axes, table: pd.DataFrame, truth: pd.DataFrame, shade: str) -> None:
+def _fan(ax: Axes, table: pd.DataFrame, truth: pd.DataFrame, shade: str, labels: Labels) -> None:
     zero = to_moment(truth["date"].iloc[0])
 
     def times(texts: pd.Series) -> np.ndarray:
@@ -158,7 +163,9 @@ def _fan(ax: Axes, table: pd.DataFrame, truth: pd.DataFrame, shade: str) -> None
     table, past = table.assign(t=times(table["date"])), times(truth["date"])
     first, last = table["t"].min(), table["t"].max()
     start = first - max((last - first) / 3, 4 * table["ahead"].max())
-    offset = time_axis(ax, str(zero) if isinstance(zero, datetime) else str(float(zero)), last)
+    origin = str(zero) if isinstance(zero, datetime) else str(float(zero))
+    offset = time_axis(ax, origin, last, label_for(labels, "t", ""))
+    ax.set_ylabel(label_for(labels, truth["observable"].iloc[0]))
     values = truth["value"].to_numpy()[near := (past >= start) & (past <= last)]
     ax.plot(past[near] + offset, values, "o", color=INK, ms=2.4, zorder=4, label="latest data")
     reach, medians = np.inf, []
@@ -178,8 +185,7 @@ def _fan(ax: Axes, table: pd.DataFrame, truth: pd.DataFrame, shade: str) -> None
     positive = values[values > 0]
     if positive.size and values.min() >= 0 and values.max() > 10 * np.quantile(positive, 0.05):
         ax.set_yscale("log")
-        ax.yaxis.set_major_formatter("{x:,g}")
-        ax.yaxis.set_minor_formatter(NullFormatter())
+        single_ticks(ax.yaxis)
         ax.set_ylim(sizes[sizes > 0].min() / 2, sizes.max() * 3)
     elif span := np.ptp(sizes):
         ax.set_ylim(*np.clip(ax.get_ylim(), sizes.min() - span, sizes.max() + span))
@@ -195,6 +201,7 @@ def _by_horizon(scored: pd.DataFrame, shades: dict[str, str]) -> Iterator[Figure
         ax.axhline(aim, color=GREY, linestyle="-" if aim == 1 else "--", linewidth=0.9, label=name)
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
         ax.set_xlabel("horizon, in the table's steps")
+        ax.set_ylabel("coverage" if aim < 1 else "relative WIS")
         ax.set_ylim(0, 1 if aim < 1 else 1.05 * ax.get_ylim()[1])
         if aim < 1:
             ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,18 +1,18 @@
 """The leading formulas beside the learned term and one another, and where they part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from udeuq.analyses.formulas.answer import FormulaResult, Ranked
-from udeuq.analyses.formulas.library import Extent
 from udeuq.analyses.formulas.visits import Point, value_of
 from udeuq.analyses.formulas.writing import formula
 from udeuq.data.observations import Observations
 from udeuq.engines.system import System
 from udeuq.evaluation.bands import Band, band
+from udeuq.evaluation.cuts import Spans, visited_spans
 from udeuq.model.evaluate import evaluate
 from udeuq.model.families import FAMILIES
 from udeuq.model.graph import TIME
@@ -32,7 +32,9 @@ class Curves(NamedTuple):
     x: np.ndarray
     learned: Band
     formulas: np.ndarray  # [formula, x]
-    visited: Extent | None = None
+    # Against an input: what the fit visited, near where the other inputs are held.
+    spans: Spans = []
+    held: Mapping[str, float] = {}
     mark: float = np.nan
 
 
@@ -87,10 +89,15 @@ def contrast(answer: FormulaResult, fitted: System, index: int) -> FormulaContra
     for k, grid in enumerate(grids.values()):
         lines[k, k] = grid
     learned = _learned_at(answer, fitted, output.name, usual | dict(zip(grids, lines, strict=True)))
-    slices = [
-        Curves(x, grid, band(learned[:, k]), formulas_at(lines[:, k]), extents[x], trials[k, best])
-        for k, (x, grid) in enumerate(grids.items())
-    ]
+    paths = {
+        x: np.vstack([value_of(row[k], visits.median) for row in output.inputs])
+        for k, x in enumerate(output.inputs[0])
+    }
+    slices, cut = [], dict(zip(grids, trials[:, best].tolist(), strict=True))
+    for k, (x, grid) in enumerate(grids.items()):
+        held = {other: value for other, value in cut.items() if other != x}
+        spans, formulas = visited_spans(paths, x, held), formulas_at(lines[:, k])
+        slices.append(Curves(x, grid, band(learned[:, k]), formulas, spans, held, cut[x]))
     return FormulaContrast(leading, on_path, slices, values[:, best])
 
 

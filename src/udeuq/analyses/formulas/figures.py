@@ -1,7 +1,7 @@
 """The figures of one output's formulas."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,12 @@ from matplotlib.axes import Axes
 
 from udeuq.analyses.formulas.answer import Ranked
 from udeuq.analyses.formulas.contrast import Curves, FormulaContrast, Telling
+from udeuq.model.labels import Labels, label_for
+from udeuq.report.against import cut_words, shade_unvisited
 from udeuq.report.canvas import Figure, Panel, drawable, paginate, shorten, time_axis
 from udeuq.report.curves import fill, limit, shade_span
 from udeuq.report.style import BLUE, GREY, INK, RUN_COLOURS, label
+from udeuq.results.learned_summary import Cut
 
 MOST_TERMS, MOST_PANELS = 10, 6
 STYLES = ("-", "--", "-.", ":")
@@ -25,6 +28,7 @@ class Painter:
 
     origin: str
     last_fitted: float
+    labels: Labels = field(default_factory=dict)
 
     def figures(
         self,
@@ -49,20 +53,24 @@ class Painter:
             "The leading formulas, each along its own refit, against the learned term's band.",
             [
                 Panel(
-                    label(name, x.label, conditions), partial(self._path, curves=x, leading=leading)
+                    label(name, x.label, conditions),
+                    partial(self._path, name=name, curves=x, leading=leading),
                 )
                 for x in contrast.on_path[:MOST_PANELS]
             ],
         )
         others = (len(contrast.slices) > 1) * (
-            " The other inputs are held there, so even the unshaded part may be far from the "
-            "data, where the learned term only extrapolates. Judge the fit over time, above."
+            " The other inputs are held there. Where the fit never came near, the learned term "
+            "only extrapolates. Judge the fit over time, above."
         )
         yield from paginate(
             f"{stem}-inputs",
             f"Formulas for {name}, against its inputs",
             f"The line marks where the leading formulas disagree most.{others}",
-            [Panel(name, partial(_slice, curves=x, leading=leading)) for x in contrast.slices],
+            [
+                Panel(name, partial(self._slice, name=name, curves=x, leading=leading))
+                for x in contrast.slices
+            ],
         )
         telling = sorted(tellings, key=lambda x: -np.nanmax(np.nan_to_num(x.spread)))
         yield from paginate(
@@ -79,12 +87,24 @@ class Painter:
             ],
         )
 
-    def _path(self, ax: Axes, curves: Curves, leading: Sequence[Ranked]) -> None:
-        _against_band(ax, curves.x + time_axis(ax, self.origin, curves.x[-1]), curves, leading)
+    def _time(self, ax: Axes, until: float) -> float:
+        return time_axis(ax, self.origin, until, label_for(self.labels, "t", ""))
+
+    def _path(self, ax: Axes, name: str, curves: Curves, leading: Sequence[Ranked]) -> None:
+        _against_band(ax, curves.x + self._time(ax, curves.x[-1]), curves, leading)
+        ax.set_ylabel(label_for(self.labels, name))
+
+    def _slice(self, ax: Axes, name: str, curves: Curves, leading: Sequence[Ranked]) -> None:
+        _against_band(ax, curves.x, curves, leading)
+        shade_unvisited(ax, curves.x, curves.spans)
+        if len(leading) > 1:
+            ax.axvline(curves.mark, color=INK, linewidth=1.2, clip_on=False, label="furthest apart")
+        ax.set_xlabel(label_for(self.labels, curves.label) + cut_words(Cut(curves.held)))
+        ax.set_ylabel(label_for(self.labels, name))
 
     def _telling(self, ax: Axes, telling: Telling, leading: Sequence[Ranked]) -> None:
-        offset = time_axis(ax, self.origin, telling.times[-1])
-        ax.axhline(0, color=COLOURS[0], linewidth=0.8)
+        offset = self._time(ax, telling.times[-1])
+        ax.axhline(0, color=COLOURS[0], linewidth=0.8, label="_")
         # An increment without a window exists only at its reporting times.
         kept = np.isfinite(telling.gaps).any(axis=0)
         _lines(ax, telling.times[kept] + offset, telling.gaps[:, kept], leading, first=1)
@@ -96,21 +116,10 @@ class Painter:
 
 def _terms(ax: Axes, terms: pd.DataFrame) -> None:
     places = -np.arange(len(terms))
-    bars = ax.barh(places, terms["probability"], 0.65, color=BLUE)
+    bars = ax.barh(places, terms["probability"], 0.65, color=BLUE, label="_probability")
     ax.bar_label(bars, fmt="%.3f", padding=3)
     ax.set_yticks(places, [shorten(x, 48) for x in terms["term"]])
     ax.set(xlim=(0, 1.08), xlabel="probability")
-
-
-def _slice(ax: Axes, curves: Curves, leading: Sequence[Ranked]) -> None:
-    assert curves.visited
-    _against_band(ax, curves.x, curves, leading)
-    for low, high in ((curves.x[0], curves.visited.low), (curves.visited.high, curves.x[-1])):
-        if low < high:
-            shade_span(ax, low, high, "not visited")
-    if len(leading) > 1:
-        ax.axvline(curves.mark, color=INK, linewidth=1.2, clip_on=False, label="furthest apart")
-    ax.set_xlabel(shorten(curves.label, 30))
 
 
 def _against_band(ax: Axes, x: np.ndarray, curves: Curves, leading: Sequence[Ranked]) -> None:

@@ -33,5 +33,5 @@ def run(job: Job) -> None:
     write_text(directory / "model.yaml", text)
     contrasts = [contrast(answer, system, i) for i in range(len(question.outputs))]
     told = list(tellings(answer, rows, inputs.until))
-    painter = Painter(rows.origin, float(rows.time.max()))
+    painter = Painter(rows.origin, float(rows.time.max()), inputs.model.labels)
     write_section(directory, formulas_section(answer, store.stem, terms, contrasts, told, painter))

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from udeuq.analyses.new_states import NewStates
 from udeuq.evaluation.bands import Array, Band
 from udeuq.methods import presenters
+from udeuq.model.labels import Labels, label_for
 from udeuq.report.canvas import Panel, paginate, time_axis
 from udeuq.report.curves import draw_band, fill
 from udeuq.report.section import Concern, ReportTable, Section
@@ -48,6 +49,7 @@ def new_states_section(
     examples: Sequence[Example],
     origin: str,
     unsolved: int,
+    labels: Labels,
 ) -> Section:
     """Return the section. `unsolved` counts the states from which the truth failed to solve."""
     methods, names = (list(dict.fromkeys(scores[key])) for key in ("method", "quantity"))
@@ -70,7 +72,7 @@ def new_states_section(
         [
             Panel(
                 x.name,
-                partial(_draw, example=x, origin=origin, shade=shades[x.method]),
+                partial(_draw, example=x, origin=origin, shade=shades[x.method], labels=labels),
                 x.method * (len(methods) > 1),
             )
             for x in sorted(examples, key=lambda x: names.index(x.name))
@@ -108,9 +110,9 @@ def _failures(scores: pd.DataFrame, unsolved: int) -> Iterator[Concern]:
         yield Concern("truth", "Failed solves from new states", text, "Narrow new_states.states.")
 
 
-def _draw(ax: Axes, example: Example, origin: str, shade: str) -> None:
-    x = example.time + time_axis(ax, origin, example.time[-1])
+def _draw(ax: Axes, example: Example, origin: str, shade: str, labels: Labels) -> None:
+    x = example.time + time_axis(ax, origin, example.time[-1], label_for(labels, "t", ""))
     lowest, highest = np.fmin.reduce(example.draws), np.fmax.reduce(example.draws)
     fill(ax, x, lowest, highest, shade, 0.1, "full range")
     draw_band(ax, x, example.band, example.truth, shade)
-    ax.set_xlim(x[0], x[-1])
+    ax.set(xlim=(x[0], x[-1]), ylabel=label_for(labels, example.name))

@@ -71,7 +71,9 @@ def run(job: Job) -> None:
     listed = [(i, name, x[i]) for i in range(len(initial)) for name, x in drawn.items()]
     starts = pd.DataFrame(listed, columns=["initial_state", "quantity", "value"])
     write_tables(directory, scores=scores, states=starts)
-    section = new_states_section(settings, scores, examples, observations.origin, unsolved)
+    section = new_states_section(
+        settings, scores, examples, observations.origin, unsolved, inputs.model.labels
+    )
     write_section(directory, with_solver_doubt(section, [doubt]))
 
 

@@ -80,7 +80,7 @@ def run(job: Job) -> None:
     }
     write_store(folder / "profile.nc", groups, attrs)
     write_tables(folder, intervals=intervals, points=points)
-    section = profile_section(intervals, points, attrs)
+    section = profile_section(intervals, points, attrs, model.labels)
     write_section(folder, with_solver_doubt(section, [about["doubt"]]))
 
 

@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from udeuq.analyses.profile.intervals import height_at
+from udeuq.model.labels import Labels, label_for
 from udeuq.report.canvas import Panel, drawable, paginate
-from udeuq.report.densities import logarithmic_ticks
 from udeuq.report.section import Concern, ReportTable, Section
 from udeuq.report.style import ALERT, BLUE, GREY, INK, count, listing, number
+from udeuq.report.ticks import logarithmic_ticks
 
 # In nats. A gain of this size moves the ends of a normal 95% interval by under 3%.
 NEGLIGIBLE = 0.1
@@ -26,7 +27,10 @@ STOPPED = {
 
 
 def profile_section(
-    intervals: pd.DataFrame, points: pd.DataFrame, attrs: Mapping[str, Any]
+    intervals: pd.DataFrame,
+    points: pd.DataFrame,
+    attrs: Mapping[str, Any],
+    labels: Labels | None = None,
 ) -> Section:
     rows, level = list(intervals.itertuples()), f"{100 * attrs['level']:g}%"
     cut = height_at(attrs["level"]) ** 2 / 2
@@ -54,7 +58,14 @@ def profile_section(
         f"{level} interval. Hollow points ran out of iterations, so the profile may be lower.",
         [
             Panel(
-                x.parameter, partial(draw_profile, row=x, points=by_parameter[x.parameter], cut=cut)
+                x.parameter,
+                partial(
+                    draw_profile,
+                    row=x,
+                    points=by_parameter[x.parameter],
+                    cut=cut,
+                    text=label_for(labels or {}, str(x.parameter)),
+                ),
             )
             for x in rows
         ],
@@ -152,20 +163,21 @@ def _concerns(
         )
 
 
-def draw_profile(ax: Axes, row: Any, points: pd.DataFrame, cut: float) -> None:
+def draw_profile(ax: Axes, row: Any, points: pd.DataFrame, cut: float, text: str = "") -> None:
     curve, shade = points[points["accepted"]].sort_values("value"), BLUE
     x, settled = drawable(curve["value"].to_numpy()), curve["settled"].to_numpy()
     rise = drawable((curve["objective"] - curve["objective"].min()).to_numpy())
+    ax.set_xlabel(text)
     if x[0] > 0 and x[-1] > 30 * x[0]:
         ax.set_xscale("log")
         logarithmic_ticks(ax.xaxis)
-        ax.set_xlabel("log scale", color=GREY)
+        ax.set_xlabel(f"{text}, log scale")
     ax.axvspan(
         *drawable(np.array([row.lower, row.upper])), color=shade, alpha=0.12, lw=0, label="interval"
     )
     ax.axhline(cut, color=ALERT, linewidth=1.1, label="threshold")
     ax.plot(x, rise, color=shade, label="profile")
-    ax.plot(x[settled], rise[settled], "o", color=shade, markersize=3.5, mew=0)
+    ax.plot(x[settled], rise[settled], "o", color=shade, markersize=3.5, mew=0, label="_settled")
     if not settled.all():
         ax.plot(
             x[~settled], rise[~settled], "o", color=shade, markersize=4, mfc="white",
@@ -188,4 +200,4 @@ def draw_profile(ax: Axes, row: Any, points: pd.DataFrame, cut: float) -> None:
             label="Fisher interval",
         )
     ax.set_ylim(-0.2 * cut, 2.2 * cut)
-    ax.set_ylabel("objective above the best", labelpad=2)
+    ax.set_ylabel("objective above the best")

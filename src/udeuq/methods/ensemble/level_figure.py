@@ -53,8 +53,8 @@ def _draw(ax: Axes, fit: Summary, curve: Curve, levels: xr.DataArray, best: np.n
     for percent, (lower, upper), tint in zip(percents, levels.to_numpy(), tints, strict=True):
         name = "full range" if percent == 100 else f"best {percent}%"
         fill(ax, x, lower, upper, to_hex(tint), 1, name)
-    lines = ax.plot(x, drawable(best).T, color=ALERT, linewidth=0.6, alpha=0.8)
-    lines[0].set_label(f"the {len(best)} best")
+    name = f"the {len(best)} best"
+    ax.plot(x, drawable(best).T, color=ALERT, linewidth=0.6, alpha=0.8, label=name)
     ax.plot(x, drawable(curve.band.mean), color=INK, linewidth=1.2, label="mean")
     if np.isfinite(curve.truth).any():
         ax.plot(x, drawable(curve.truth), "--", color=INK, linewidth=1.1, label="truth")

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from udeuq.methods.ensemble.record import Starts
 from udeuq.report.canvas import Panel, drawable, paginate
 from udeuq.report.section import Figure
 from udeuq.report.style import ALERT, GREY, INK, number
+from udeuq.report.ticks import SpacedNumbers, single_ticks
 from udeuq.results.summary import Summary
 
 
@@ -58,8 +58,7 @@ def draw_waterfall(ax: Axes, fit: Summary, starts: Starts, *, zoom: int) -> None
         decades = math.log10(np.nanmax(excess, initial=10))
         ax.set_yscale("symlog", linthresh=1, linscale=max(0.5, decades / 8))
         ax.yaxis.get_major_locator().set_params(numticks=8)  # type: ignore[call-arg]
-        ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
-        ax.minorticks_off()
+        single_ticks(ax.yaxis)
     for rows, shade, name in ((kept, fit.colour, "kept"), (~kept, GREY, "not kept")):
         if rows.any():
             ax.plot(rank[rows], excess[rows], "o", color=shade, markersize=3, mew=0, label=name)
@@ -79,7 +78,6 @@ def draw_waterfall(ax: Axes, fit: Summary, starts: Starts, *, zoom: int) -> None
     if last > shown.size:
         ax.axvspan(shown.size + 0.5, last + 0.5, color=ALERT, alpha=0.13, lw=0, label="failed")
     ax.set_xlim(0.5 - 0.02 * last, 0.5 + 1.02 * last)
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    ax.ticklabel_format(axis="x", style="plain")
+    ax.xaxis.set_major_locator(SpacedNumbers(5, integer=True))
     ax.set_xlabel("rank")
-    ax.set_ylabel("NLL above the best", labelpad=2)
+    ax.set_ylabel("NLL above the best")

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from udeuq.evaluation.bands import Array
 from udeuq.methods.tempering.record import Ladder
 from udeuq.report.canvas import Panel, paginate
-from udeuq.report.densities import logarithmic_ticks
 from udeuq.report.section import Figure
+from udeuq.report.ticks import logarithmic_ticks
 from udeuq.report.traces import draw_runs, gapped, run_colours
 
 
@@ -28,10 +28,13 @@ def draw_ladder(ladder: Ladder) -> Iterator[Figure]:
             Panel("Schedule (β)", partial(draw_schedule, ladder=ladder)),
             Panel("Swaps rejected", partial(draw_rates, rates=ladder.rejection_rate, first=0.5)),
             Panel("Local moves accepted", partial(draw_moves, ladder=ladder)),
-            Panel("Barrier", partial(counted, values=ladder.barrier)),
-            Panel("Round trips", partial(counted, values=ladder.round_trips)),
+            Panel("Barrier", partial(counted, values=ladder.barrier, text="barrier")),
+            Panel("Round trips", partial(counted, values=ladder.round_trips, text="round trips")),
             Panel(
-                "Log evidence", partial(draw_rounds, values=ladder.log_evidence, from_zero=False)
+                "Log evidence",
+                partial(
+                    draw_rounds, values=ladder.log_evidence, from_zero=False, text="log evidence"
+                ),
             ),
         ],
     )
@@ -42,12 +45,13 @@ def draw_schedule(ax: Axes, ladder: Ladder) -> None:
     logarithmic_ticks(ax.yaxis)
     # The prior's β = 0 has no place on this axis.
     draw_runs(ax, np.arange(1, ladder.beta.shape[1]), ladder.beta[:, 1:], "temperature", marker=".")
+    ax.set_ylabel("β")
 
 
 def draw_rates(ax: Axes, rates: Array, first: float) -> None:
     """Draw rates from the place `first` on. A half puts a pair's between its temperatures."""
     draw_runs(ax, first + np.arange(rates.shape[1]), rates, "temperature", marker=".")
-    ax.set_ylim(-0.03, 1.03)
+    ax.set(ylim=(-0.03, 1.03), ylabel="share")
 
 
 def draw_moves(ax: Axes, ladder: Ladder) -> None:
@@ -56,8 +60,9 @@ def draw_moves(ax: Axes, ladder: Ladder) -> None:
         ax.plot(rates, ":", color=shade, label="failed solves")
 
 
-def draw_rounds(ax: Axes, values: Array, *, from_zero: bool) -> None:
+def draw_rounds(ax: Axes, values: Array, *, from_zero: bool, text: str = "") -> None:
     draw_runs(ax, np.arange(1, values.shape[1] + 1), gapped(values), "round", marker=".")
+    ax.set_ylabel(text)
     if from_zero:
         top = 1.05 * np.nanmax(gapped(values), initial=1)
         ax.set_ylim(-0.03 * top, top)

@@ -40,3 +40,4 @@ def draw_elbo(ax: Axes, restarts: Restarts, steps: int, skipped: float) -> None:
     draw_runs(
         ax, ends[first:], gapped(restarts.elbo_trace[:, first:]), "step", "restart", linewidth=1
     )
+    ax.set_ylabel("ELBO")

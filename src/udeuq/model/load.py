@@ -11,11 +11,11 @@ from udeuq.errors import InputError, suggest
 from udeuq.model.correlated import SIZE, TIME, add_errors
 from udeuq.model.events import check_triggers
 from udeuq.model.experiments import Variants, build_conditions, estimated_constants
-from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts, split_canonical
+from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts, facts_read, split_canonical
 from udeuq.model.flows import build_dynamics, with_totals
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.labels import read_labels
-from udeuq.model.parser import IDENTIFIER, names_in
+from udeuq.model.parser import IDENTIFIER, calls_in, names_in
 from udeuq.model.reporting.resolve import Reporting
 from udeuq.model.schema import ModelFile, file_schema
 from udeuq.model.scope import Scope
@@ -25,7 +25,7 @@ from udeuq.model.subjects.variation import SUBJECT
 from udeuq.model.switches import find_switches
 from udeuq.model.symbolic import Model, Observable
 from udeuq.model.terms.base import MAX_FREE, Term
-from udeuq.model.terms.sharing import build_term
+from udeuq.model.terms.sharing import build_term, with_calls
 from udeuq.model.unknowns import Declared, build_parameter, read_terms, term_sections
 
 RESERVED = ("t", "time", "chain", "draw", "start", "condition", "pi", "inf", "and", "or")
@@ -107,6 +107,7 @@ def build_model(
     settings = [*by_row, *(event.assignments for event in events)]
     settings += [x for each in conditions.values() for x in (each.overrides, each.equilibrium) if x]
     fitted += [root for each in settings for root in each.values()]
+    terms = with_calls(scope, terms)
     used = {each.label for each in ordered(fitted) if each.op in ("parameter", "network")}
     used |= {each.label[0] for each in ordered(fitted) if each.op in ("weight", "weights")}
     scope.notes += [
@@ -117,11 +118,10 @@ def build_model(
     for (section_name, term_name), each in learned.items():
         canonical[str(section_name)][term_name] = each.canonical()
     reported = [*outputs.values(), *(scope.names[name] for name in file.expressions)]
-    read = {x.label for x in ordered([*fitted, *reported]) if x.op == "constant"}
-    idle = PLACEHOLDERS.keys() - read
     named = ["t", *file.states, *parameters, *outputs, *file.expressions, *reporting.expressions]
     named += [*observables, *file.constants, *file.inputs, *file.flows, *subjects.variations]
     named += [name + x for name in observables for x in (SIZE, TIME)]  # a second fit adds these
+    idle = PLACEHOLDERS.keys() - facts_read(fitted, reported)
     model = Model(
         constants={name: x for name, x in scope.constants.items() if name not in idle},
         initial=initial,
@@ -243,6 +243,7 @@ def _define(
                 raise scope.document.error(
                     keys, f"unknown name '{name}'. {suggest(name, declared)}"
                 )
+        names += [x for text in parts for x in calls_in(text) if declared.get(x) in learned]
         needs[keys] = [declared[name] for name in names if name in pending]
     try:
         order = list(graphlib.TopologicalSorter(needs).static_order())
@@ -256,7 +257,7 @@ def _define(
     for keys in order:
         name = str(keys[1])
         if keys[0] == "expressions":
-            scope.names[name] = scope.expression(file.expressions[name], keys)
+            scope.names[name] = scope.reported(file.expressions[name], keys)
         else:
             term, entry = learned[keys]
             built[name] = build_term(scope, keys, term, entry)
@@ -299,13 +300,7 @@ def _observable(scope: Scope, name: str, text: str) -> Observable:
             "column with `data.columns` in the config.",
         )
     family, args = scope.call(text, keys)
-    for each in ordered(args):
-        if each.op != "increment":
-            continue
-        if "increment" in each.args[0].uses:
-            raise scope.document.error(keys, "an increment of an increment. Subtract two instead.")
-        if each.args[1:] and not 0 < scope.value(each.args[1], keys) < math.inf:
-            raise scope.document.error(keys, "the window of an increment is empty. Make it > 0.")
+    scope.check_increments(args, keys)
     return Observable(family, tuple(rewrite(args, floor_logarithm)))
 
 

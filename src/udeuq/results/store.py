@@ -93,6 +93,8 @@ def complete_store(
     notes += resolution_notes(fitted, free, times[seen])
     attrs = attrs | _provenance(inputs, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
+    lost = np.any([~np.isfinite(quantities[x][status != 0, :, -1]) for x in model.initial], (0, 1))
+    attrs["failed_conditions"] = json.dumps(np.array(axes["condition"])[lost].tolist())
     truth = truth_system(inputs, system.engine.name) if inputs.truth else None
     if truth:
         groups["truth"], about = truth_group(truth, model, observations, times)

@@ -37,3 +37,15 @@ def pytest_collection_modifyitems(items):
     slow += " petab reruns wheel experiments cheap mpi api cuda export tempering report_samplers"
     order = {f"test_{name}": i for i, name in enumerate(slow.split())}
     items.sort(key=lambda item: order.get(item.path.stem, len(order)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _unfinished_fits_of_each_test_apart(tmp_path_factory):
+    """No test goes on from the chains that another test, or an earlier run, set aside."""
+    root = tmp_path_factory.mktemp("unfinished")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "udeuq.api.workspace.unfinished_folder",
+            lambda: root / str(hash(os.environ["PYTEST_CURRENT_TEST"])),
+        )
+        yield

@@ -158,6 +158,16 @@ def test_conditions_events_inputs_jumps_increments_and_censoring(tmp_path):
     assert_matches(system, near_zero(system))
 
 
+def test_errors_that_persist_beside_others_that_do_not(tmp_path):
+    model = EXPERIMENTS + "process: {correlated_errors: [level, both]}\n"
+    keys = {"solver": TIGHT, "data": {"irregular": True}}
+    table = EXPERIMENTS_TABLE.replace(">2", "2").replace("<0.5", "0.5")
+    system = hamiltonian_of(load(tmp_path, model, table, **keys))
+    assert_matches(system, near_zero(system))
+    censored = hamiltonian_of(load(tmp_path, model, EXPERIMENTS_TABLE, **keys))
+    assert censored.refusal == "the errors of level persist, and its rows are censored"
+
+
 def test_learned_terms_of_every_kind_in_every_place(learned):
     assert_matches(learned, near_zero(learned, 20))
 

@@ -72,6 +72,7 @@ CHEAP_GRADIENT = Capabilities(
     frozenset(
         {has.TIMED_EVENTS, has.INPUTS, has.REPORTING_DELAYS, has.SUBJECTS, has.LOCATED_EVENTS}
     )
+    | {has.CORRELATED_ERRORS}  # only where Kalman's filter is exact, as `cheap/kernel.py` checks
 )
 PARTICLE_FILTER = Capabilities(
     frozenset({has.PROCESS_NOISE, has.TIMED_EVENTS, has.INPUTS, has.ESTIMATED_JUMPS})

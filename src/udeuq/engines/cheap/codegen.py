@@ -32,6 +32,7 @@ static constexpr int POINTS = {points}, ARGUMENTS = {arguments};
 static constexpr int REFERENCE_INPUTS = {reference_inputs};
 static constexpr int SUBJECTS = {subjects};  // 0 unless they differ in the prelude's inputs
 static constexpr bool DELAYED = {delayed:d};  // whether an observable uses `delayed`
+static constexpr bool CORRELATED = {correlated:d};  // whether one has an error that persists
 {functions}
 
 template <class Use>
@@ -126,6 +127,7 @@ def generate(system: System, rows: Observations) -> Program:
         reference_inputs=REFERENCE_INPUTS * bool(features.pivots),
         subjects=len(model.conditions) * bool(prelude.part.inputs or prelude.part.nondiff_inputs),
         delayed=bool(delays),
+        correlated=bool(model.correlated),
         functions="".join(functions),
         events=_dispatch("Event", len(events)),
         observables=_dispatch("Row", len(observed)),

@@ -2,6 +2,7 @@
 // Each lane is one chain, and its result depends on its own position alone.
 #pragma once
 #include "cheap/delays.h"
+#include "cheap/errors.h"
 #include "compiler/network.h"
 #include "compiler/table.h"
 #ifdef GPU
@@ -69,6 +70,7 @@ class Gradient {
   Storage<Stage> stages;
   Storage<Mark> marks;
   Storage<Block> blocks;
+  Storage<ErrorRow> errors;
   const Plan* plan;
   const V* p;
   V* p_bar;
@@ -198,15 +200,39 @@ class Gradient {
     }
   }
 
+  // Returns a row's entry among those of its condition. `plan.py` says what precedes its datum.
+  INLINE ErrorRow& error_of(const int* row) { return errors.data[int(plan->nondiff[row[2] - 1])]; }
+
+  // Finds the slopes of the rows whose errors persist. Each depends on its whole series.
+  DEVICE void filter_series(const Condition& condition) {
+    const int* first = plan->rows + condition.first_row * ROW;
+    errors.reserve(condition.rows);
+    each_row<false>(first, condition.rows, [&](const int* row, V* c, V* c_bar) {
+      const float* numbers = plan->nondiff + row[2];
+      ErrorRow& error = error_of(row);
+      error.persists = numbers[-4], error.value = numbers[-3], error.gap = numbers[-2];
+      if (error.persists) M::observable(row[1], [&](auto fn) {
+        at_marks<decltype(fn)>(row + 4, numbers, c, c_bar, [&](Column* y) {
+          if constexpr (decltype(fn)::OUT == 8) copy_bytes(error.arguments, y, 4 * sizeof(V));
+          return nullptr;
+        });
+      });
+    });
+    filter_errors(errors.data, condition.rows);
+  }
+
   // Adds the slope of each observed row's log density to the cotangents of the marks that it reads.
   DEVICE void observe(const Condition& condition, V* arguments) {
     const int* first = plan->rows + condition.first_row * ROW;
+    if constexpr (M::CORRELATED) filter_series(condition);
     each_row<true>(first, condition.rows, [&](const int* row, V* c, V* c_bar) {
       M::observable(row[1], [&](auto fn) {
         // It gives its distribution's arguments, and then the log density's slope in each.
         constexpr int HALF = decltype(fn)::OUT / 2;
         at_marks<decltype(fn)>(row + 4, plan->nondiff + row[2], c, c_bar, [&](Column* y) {
           if (arguments) copy_bytes(arguments + row[3] * M::ARGUMENTS, y, HALF * sizeof(V));
+          if constexpr (M::CORRELATED && HALF == 4)
+            if (error_of(row).persists) return (Column*)error_of(row).slopes;
           return y + HALF;
         });
       });

@@ -19,6 +19,8 @@ from udeuq.engines.cuda.scope import for_chains
 from udeuq.engines.system import System
 from udeuq.inference.compiling import shared
 from udeuq.inference.geometry import Geometry, TrajectoryEnd, TrajectoryStart, runaway
+from udeuq.model.families import FAMILIES
+from udeuq.model.families.correlated import NORMAL, Correlated
 
 COARSEST = 32  # steps over a condition's span
 WIDEST_UNIT = 1e16  # a density's slope squares its scale, and float32 ends near 1e38
@@ -91,7 +93,11 @@ def _require_support(system: System, rows: Observations) -> None:
     observed = [conditions[i] for i in np.unique(rows.condition)]
     if lacking := CHEAP_GRADIENT.unsupported(model, system.engine.dynamics, observed):
         raise UnsupportedError(next(iter(lacking.values())))
-    for i, name in enumerate(model.observables):
+    for i, (name, observable) in enumerate(model.observables.items()):
+        family, is_censored = FAMILIES[observable.family], rows.censoring[rows.rows(i)].any()
+        if isinstance(family, Correlated) and (is_censored or family.name not in NORMAL):
+            kind = "censored" if is_censored else family.name
+            raise UnsupportedError(f"the errors of {name} persist, and its rows are {kind}")
         size = np.abs(rows.value[rows.rows(i)]).max(initial=0)
         if size and not 1 / WIDEST_UNIT < size < WIDEST_UNIT:
             raise UnsupportedError(f"the units of {name} are too large or too small for float32")

@@ -3,7 +3,8 @@
 A *move* is a step or an event, and a *mark* is the state after so many moves. A step reads the
 forcings at three consecutive *points*, each a time, its modes and `Program.tabulated`.
 A *row* is an observation: its context, its kind, where its inputs without a gradient are in
-`nondiff`, its index, and the marks that it reads.
+`nondiff`, its index, and the marks that it reads. If any error persists, four numbers precede a
+row's inputs: the three of `_error_numbers`, and its place among the rows of its condition.
 
 A *source* is laid out as a row, and is the first argument of a `delayed` at one time. A *sum* is
 its value for one row: a context, where the weights begin, their number, the first lag that precedes
@@ -24,7 +25,10 @@ from udeuq.engines.cheap.prelude import in_context
 from udeuq.engines.cheap.rows import outermost, row_kinds
 from udeuq.engines.schedule import NO_EVENT, make_schedule
 from udeuq.engines.system import System
+from udeuq.model.families import FAMILIES
+from udeuq.model.families.correlated import Correlated
 from udeuq.model.graph import Node, evaluate_numpy, node
+from udeuq.model.symbolic import Model
 
 MOVE = np.dtype([("event", "i4"), ("place", "i4"), ("length", "f4")])
 POINTS_AT_ONCE = 4
@@ -66,6 +70,21 @@ def _entries(system: System, rows: Observations, program: Program) -> _Entries:
     return _Entries(times, conditions, variants, kinds, sums)
 
 
+def _error_numbers(model: Model, rows: Observations) -> np.ndarray:
+    """Return by row whether its error persists, its value on the error's scale, and its gap.
+
+    The gap is the time since the row before it in its series, or -1 if it is the first.
+    """
+    numbers = np.zeros((len(rows), 3))
+    for i, observable in enumerate(model.observables.values()):
+        if isinstance(family := FAMILIES[observable.family], Correlated):
+            own = rows.rows(i)
+            numbers[own, 0], numbers[own, 1] = 1, family.link(rows.value[own])
+    starts = np.diff([rows.observable, rows.condition], prepend=-1).any(axis=0)
+    numbers[:, 2] = np.where(starts, -1, np.diff(rows.time, prepend=0))
+    return numbers
+
+
 def _with_values(
     points: list[list[float]], roots: list[Node], constants: dict[str, float]
 ) -> list[list[float]]:
@@ -90,6 +109,7 @@ def make_tables(
     points: list[list[float]] = []
     table: list[list[int]] = []
     nondiff: list[float] = []
+    errors = _error_numbers(model, rows)
     contexts = {x: i for i, x in enumerate(program.contexts)}
     for index in np.unique(rows.condition).tolist():
         condition = list(system.conditions.values())[index]
@@ -129,6 +149,8 @@ def make_tables(
                 sums.append([context, weights, len(early), known, len(nondiff)])
                 sums[-1] += [*np.searchsorted(source_entries, lags)]
                 nondiff.append(early[min(known, len(early) - 1)])
+            if model.correlated and row < len(rows):
+                nondiff += [*errors[row], np.searchsorted(members, row)]
             entry = [context, entries.kinds[row], len(nondiff)]
             if row < len(rows):
                 table.append([*entry, row, *read])

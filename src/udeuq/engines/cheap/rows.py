@@ -12,7 +12,8 @@ from udeuq.engines.cheap.functions import Part
 from udeuq.engines.compiler.tracing import slopes
 from udeuq.model.families import FAMILIES
 from udeuq.model.families.base import Family
-from udeuq.model.graph import Node, node, ordered, rewrite
+from udeuq.model.families.correlated import Correlated
+from udeuq.model.graph import ZERO, Node, node, ordered, rewrite
 from udeuq.model.symbolic import Model
 from udeuq.model.vectors import unroll
 
@@ -85,6 +86,8 @@ def density_slopes(
     width: float = 0,
 ) -> list[Node]:
     """Return the derivatives of one row's log probability in each argument."""
+    if isinstance(family, Correlated):  # `errors.h` finds them, from the whole series
+        return [ZERO] * len(args)
     if censoring:
         limits = map(np.array, (limit, censoring == ABOVE, width))
         return slopes(partial(family.log_censored, *limits), args)

@@ -51,7 +51,7 @@ def with_errors(inputs: Inputs, rows: Observations) -> Inputs:
     sections["process"] = {"correlated_errors": names}
     facts = facts._replace(constants={**facts.constants, **prior_facts(model, rows, names)})
     wider = build_model(Document(Path("model"), model.text, sections, {}), variants, facts)
-    wider = replace(wider, notes=model.notes, nominal=model.nominal)
+    wider = replace(wider, notes=model.notes, nominal=model.nominal, labels=model.labels)
     return replace(inputs, name=inputs.name + WIDER, model=wider)
 
 

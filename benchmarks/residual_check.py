@@ -15,7 +15,7 @@ from scipy import special, stats
 
 from udeuq.data.observations import collect
 from udeuq.evaluation.bands import Array
-from udeuq.evaluation.serial import DOUBT, LEVEL
+from udeuq.evaluation.serial import DOUBT, failing
 from udeuq.model.correlated import SIZE, TIME, ErrorPrior
 from udeuq.model.distributions import sample
 from udeuq.model.symbolic import Observable
@@ -72,8 +72,8 @@ def draws_of(family: str, x: Array, y: Array, censoring: Array) -> list[Array]:
 
 def false_alarm(
     family: str, times: Array, conditions: Any = 0, count: int = 1, censored: bool = False
-) -> float:
-    """Return the least p-value of one data set with independent errors."""
+) -> tuple[bool, bool]:
+    """Return whether one data set with independent errors fails, and whether it is in doubt."""
     true = {"normal": (0.0, 1.0), "poisson": (np.exp(1.5),), "negbin": (np.exp(1.5), 4.0)}[family]
     y = sample(family, [np.full((count, len(times)), x) for x in true], RNG)
     below = censored & (y < LIMIT)
@@ -85,7 +85,7 @@ def false_alarm(
         x = np.vander((own.time - times.mean()) / times.std(), 2)
         arguments[i] = draws_of(family, x, own.value, own.censoring)
     tests, _ = check_residuals(model_of(family, count), rows, arguments, int(RNG.integers(2**31)))
-    return min(x.p_value for x in tests.values())
+    return bool(failing(tests)), bool(failing(tests, DOUBT))
 
 
 def coverage(length: int) -> tuple[bool, ...]:
@@ -116,13 +116,14 @@ def coverage(length: int) -> tuple[bool, ...]:
         below = special.softmax(logs) @ special.ndtr((5 - mean[:, 0]) / covariance[:, 0, 0] ** 0.5)
         return 0.025 < below < 0.975
 
-    failed, narrow, wide = tests["y0"].p_value < LEVEL, holds(*first), holds(*second)
+    failed, narrow, wide = tests["y0"].fails, holds(*first), holds(*second)
     return failed, narrow, wide, wide if failed else narrow
 
 
 def main(count: int) -> None:
     even = np.arange(50.0)
     designs = {
+        "normal, 25 times": ("normal", even[:25]),
         "normal, 50 times": ("normal", even),
         "normal, 50 uneven times": ("normal", np.sort(RNG.exponential(size=50))),
         "normal, a third censored": ("normal", even, 0, 1, True),
@@ -131,11 +132,9 @@ def main(count: int) -> None:
         "negbin, 25 times in duplicate": ("negbin", np.repeat(even[:25], 2)),
     }
     for name, design in designs.items():
-        chances = np.array([false_alarm(*design) for _ in range(count)])
-        print(
-            f"{name}: {np.sum(chances < LEVEL)} fail, {np.sum(chances < DOUBT)} remarks of {count}"
-        )
-    for length in (30, 40, 60, 100):
+        failed, doubted = np.sum([false_alarm(*design) for _ in range(count)], axis=0)
+        print(f"{name}: {failed} fail, and {doubted - failed} get a remark, of {count}", flush=True)
+    for length in (20, 25, 30, 40, 60, 100):
         shares = np.mean([coverage(length) for _ in range(count)], axis=0)
         words = "{:.1%} fail; the first fit holds {:.1%}, the second {:.1%}, the answer {:.1%}"
         print(f"AR(1), {length} times:", words.format(*shares), flush=True)

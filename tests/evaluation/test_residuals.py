@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from udeuq.data.observations import collect
-from udeuq.evaluation.serial import LEVEL, serial_test
+from udeuq.evaluation.serial import LEVEL, TESTS, _log_ratios, failing, read_tests, serial_test
 from udeuq.model.distributions import sample
 from udeuq.model.symbolic import Observable
 from udeuq.results.residuals import check_residuals, quantile_residuals
@@ -51,10 +51,42 @@ def test_persistence_and_a_shared_trend_are_caught():
     assert (trend.pattern, trend.p_value < LEVEL) == ("trend", True)
 
 
+def test_a_strong_correlation_fails_on_less_evidence_unless_the_series_is_short():
+    rng, times = np.random.default_rng(2), TIMES[:30]
+
+    def tests(correlation, count=30):
+        covariance = correlation ** np.abs(times[:count, None] - times[:count])
+        made = rng.multivariate_normal(0 * times[:count], covariance, 100)
+        return [judge(x / x.std(), times[:count]) for x in made - made.mean(axis=1)[:, None]]
+
+    strong = tests(0.8)
+    assert sum(x.fails for x in strong) >= 80 > 10 + sum(x.p_value < LEVEL for x in strong)
+    assert sum(x.fails for x in tests(0.0)) <= 5
+    assert all(x.is_short and x.fails == (x.p_value < LEVEL) for x in tests(0.8, 20))
+
+
+def test_the_likelihood_ratio_is_that_of_normal_distributions_with_their_best_scales():
+    residuals, lags = np.random.default_rng(1).normal(size=7), np.abs(TIMES[:7, None] - TIMES[:7])
+    series = np.array([0, 0, 0, 0, 1, 1, 1])
+
+    def best(shape):
+        scale = residuals @ np.linalg.solve(shape, residuals) / 7
+        return stats.multivariate_normal.logpdf(residuals, cov=scale * shape)
+
+    expected = best(0.8**lags * (series[:, None] == series)) - best(np.eye(7))
+    assert _log_ratios(residuals[:, None], np.array([1, 2, 3, 5, 6])) == pytest.approx(expected)
+
+
+def test_a_store_from_before_the_second_rule_keeps_its_verdict():
+    tests = read_tests({TESTS: '{"a": [0.01, "correlation", 0.9], "b": [1e-4, "trend", 0.1]}'})
+    assert (failing(tests), failing(tests, 0.05)) == (["b"], ["b", "a"])
+
+
 def test_what_is_no_pattern():
     wave, rng = np.sin(TIMES / 5), np.random.default_rng(1)
     assert judge(1.4 * wave).p_value < LEVEL
     assert judge(0.1 * wave).p_value > 0.1  # far below the stated noise
+    assert not judge(0.4 * wave[:30], TIMES[:30]).fails
     assert judge(1.4 * wave, series=np.arange(60)) is None  # a series for each row
     replicates = np.sort(rng.normal(size=(15, 8)), axis=1)  # in the order of a table's rows
     assert judge(replicates.ravel(), np.repeat(np.arange(15.0), 8)).p_value > 0.05

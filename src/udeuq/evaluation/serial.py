@@ -13,9 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import gammaincc
 
-# The chance of failing on independent errors, over all observables. A failure changes the model, so
-# it takes strong evidence. Below DOUBT, a pass comes with a remark.
-LEVEL, DOUBT = 0.001, 0.05
+# Levels over all observables. Any pattern fails below LEVEL, and a strong correlation below
+# STRONG_LEVEL, so under 5% of sound fits fail. Below DOUBT, a pass comes with a remark.
+LEVEL, STRONG_LEVEL, DOUBT = 0.001, 0.04, 0.05
+# A correlation is strong if the residuals are so much likelier with this one than with none.
+STRONG, LEAST_RATIO = 0.8, 2
+# With fewer pairs than this, any test often misses a strong correlation, and even a second fit's
+# intervals are too narrow. Such a series fails only below LEVEL, and the check says so.
+ENOUGH_PAIRS = 24
+LEAST_SQUARE = 0.5  # of strong residuals, in the mean; smaller ones hide within the stated noise
 TESTS, REFIT = "residual_tests", "refitted_as"  # attributes of a store
 FEWEST_PAIRS = 9  # of successive times, without which nothing is tested
 SLOW = 1 / 5  # the longer memory that is tried, as a share of a series' span
@@ -28,6 +34,21 @@ class SerialTest(NamedTuple):
     p_value: float
     pattern: str  # the clearest: "correlation" or "trend"
     correlation: float  # between successive residuals
+    p_strong: float = 1.0  # of that correlation alone, if it is strong; or else 1
+    pairs: int = ENOUGH_PAIRS  # of successive times; an older store does not say
+
+    @property
+    def fails(self) -> bool:
+        return self.p_value < LEVEL or (self.p_strong < STRONG_LEVEL and not self.is_short)
+
+    @property
+    def is_short(self) -> bool:
+        return self.pairs < ENOUGH_PAIRS
+
+    def among(self, count: int) -> "SerialTest":
+        """Return the test with p-values that allow for so many observables."""
+        p_value, p_strong = (min(count * x, 1) for x in (self.p_value, self.p_strong))
+        return self._replace(p_value=p_value, p_strong=p_strong)
 
 
 class Spacing(NamedTuple):
@@ -44,8 +65,9 @@ def read_tests(attrs: Mapping[Any, Any]) -> dict[str, SerialTest]:
 
 
 def failing(tests: Mapping[str, SerialTest], level: float = LEVEL) -> list[str]:
-    """Return the observables that fail, the clearest first."""
-    return sorted((x for x in tests if tests[x].p_value < level), key=tests.__getitem__)
+    """Return the observables that fail or have a p-value under `level`, the clearest first."""
+    names = (name for name, x in tests.items() if x.fails or x.p_value < level)
+    return sorted(names, key=tests.__getitem__)
 
 
 def spacing_of(series: np.ndarray, times: np.ndarray) -> Spacing:
@@ -83,11 +105,29 @@ def serial_test(
     chances = list(map(_upper_tail, np.median(observed, axis=1), simulated))
     later = np.flatnonzero(np.isfinite(gaps))
     successive = (merged[later] * merged[later - 1]).mean(axis=0) / (merged**2).mean(axis=0)
+    is_strong = (
+        np.median(_log_ratios(merged, later)) > math.log(LEAST_RATIO)
+        and np.median((merged**2).mean(axis=0)) > LEAST_SQUARE
+    )
     return SerialTest(
         min(1.0, len(chances) * min(chances)),
         "correlation" if np.argmin(chances) < len(memories) else "trend",
         float(np.median(successive).clip(-1, 1)),
+        chances[0] if is_strong else 1.0,
+        spacing.pairs,
     )
+
+
+def _log_ratios(residuals: np.ndarray, later: np.ndarray) -> np.ndarray:
+    """Return by draw the log of the likelihood ratio of STRONG autoregression to independence.
+
+    `later` are the rows of `residuals[time, draw]` that continue a series. With the scale left
+    free, no test is more powerful against that alternative (King 1987).
+    """
+    innovations, fresh = residuals.copy(), 1 - STRONG**2
+    innovations[later] = (residuals[later] - STRONG * residuals[later - 1]) / math.sqrt(fresh)
+    shrinkage = (innovations**2).sum(axis=0) / (residuals**2).sum(axis=0)
+    return np.asarray(-(len(residuals) * np.log(shrinkage) + len(later) * math.log(fresh)) / 2)
 
 
 def _statistics(

@@ -1,6 +1,6 @@
 """The check `residuals`: whether what a fit leaves unexplained is independent from row to row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import jax
@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from udeuq.data.observations import ABOVE, BELOW, Observations
+from udeuq.engines.system import System
 from udeuq.evaluation.bands import evenly
 from udeuq.evaluation.serial import SerialTest, serial_test
 from udeuq.model.distributions import sample
@@ -16,6 +17,8 @@ from udeuq.model.families.correlated import Correlated
 from udeuq.model.symbolic import Model
 from udeuq.problem.correlated.filter import one_step_arguments
 from udeuq.problem.correlated.priors import series_labels, whole_observables
+from udeuq.problem.likelihood import observed_arguments
+from udeuq.results.trajectories import in_blocks
 from udeuq.runtime.streams import stream
 
 FEWEST_DRAWS, MOST_DRAWS, VALUES = 16, 128, 32_000  # between these, as many as give so many values
@@ -50,8 +53,15 @@ def check_residuals(
         for name, _, chosen in whole_observables(model, rows)
         if (test := serial_test(residuals[:, chosen], series[chosen], rows.time[chosen], rng))
     }
-    together = {k: x._replace(p_value=min(len(tests) * x.p_value, 1)) for k, x in tests.items()}
-    return together, residuals.mean(axis=0)
+    return {name: x.among(len(tests)) for name, x in tests.items()}, residuals.mean(axis=0)
+
+
+def residual_tests(
+    system: System, rows: Observations, seed: int
+) -> Callable[[np.ndarray], dict[str, SerialTest]]:
+    """Return a function from `free[draw, dim]` to each observable's test. It compiles once."""
+    solve = in_blocks(lambda u: observed_arguments(system, rows, system.values(u))[0])
+    return lambda x: check_residuals(system.model, rows, solve(checked_draws(rows, x)), seed)[0]
 
 
 def quantile_residuals(

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 
-from udeuq.evaluation.serial import DOUBT, LEVEL, REFIT, TESTS, SerialTest, failing, read_tests
+from udeuq.evaluation.serial import (
+    DOUBT,
+    ENOUGH_PAIRS,
+    REFIT,
+    TESTS,
+    SerialTest,
+    failing,
+    read_tests,
+)
 from udeuq.report.presenter import Check
 from udeuq.report.section import Concern
 from udeuq.report.style import listing
@@ -34,12 +42,17 @@ def residual_check(fit: Summary) -> Iterator[Check]:
     if not tests:
         message = "The series are too short to show serial correlation or a trend."
     elif doubtful := failing(tests, DOUBT):
-        message = (
-            f"There are signs of {_patterns(tests, doubtful)}, but the check fails only at "
-            f"p < {LEVEL:g}. If they are real, the intervals are too narrow."
+        message = f"There are signs of {_patterns(tests, doubtful)}, too few to fail the check."
+    if short := [name for name, x in tests.items() if x.is_short]:
+        message += (
+            f" With under {ENOUGH_PAIRS + 1} times, the series of {listing(short)} "
+            f"{'are' if short[1:] else 'is'} too short for the check to notice even a strong "
+            "correlation reliably."
         )
+    if unsure := list(dict.fromkeys([*failing(tests, DOUBT), *short])):
+        message += " If the errors are correlated, the intervals are too narrow."
         if process_of(fit).keys() <= {"correlated_errors"} and not correlated_observables(fit):
-            message += f" To see by how much, {_how_to_add(doubtful)}."
+            message += f" To see by how much, {_how_to_add(unsure)}."
     yield Check("residuals", (TITLE,), message)
 
 
@@ -83,7 +96,9 @@ def _how_to_add(names: list[str]) -> str:
 def _patterns(tests: Mapping[str, SerialTest], names: list[str]) -> str:
     described = []
     for name in names:
-        p_value, pattern, correlation = tests[name]
+        p_value, pattern, correlation, p_strong, _ = tests[name]
+        if tests[name].fails and p_strong < p_value:
+            p_value, pattern = p_strong, "correlation"
         chance = f"p < {SMALLEST_P:g}" if p_value < SMALLEST_P else f"p = {p_value:.1g}"
         noun = "a trend" if pattern == "trend" else "serial correlation"
         described.append(f"{noun} in {name} (lag-1 correlation {correlation:.2f}, {chance})")

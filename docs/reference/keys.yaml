@@ -20,6 +20,7 @@ predict: "What the bands cover. A change refits nothing"
 predict.until: "Where the bands end, as a value of the time column. By default the last observation"
 predict.draws: "The most draws whose trajectories are stored and make up the bands"
 predict.scenarios: "[Predictions](../guides/experiments.md#predictions) under other constants or initial states, by name"
+predict.against: "[Figures](../guides/figures.md#against-a-state) of a quantity against one state or a list of them, as `response: prey`"
 
 ensemble: "The [ensemble](../guides/ensemble.md)"
 ensemble.starts: "How many fits. The 95% band of n members covers about 95% × (n − 1)/(n + 1)"

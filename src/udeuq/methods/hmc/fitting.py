@@ -1,6 +1,7 @@
 """One job's groups of chains, for a set number of draws or until they have converged."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
 
@@ -13,6 +14,7 @@ from udeuq.inference.target import Run, Target
 from udeuq.methods.base import Fitter, Task
 from udeuq.methods.hmc import sampler
 from udeuq.methods.hmc.settings import AUTO, Hmc
+from udeuq.methods.hmc.standing import ChainStanding
 from udeuq.methods.hmc.stopping import EXACT_COST, WEIGHED_MARGIN, reason_to_stop
 from udeuq.methods.initial import starting_points, targets
 from udeuq.methods.sampler import as_shard, first_points
@@ -43,6 +45,8 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
         target, groups, automatic = target_of(task), settings.groups(), AUTO in unit
         if not automatic:
             groups = {name: x for name, x in groups.items() if unit.startswith(f"{name}.")}
+        standing = ChainStanding(settings, task.runner.dealt(list(groups.values())), margin)
+        runner = replace(task.runner, report=lambda _: task.runner.report(str(standing)))
 
         def points(chains: range) -> np.ndarray:
             return np.resize(starting_points(target, task, chains[0]), (len(chains), target.dim))
@@ -50,10 +54,11 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
         def start(draws: int, chains: range) -> Run:
             seed = stream_seed(*task.labels, "hmc", chains[0])
             starts, longest = partial(points, chains), settings.max_exact_leapfrogs
-            return sampler.start(target, settings, seed, starts, draws, longest)
+            run = sampler.start(target, settings, seed, starts, draws, longest)
+            return standing.watched(chains, run)
 
         for draws in settings.lengths() if automatic else settings.lengths()[:1]:
-            parts = task.runner.apart(
+            parts = runner.apart(
                 groups,
                 partial(start, draws),
                 lambda state, _, n=draws: sampler.result(state, settings, n),
@@ -68,6 +73,8 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
                 rhat, size = worst.rhat, worst.ess
                 costs = np.where(result["hmc/grid_level"][1] == EXACT, EXACT_COST, 1)
                 steps = float(np.mean(costs * result["hmc/gradients"][1]))
+                standing.judged(draws, worst)
+                task.runner.report(str(standing))
                 log.debug("After %d draws: R-hat %.3f, effective size %.0f", draws, rhat, size)
                 ending = reason_to_stop(settings, draws, rhat, size, steps, margin)
             if task.runner.world.allgather(ending)[0]:

@@ -12,7 +12,7 @@ from udeuq.runtime.units import read_shard
 from udeuq.runtime.work import Cost, Rule, Work
 
 ACTIONS = """\
-import ctypes, os, resource, signal, threading
+import ctypes, os, resource, signal, threading, time
 from udeuq.errors import InputError, StoppedError
 from udeuq.runtime import signals
 from udeuq.runtime.files import atomic
@@ -60,6 +60,14 @@ def compute_unconfigured(job):
     import jax
     publish(job.work.output, {"x": jax.numpy.ones(1)}, {})
 
+def keep_the_leader_waiting(job):
+    job.progress("some words")
+    for _ in range(6000 * job.world.rank):
+        if "MPI ranks; some words" in job.work.log.read_text():
+            break
+        time.sleep(0.01)
+    job.world.allgather(None)
+
 def succeed(job):
     publish(job.work.output, {}, {})
 
@@ -81,7 +89,7 @@ def shard(folder, unit, action, *needed, **fields):
     return Work(Rule("toy", f"actions:{action}"), folder / "results", place, inputs, **fields)
 
 
-def run(folder, *works):
+def run(folder, *works, ranks=1):
     config = load_config(write_project(folder, {"actions.py": ACTIONS}).config)
     document, last = config.document, works[-1].output
     batches = {last: [x.output for x in works]}
@@ -89,7 +97,8 @@ def run(folder, *works):
         document.path, document.text, config.results, Placement(), [*works], batches
     )
     schedule.write(folder / "schedule.json")
-    return execute("python", "-m", "udeuq.pipeline.job", "schedule.json", last, cwd=folder)
+    arguments = "schedule.json", last, f"--ranks={ranks}"
+    return execute("python", "-m", "udeuq.pipeline.job", *arguments, cwd=folder)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +125,13 @@ def test_a_step_that_does_not_end_loses_none_of_the_steps_before_it(tmp_path):
     assert run(tmp_path, work := shard(tmp_path, "deaf", "step_for_ever")).returncode == 1
     assert state_of(work)[1].startswith("stopped by a signal")
     assert np.load(work.output.parent / ".work/chain.checkpoint")["0"] == 3
+
+
+def test_the_first_rank_speaks_for_all_even_while_it_waits_for_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_BEAT_SECONDS", "0.05")
+    done = run(tmp_path, shard(tmp_path, "fit", "keep_the_leader_waiting"), ranks=2)
+    assert done.returncode == 0, done.stderr
+    assert " s): waiting for the MPI ranks; some words" in done.stderr
 
 
 def test_a_store_that_cannot_be_written_is_named(tmp_path):

@@ -83,6 +83,10 @@ def start_quickly():
 start_quickly()
 if "udeuq.pipeline.job" in sys.orig_argv or Path(sys.argv[0]).name == "udeuq":
     require_configured_jax()
+if "TEST_BEAT_SECONDS" in os.environ:
+    from udeuq.pipeline import heartbeat
+
+    heartbeat.BEAT_SECONDS = float(os.environ["TEST_BEAT_SECONDS"])
 if "TEST_GATES" in os.environ:
     if "udeuq.pipeline.job" in sys.orig_argv:
         gate_jobs()

@@ -43,7 +43,7 @@ def run(
     config: ConfigPath,
     results: Results = None,
     partial: Annotated[
-        bool, typer.Option("--partial", help="Fit nothing; report on the finished work.")
+        bool, typer.Option("--partial", help="Fit nothing; report on what there is so far.")
     ] = False,
 ) -> None:
     """Run the workflow, on all cores by default. Further options go to Snakemake."""

@@ -14,7 +14,7 @@ from packaging.version import Version
 from runs import write_project
 
 from udeuq.runtime.machine import job_environment
-from udeuq.runtime.patches import SCHEDULER_CHATTER, slurm_executor
+from udeuq.runtime.patches import SCHEDULER_CHATTER, UNEXPECTED_OUTPUT, slurm_executor
 
 ROOT = Path(__file__).parents[2]
 SCHEDULER = "snakemake.scheduling.job_scheduler"
@@ -25,6 +25,7 @@ TARGETS = [
     ("snakemake.dag", "in self.workflow.rerun_triggers"),
     ("snakemake.resources:Resource", "def is_evaluable("),
     *((SCHEDULER, f'"{line}') for line in SCHEDULER_CHATTER),
+    ("snakemake.jobs", f'"{UNEXPECTED_OUTPUT}'),
     (SCHEDULER, "from snakemake.logging import logger"),
     ("snakemake.logging", "logger = logging.getLogger(__name__)"),
     (SCHEDULER, "signal.signal(signal.SIGTERM, self.exit_gracefully)"),

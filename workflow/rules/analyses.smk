@@ -15,6 +15,7 @@ for jobs in JOBS.of_analyses():
             f"{RESULTS}/{declared.log}",
         wildcard_constraints:
             **jobs.constraints(),
+        priority: jobs.priority
         threads: jobs.ranks
         resources:
             **(mpi_ranks(jobs) if declared.mpi else one_process(jobs)),

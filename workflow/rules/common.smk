@@ -38,8 +38,7 @@ onstart:
 
 
 onsuccess:
-    if os.path.exists(f"{RESULTS}/report.html"):
-        print(f"Report: {RESULTS}/report.html")
+    JOBS.announce_report()
 
 
 include: "core.smk"

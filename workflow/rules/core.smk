@@ -16,6 +16,7 @@ rule prepare:
         RESULTS + "/{name}/logs/prepare-{identity}.log",
     wildcard_constraints:
         **PREPARE.constraints(),
+    priority: PREPARE.priority
     threads: 1
     resources:
         **one_process(PREPARE),
@@ -36,6 +37,7 @@ rule shard:
         RESULTS + "/{name}/logs/{kind}-{identity}/{unit}.log",
     wildcard_constraints:
         **SHARD.constraints(),
+    priority: SHARD.priority
     threads: SHARD.ranks
     resources:
         **mpi_ranks(SHARD),
@@ -57,6 +59,7 @@ rule chain:
         RESULTS + "/{name}/logs/{kind}-{identity}/{unit}.log",
     wildcard_constraints:
         **CHAIN.constraints(),
+    priority: CHAIN.priority
     threads: CHAIN.ranks
     resources:
         **mpi_ranks(CHAIN),
@@ -79,6 +82,7 @@ rule predict:
         RESULTS + "/{name}/logs/predict-{kind}.log",
     wildcard_constraints:
         **PREDICT.constraints(),
+    priority: PREDICT.priority
     threads: 1
     resources:
         **one_process(PREDICT),
@@ -108,6 +112,7 @@ rule figures:
         RESULTS + "/{name}/logs/figures.log",
     wildcard_constraints:
         **FIGURES.constraints(),
+    priority: FIGURES.priority
     threads: 1
     resources:
         **one_process(FIGURES),
@@ -142,6 +147,7 @@ rule stamp:
         RESULTS + "/.settings/{key}@{identity}",
     log:
         RESULTS + "/logs/stamps/{key}@{identity}.log",
+    priority: JOBS.top_priority
     localrule: True
     resources:
         mem_mb=100,

@@ -103,6 +103,8 @@ def describe(
     yield f"The config is valid. About {core_hours(prices.remaining())} of work remain."
     if second_fits:
         yield f"Second fits, if all are needed, add about {core_hours(second_fits)}."
+    if prices.remaining():
+        yield "These prices are rough. Chains that are slow to converge take many times as long."
 
 
 def _may_fit_again(folder: ProblemFolder, observations: Observations, prices: PriceList) -> bool:

@@ -13,9 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from udeuq.analyses.base import SECTION
 from udeuq.config.document import parse_document
 from udeuq.errors import InputError, StoppedError
 from udeuq.pipeline.config import resolve
+from udeuq.pipeline.growing import grow_report
 from udeuq.pipeline.heartbeat import beating, heartbeat_line, short_title
 from udeuq.pipeline.provisional import mark_final
 from udeuq.pipeline.schedule import read_schedule
@@ -47,6 +49,8 @@ def execute(job: Job) -> None:
         else:
             action_of(work)(job)
             mark_final(work.output)
+    if leader and job.plan and work.output.name == SECTION:
+        grow_report(job.plan)
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from udeuq.analyses import ANALYSES
 from udeuq.analyses.base import SECTION, Study
@@ -10,6 +11,7 @@ from udeuq.config.resolved import Config
 from udeuq.errors import InputError
 from udeuq.methods import METHODS, has_chains
 from udeuq.methods.ensemble import first_shards
+from udeuq.methods.unfinished import find_snapshot
 from udeuq.problem.folder import ProblemFolder, problem_folder
 from udeuq.problem.widening import refit_marker, wider_path
 from udeuq.regression.plan import read_regressions
@@ -51,16 +53,15 @@ def make_plan(
     for name, folder in folders.items():
         asked[name] = method_work(folder, placement)
         require_few_jobs(count := count + sum(map(len, asked[name].values())), path, FEWER)
-    shards = {name: _finished(x) if partial else x for name, x in asked.items()}
+    shards = {name: _so_far(folders[name], x) if partial else x for name, x in asked.items()}
     left_out = [f"{x} for {name}" for name in asked for x in asked[name] if x not in shards[name]]
     works: list[Work] = []
     stores, analyses = {}, [(x, set(x.problems(config))) for x in ANALYSES if not partial]
     for name in filter(shards.get, shards):
         folder, timed = folders[name], placement.local_cores is None
-        results = [
-            _store(folder, method, fits, asked[name][method], left_out)
-            for method, fits in shards[name].items()
-        ]
+        results = [_store(folder, method, fits) for method, fits in shards[name].items()]
+        if partial:
+            results = [_partial(folder, x, asked[name][x.place["kind"]], left_out) for x in results]
         stores[name] = {x.place["kind"]: x.output for x in results}
         wanted = [analysis for analysis, problems in analyses if name in problems]
         frozen = [x for analysis in wanted for x in analysis.preparations(config, folder)]
@@ -80,8 +81,8 @@ def make_plan(
     require_few_jobs(len(works), path, FEWER)
     if not works:
         raise InputError(
-            f"{config.results} holds no finished shard or chain for this config, so there is "
-            "nothing for a partial report. Run without the partial option."
+            f"{config.results} holds no finished shard and no saved draws for this config, so "
+            "there is nothing for a partial report. Run without the partial option."
         )
     sections = tuple(x.output for x in works if x.output.name == SECTION)
     return [*works, Work(REPORT, config.results, {}, sections)]
@@ -118,27 +119,37 @@ def is_lost(work: Work) -> bool:
     return not (wider_path(work.output.parent) / work.output.name).exists()
 
 
-def _finished(shards: Mapping[str, list[Work]]) -> dict[str, list[Work]]:
+def _so_far(folder: ProblemFolder, shards: Mapping[str, list[Work]]) -> dict[str, list[Work]]:
+    """Return the finished shards of each method that has some, or has saved some draws."""
     done = {name: METHODS[name].finished(works) for name, works in shards.items()}
-    return {name: works for name, works in done.items() if works}
+    return {name: x for name, x in done.items() if x or find_snapshot(folder, METHODS[name])}
 
 
-def _store(
-    folder: ProblemFolder, method: str, shards: list[Work], asked: list[Work], left_out: list[str]
-) -> Work:
-    """Return the work that joins a method's `shards`, which may be fewer than were `asked` for."""
+def _partial(folder: ProblemFolder, store: Work, asked: list[Work], left_out: list[str]) -> Work:
+    """Return the work of a store that says how little of the `asked` shards it is made from."""
+    method = METHODS[store.place["kind"]]
+    done, total = (sum(x.pieces for x in each) for each in (method.finished(asked), asked))
+    sentences = [f"Built from {done:,} of {total:,} {method.noun}."] * bool(done)
+    options: dict[str, Any] = {}
+    if done == total:
+        sentences.append("The run has yet to check them, and may fit again.")
+    elif snapshot := find_snapshot(folder, method):
+        sentences.append(f"The chains are unfinished, and shown at {snapshot.draws:,} draws each.")
+        # In place of its own shards, those that the chains started from.
+        store, options["snapshot"] = replace(store, inputs=asked[0].inputs), snapshot
+    if left_out:
+        sentences.append(f"Nothing has finished of {', '.join(left_out)}.")
+    return replace(store, options=options | {"partial": " ".join(sentences)})
+
+
+def _store(folder: ProblemFolder, method: str, shards: list[Work]) -> Work:
+    """Return the work that joins a method's shards."""
     settings = folder.inputs.settings
     checked = METHODS[method].markov or has_chains(settings.methods)  # or it runs chains itself
-    done, total = (sum(x.pieces for x in each) for each in (shards, asked))
-    options = {}
-    if done < total or left_out:
-        others = f" Nothing has finished of {', '.join(left_out)}." if left_out else ""
-        options["partial"] = f"Built from {done:,} of {total:,} {METHODS[method].noun}.{others}"
     return folder.work(
         PREDICT,
         {"kind": method},
         inputs=[x.output for x in shards],
         sections=[method, "predict", "correlated_errors"],
         settings=digest(checked, settings.section(method).notes),
-        options=options,
     )

@@ -10,6 +10,7 @@ from udeuq.pipeline.plan import FIGURES
 from udeuq.pipeline.provisional import finished_outputs
 from udeuq.pipeline.schedule import make_batches
 from udeuq.problem.folder import ProblemFolder
+from udeuq.report.style import count
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.progress import in_units
 from udeuq.runtime.work import START_UP_SECONDS, Work
@@ -56,7 +57,7 @@ class PriceList:
             counted = [x for x in works if x.rule.makes_shards] or works
             done = sum(x.output in self.finished for x in counted)
             price = core_hours(self.seconds(works))
-            yield f"  {item:8} {len(counted)} jobs, {done} done; about {price}"
+            yield f"  {item:8} {count(len(counted), 'job')}, {done} done; about {price}"
 
 
 def core_hours(seconds: float) -> str:

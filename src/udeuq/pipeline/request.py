@@ -11,7 +11,10 @@ from udeuq.errors import InputError
 from udeuq.pipeline.config import load_config
 from udeuq.pipeline.engine_advice import engine_advice
 from udeuq.pipeline.moving import move_aside, move_notice
+from udeuq.pipeline.partial import partial_jobs
 from udeuq.pipeline.plan import is_lost, make_plan, read_folders, refitting
+from udeuq.pipeline.priorities import cheapest_first
+from udeuq.pipeline.provisional import is_provisional
 from udeuq.pipeline.schedule import RunSchedule, make_batches
 from udeuq.pipeline.versions import folder_of, other_versions
 from udeuq.runtime.machine import is_writable
@@ -26,7 +29,8 @@ LOOKING = re.compile(r"-[SDl]$|--(lint|list|(d3)?dag|(rule|file)graph|(detailed-
 def make_schedule(workflow: Any, config: dict[str, Any]) -> tuple[RunSchedule, bool, set[Path]]:
     """Return the schedule, whether any problem leaves the engine to udeuq, and unusable outputs.
 
-    Those are damaged, or another version's. A run moves them aside, and a dry run leaves them.
+    Those are provisional, damaged or another version's. A run makes them again, after it has moved
+    the last two kinds aside.
     """
     loaded = load_config(_config_path(workflow, config), _given_path(config, "udeuq_results"))
     loaded = replace(loaded, results=_short(loaded.results))
@@ -62,13 +66,18 @@ def make_schedule(workflow: Any, config: dict[str, Any]) -> tuple[RunSchedule, b
                 # Without a damaged shard, another that overlaps it may come into the plan.
                 works = make_plan(loaded, folders, placement)
         unusable |= {x.output for x in refitting(works) if is_lost(x)}
+        unusable |= {x.output for x in works if x.stamp and is_provisional(x.output)}
         for line in engine_advice(folders):
             print(f"Warning: {line}", file=sys.stderr)
+    whole = works * partial
     if partial:
-        works = make_plan(loaded, folders, placement, partial=True)
+        works = partial_jobs(make_plan(loaded, folders, placement, partial=True))
+        unusable = {x.output for x in works}  # the run may have gone on since
     document, batches = loaded.document, make_batches(works, placement)
     schedule = RunSchedule(
-        document.path, document.text, loaded.results, placement, works, batches, loaded.parts
+        *(document.path, document.text, loaded.results, placement, works, batches, loaded.parts),
+        priorities=cheapest_first(works, folders),
+        whole=whole,
     )
     return schedule, any(x.solver.engine == "auto" for x in loaded.problems.values()), unusable
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from udeuq.errors import InputError
+from udeuq.pipeline.provisional import is_provisional
 from udeuq.pipeline.schedule import read_schedule
 from udeuq.pipeline.steps import STEPS
 from udeuq.runtime.machine import find_compiler, job_environment
@@ -42,6 +43,7 @@ class Jobs:
             schedule, self.unusable = read_schedule(Path(os.environ[SCHEDULE])), set()
         self.results, self.placement = str(schedule.results), schedule.placement
         self.works, self.batches = {x.output: x for x in schedule.works}, schedule.batches
+        self.priorities, self.top_priority = schedule.priorities, len(schedule.works) + 1
         patch_slurm_plugins(self.works)
         self.last_in_batch = {x: last for last, outputs in self.batches.items() for x in outputs}
         self.by_rule: dict[str, list[Work]] = defaultdict(list)
@@ -66,6 +68,10 @@ class Jobs:
     def targets(self, paths: Iterable[Path | None]) -> list[str]:
         """Return what to ask Snakemake for. It knows a batch of shards by the last of them."""
         return list(dict.fromkeys(str(self.last_in_batch.get(x, x)) for x in paths if x))
+
+    def announce_report(self) -> None:
+        if (report := Path(self.results, "report.html")).exists():
+            print(f"Report: {report}" + " (unfinished)" * is_provisional(report))
 
     def warn_without_compiler(self) -> None:
         if self.any_auto_engine and not find_compiler():
@@ -94,12 +100,13 @@ class RuleJobs:
     def inputs(self, wildcards: Any) -> list[str]:
         """Return the results of other jobs that this job reads, unless it cannot be out of date."""
         work, jobs = self._work(wildcards), self.jobs
-        if work.output in jobs.unusable:
-            return [os.environ[SCHEDULE]]  # it is newer than the output, so a dry run lists the job
+        # The schedule is newer than any output, so with it the job runs again.
+        again = [os.environ[SCHEDULE]] * (work.output in jobs.unusable)
         if "identity" in work.place and work.output.exists():
-            return []
+            return again
         batch = dict.fromkeys(jobs.batches.get(work.output, [work.output]))
-        return jobs.targets(x for each in batch for x in jobs.works[each].inputs if x not in batch)
+        read = (x for each in batch for x in jobs.works[each].inputs if x not in batch)
+        return [*jobs.targets(read), *again]
 
     def prepared_problem(self, wildcards: Any) -> list[str]:
         """Return the job's first input: the problem as `prepare` froze it."""
@@ -112,6 +119,9 @@ class RuleJobs:
     def stamp(self, wildcards: Any) -> list[str]:
         """Return the file whose name is a hash of the job's settings. A shard needs none."""
         return self.jobs.targets([self._work(wildcards).stamp])
+
+    def priority(self, wildcards: Any) -> int:
+        return self.jobs.priorities.get(self._work(wildcards).output, self.jobs.top_priority)
 
     def ranks(self, wildcards: Any) -> int:
         work = self._work(wildcards)

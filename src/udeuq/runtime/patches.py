@@ -27,6 +27,7 @@ from udeuq.runtime.state import last_attempt, record
 from udeuq.runtime.work import JOB_MODULE, Work
 
 SCHEDULER_CHATTER = ("Select jobs to execute", "Execute ")
+UNEXPECTED_OUTPUT = "Warning: the following output files of rule "
 NAMING_RESOURCES = {
     *("slurm_account", "slurm_partition", "slurm_cluster", "cluster", "clusters", "slurm_extra"),
     *("qos", "constraint", "gres", "gpu_model", "gpu_manufacturer", "launcher", "shard_gres"),
@@ -69,9 +70,12 @@ def keep_names_as_written(workflow: Any) -> None:
 
 
 def hide_scheduler_chatter() -> None:
-    """Hide two lines per job that no `--quiet` removes, and that bury the jobs' own progress."""
-    logger = logging.getLogger("snakemake.logging")
-    logger.addFilter(lambda record: not str(record.msg).startswith(SCHEDULER_CHATTER))
+    """Hide two lines per job that no `--quiet` removes, and that bury the jobs' own progress.
+
+    Also hide the warning that an output has appeared during the run, as provisional results do.
+    """
+    logger, hidden = logging.getLogger("snakemake.logging"), (*SCHEDULER_CHATTER, UNEXPECTED_OUTPUT)
+    logger.addFilter(lambda record: not str(record.msg).startswith(hidden))
 
 
 def relay_signals(inside_job: bool) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from udeuq.api.comparing import compare
     from udeuq.api.fitting import fit
     from udeuq.api.loading import define, load, load_dataset
+    from udeuq.api.plotting import plot
     from udeuq.api.prediction import predict
     from udeuq.api.reporting import report
     from udeuq.api.result import load_result
@@ -31,6 +32,7 @@ __all__ = [
     "load",
     "load_dataset",
     "load_result",
+    "plot",
     "predict",
     "profile",
     "report",
@@ -44,6 +46,7 @@ _MODULES = {
     "fit": "fitting",
     "load_result": "result",
     "summary": "answer",
+    "plot": "plotting",
     "compare": "comparing",
     "report": "reporting",
     "predict": "prediction",

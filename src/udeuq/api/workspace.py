@@ -61,7 +61,8 @@ class UnfinishedFit:
     def take_up(self) -> None:
         """Add to the workspace whatever an earlier call set aside."""
         _make_private(self.shards)
-        self._link(self.path, self.shards / "kept", replacing=False)
+        with suppress(OSError):  # another process may remove it, and what is missing is made again
+            self._link(self.path, self.shards / "kept", replacing=False)
 
     def set_aside(self) -> None:
         """Keep the workspace's shards and checkpoints for a later process."""
@@ -80,8 +81,7 @@ class UnfinishedFit:
             copy = target / path.relative_to(source)
             is_result = path.suffix in (".npz", ".checkpoint") and not path.name.startswith(".")
             if is_result and (replacing or not copy.exists()):
-                # Another process may remove it meanwhile. What is missing is made again.
-                with suppress(FileNotFoundError), atomic(copy) as scratch:
+                with atomic(copy) as scratch:
                     try:
                         scratch.hardlink_to(path)
                     except OSError:

@@ -18,6 +18,7 @@ from udeuq.data.series import Series, read_constants
 from udeuq.data.subjects import read_subjects
 from udeuq.errors import InputError, suggest
 from udeuq.indices import read_model_document
+from udeuq.model.against import read_against
 from udeuq.model.conditions import Condition, require_covered
 from udeuq.model.extrapolation import why_no_forecast
 from udeuq.model.load import build_model, with_facts
@@ -176,6 +177,8 @@ def read_inputs(config: Config, name: str) -> Inputs:
         require_few_steps(settings.solver, inputs.until)
     with config.document.at((*keys, "predict", "scenarios")):
         inputs.scenarios()
+    with config.document.at((*keys, "predict", "against")):
+        read_against(model, settings.predict.against)
     if settings.withdraw:
         fitted = [
             observations.time[observations.rows(i)]

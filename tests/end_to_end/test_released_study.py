@@ -230,5 +230,6 @@ def test_old_stores_give_todays_report_and_the_releases_tables(tmp_path):
     for name, table in tables.items():
         pd.testing.assert_frame_equal(project.table(name), table)
     figures = {x.name for x in folder.glob("figures/*.png")}
-    assert figures == {x["file"] for x in json.loads((folder / "figures/index.json").read_text())}
+    released = {x["file"] for x in json.loads((folder / "figures/index.json").read_text())}
+    assert figures == released | {x for x in figures if x.startswith("answer-")}
     assert (project.results / "report.html").read_text("utf-8").count("<img") == len(figures)

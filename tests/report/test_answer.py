@@ -20,7 +20,8 @@ ALL = np.s_[:]
 
 @pytest.fixture(autouse=True)
 def undrawn(monkeypatch):
-    monkeypatch.setattr("udeuq.report.chapter.draw_all", lambda *_: [])
+    for name in ("draw_all", "draw_overview"):
+        monkeypatch.setattr(f"udeuq.report.chapter.{name}", lambda *_: [])
 
 
 def store(method, path=None, where=ALL, value=None, **keys):

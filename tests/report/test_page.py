@@ -61,6 +61,8 @@ def test_the_fit_and_the_verdict_are_within_a_screen_of_each_heading(results, ta
     assert len(positions) == 2 and all(0 < x <= height for each in positions for x in each)
     assert {"Estimates", "Open"} <= set(visible(tab, "h3"))
     assert not visible(tab, "h4, pre, math")
+    boxes = "[...document.querySelectorAll('.estimates .scrolls')]"
+    assert tab.evaluate(f"{boxes}.map(x => x.scrollWidth <= x.clientWidth)") == [True, True]
 
     tab.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")
     assert tab.evaluate("document.documentElement.scrollWidth") <= width

@@ -262,10 +262,10 @@ def hostile(tmp_path_factory):
 
 def test_figures_come_in_order_and_are_named_without_users_text(hostile):
     results, _ = hostile
-    stems = "waterfall-ensemble data hidden-states expressions learned-over-time"
+    stems = "answer-fit answer-fit-2 answer-term waterfall-ensemble data hidden-states expressions learned-over-time"
     stems += " learned-against-states learned-surfaces parameters"
     assert listed(results / "a&b") == [f"{stem}.png" for stem in stems.split()]
-    assert len(list(results.rglob("*.png"))) == 8
+    assert len(list(results.rglob("*.png"))) == 11
 
 
 def test_page_embeds_every_figure_and_refers_to_nothing_else(hostile):
@@ -309,7 +309,12 @@ def test_one_member_with_gaps_and_no_parameters_among_many_starts(tmp_path):
     (warning,) = write_report(tmp_path, [folder / "figures"])
 
     assert pd.read_csv(folder / "summary.csv").empty
-    assert listed(folder) == ["waterfall-ensemble.png", "data.png", "hidden-states.png"]
+    assert listed(folder) == [
+        "answer-fit.png",
+        "waterfall-ensemble.png",
+        "data.png",
+        "hidden-states.png",
+    ]
     assert {p.name for p in folder.rglob("*.png")} == {*listed(folder), "mine.png", "outside.png"}
     assert warning.startswith("bare, ensemble: Only 1 of 100,000 starts was kept.")
     text = Page(tmp_path).text

@@ -213,7 +213,8 @@ def test_an_ensemble_disagrees_if_part_of_it_is_in_another_mode(fits):
 
 
 def test_summary_has_the_diagnostics_of_chains_alone(healthy, monkeypatch):
-    monkeypatch.setattr("udeuq.report.chapter.draw_all", lambda *_: [])
+    for name in ("draw_all", "draw_overview"):
+        monkeypatch.setattr(f"udeuq.report.chapter.{name}", lambda *_: [])
     write_chapter(healthy, presenters(METHODS))
     summary = pd.read_csv(healthy / "summary.csv").set_index("method")[["ess", "rhat"]]
     assert_allclose(summary.loc[["nuts", "tempering"]], [[900, 1.002]] * 6)

@@ -46,6 +46,7 @@ def judged(*fits):
     [
         ({}, "good", "the chains converged"),
         ({"notes": json.dumps([FALLBACK]), "unmatched": '["z"]'}, "good", "passed its checks"),
+        ({TESTS: "{}"}, "good", "too few to test whether the errors are independent"),
         ({"partial": "Half of it."}, "bad", "the run is not finished. Run again"),
         ({"solver_doubt": '["It moved.", "Tighten."]'}, "bad", "changes the result. Tighten."),
         (residuals(1e-5), "bad", "correlated_errors: [x]"),
@@ -58,7 +59,8 @@ def judged(*fits):
 def test_every_failed_check_lowers_the_verdict(healthy, attrs, level, words):
     trust = judged(replace(healthy["n"], attrs=healthy["n"].attrs | attrs))
     assert trust.level == level and words in f"{trust.sentence} {trust.remedy}"
-    assert trust.sentence.startswith("Trust") == (level == "good") != bool(trust.remedy)
+    assert trust.sentence.startswith("Trust") == (level == "good")
+    assert trust.remedy or level == "good"
 
 
 def test_only_finished_and_converged_chains_are_trusted(healthy):
@@ -78,12 +80,12 @@ def test_only_finished_and_converged_chains_are_trusted(healthy):
 @pytest.mark.parametrize(
     ("rhat", "verdict"),
     [
-        (1.0, "Use these numbers with care: the model's residuals are correlated, so the numbers"),
-        (1.3, "Do not rely on these numbers: the chains have not converged (R-hat is 1.300), and"),
+        (1.0, "Use these numbers with care: they come from a second fit"),
+        (1.3, "Do not rely on these numbers: the chains of p+correlated have not converged"),
     ],
 )
 def test_an_answer_from_a_second_fit_is_judged_by_that_fit(tmp_path, monkeypatch, rhat, verdict):
-    for name in ("draw_all", "draw_residuals"):
+    for name in ("draw_all", "draw_overview", "draw_residuals"):
         monkeypatch.setattr(f"udeuq.report.chapter.{name}", lambda *_: [])
     first, second = sampled("nuts", draws=100), sampled("nuts", draws=100, scale=2)
     second["convergence"]["rhat"].values[0] = rhat

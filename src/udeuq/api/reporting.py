@@ -9,6 +9,7 @@ from udeuq.api.problem import Problem, require_problem
 from udeuq.api.stored import as_stored
 from udeuq.errors import InputError
 from udeuq.methods import presenters
+from udeuq.report.canvas import png_only
 from udeuq.report.chapter import problem_section
 from udeuq.report.checks import checks_table
 from udeuq.report.page.layout import Chapter
@@ -45,7 +46,8 @@ def report(
         fit = summarise_result(store, "report")
         as_stored(problem, store, "report")  # refuses the fit of another problem
     answer, shown = answer_of(fit), presenters([fit.method])
-    section = problem_section([fit], shown, (answer, answer), checks_table([fit], shown))
+    with png_only():
+        section = problem_section([fit], shown, (answer, answer), checks_table([fit], shown))
     path = Path(path).expanduser()
     page = render([Chapter(problem._inputs.name, section, {})])
     try:

@@ -85,7 +85,7 @@ def _trust(ranking: pd.DataFrame, verdicts: pd.DataFrame, concerns: Sequence[Con
     best = str(ranking.index[0])
     outcome = dict(verdicts.to_numpy()[:, :2])[best]
     level, tested, remedy = EPISTEMIC[outcome]
-    judged = "are calibrated"
+    judged = "pass the check of coverage"
     if not math.isfinite(ranking["nll"].iloc[0]):
         return Trust("bad", "No model gave a finite score on the test rows.", "See the logs.")
     for concern in concerns:

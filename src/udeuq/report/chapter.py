@@ -18,6 +18,7 @@ from udeuq.report.concerns import problem_concerns
 from udeuq.report.concerns.chains import high_rhat
 from udeuq.report.exact import against_exact
 from udeuq.report.gallery import draw_all
+from udeuq.report.overview import draw_overview
 from udeuq.report.page.equations import stored_equations
 from udeuq.report.page.estimates import headline, leading_estimates, named
 from udeuq.report.page.layout import CHECKS, ESTIMATES, FIT, METHODS, in_fold
@@ -93,7 +94,8 @@ def problem_section(
     if answer and final:
         shown = [answer.fit, *(x for x in fits if side_by_side and x is not answer.fit)]
         leading = [leading_estimates(final), *in_fold(FIT, extinction_summary(answer.fit))]
-        estimates = [replace(_estimates([in_brief(final.fit, FITS_IN_DETAIL)]), title="The answer")]
+        every = _estimates([in_brief(final.fit, FITS_IN_DETAIL)])
+        estimates = [replace(every, title="The answer", note=f"From {final.source}.")]
         paragraphs += about_errors(answer.fit, final.problem if is_second else "")
         if is_second:
             estimates.append(both_fits(*(in_brief(x.fit, FITS_IN_DETAIL) for x in (answer, final))))
@@ -114,11 +116,12 @@ def problem_section(
         *in_fold(METHODS, *of_methods, *(replace(x, after_figures=True) for x in own)),
         *in_fold(FIT, replace(metrics, after_figures=True)),
     ]
+    first_screen = draw_overview(final.fit) if final else ()
     return Section(
         "",
         paragraphs,
         [table for table in tables if table.rows],
-        [*draw_residuals(shown[0]), *draw_all(fits, shown, presenters)],
+        [*first_screen, *draw_residuals(shown[0]), *draw_all(fits, shown, presenters)],
         problem_concerns(fits, presenters),
         _overview(fits, presenters, final),
         trust=judge_answer(final, [] if is_second else fits, presenters),
@@ -277,5 +280,5 @@ def _metrics(fits: Sequence[Summary]) -> ReportTable:
         "data tend to score worse. Censored values count in the coverage but not in the RMSE."
     )
     if "truth_nll" in fits[0].attrs:
-        note += " The truth scores the epistemic band, after t = 0."
+        note += f" The truth scores the {fits[0].band_name} band, after t = 0."
     return ReportTable.keyed("Metrics", rows, text=2 + (len(fits) > 1), note=note)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from pydantic import TypeAdapter
 
-from udeuq.report.figure import SIGNATURE, Figure, load_figure, save_figures  # noqa: F401
+from udeuq.report.figure import Figure, load_figure, save_figures
 from udeuq.report.style import number, printable
 from udeuq.runtime.files import write_text
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from udeuq.evaluation.serial import DOUBT, failing, read_tests
+from udeuq.evaluation.serial import DOUBT, TESTS, failing, read_tests
 from udeuq.report.answer import Answer
 from udeuq.report.concerns import find_concerns
 from udeuq.report.concerns.agreement import disagreements
@@ -16,20 +16,20 @@ from udeuq.report.section import FALLBACK, Concern, Level, Trust
 from udeuq.report.style import count, listing
 from udeuq.results.summary import Summary
 
-MOST_REASONS = 3
+MOST_REASONS = 2
 # By a warning's title: what it means for the answer. The gravest come first.
 MEANINGS: dict[str, tuple[Level, str]] = {
     "Solver error": ("bad", "the solver's error changes the result"),
     "Band misses the data": ("bad", "the model does not fit the data"),
-    CORRELATED: ("bad", "the residuals are correlated, which makes the intervals too narrow"),
+    CORRELATED: ("bad", "correlated residuals make the intervals too narrow"),
     "Collapsed to a point": ("bad", "the draws have collapsed to one point"),
     "Too few members": ("bad", "the ensemble kept too few members"),
     "Ensemble parts from the posterior": ("bad", "exact chains contradict the ensemble"),
     "Forecast misses the held-out data": ("care", "the forecast misses the held-out data"),
     "Truth outside the band": ("care", "the known truth lies outside the intervals"),
     "Methods disagree": ("care", "another method gives other estimates"),
-    "Divergences": ("care", "some trajectories diverged, so the draws may miss a region"),
-    "Chains restarted": ("care", "many chains were restarted, so a mode may be missing"),
+    "Divergences": ("care", "the chains may miss a region where they diverged"),
+    "Chains restarted": ("care", "restarted chains may have left out a mode"),
     "Failed predictions": ("care", "some draws could not be solved to the end"),
 }
 OPENINGS = {"bad": "Do not rely on these numbers", "care": "Use these numbers with care"}
@@ -65,11 +65,10 @@ def judge_answer(
             "Trust these numbers as far as you trust the model: the chains converged, and the fit "
             "passed its checks."
         )
-        return Trust("good", sentence, method=method)
-    *first, last = [x.clause for x in reasons[:MOST_REASONS]]
-    clauses = ", ".join([*first, f"and {last}" if first else last])
-    sentence = f"{OPENINGS[reasons[0].level]}: {clauses}."
-    return Trust(reasons[0].level, sentence, reasons[0].remedy, method)
+        return Trust("good", sentence, _untested(answer.fit), method)
+    level, _, remedy = reasons[0]
+    clauses = [x.clause for x in reasons if x.level == level][:MOST_REASONS]
+    return Trust(level, f"{OPENINGS[level]}: {', and '.join(clauses)}.", remedy, method)
 
 
 def _contradicts(concern: Concern, answer: Answer, fits: Sequence[Summary]) -> bool:
@@ -86,7 +85,7 @@ def _reasons(answer: Answer, concerns: Sequence[Concern], presenter: Presenter) 
         yield Reason("bad", "the run is not finished", partial.remedy)
     mixing = [left.pop(x) for x in (*UNCONVERGED, *presenter.unconverged) if x in left]
     if answer.status == "unconverged" and not partial:
-        yield Reason("bad", _unconverged(fit, mixing[0]), mixing[0].remedy)
+        yield Reason("bad", _unconverged(answer, mixing[0]), mixing[0].remedy)
     for title, (level, clause) in MEANINGS.items():
         if concern := left.pop(title, None):
             yield Reason(level, clause, concern.remedy)
@@ -104,9 +103,8 @@ def _reasons(answer: Answer, concerns: Sequence[Concern], presenter: Presenter) 
     if answer.problem:
         yield Reason(
             "care",
-            "the model's residuals are correlated, so the numbers come from a second fit that "
-            "allows for that",
-            "Its intervals take account of it, but the equations may be missing something.",
+            "they come from a second fit that allows for the first one's correlated residuals",
+            "Its intervals are widened for that, but the equations may be missing something.",
         )
     # A note may say that a term is too coarse, and so that its bands are too narrow.
     if notes := [x.text for x in concerns if not x.remedy]:
@@ -114,8 +112,20 @@ def _reasons(answer: Answer, concerns: Sequence[Concern], presenter: Presenter) 
         yield Reason("care", f"{count(len(notes), 'note')} may bear on them", remedy)
 
 
-def _unconverged(fit: Summary, first: Concern) -> str:
+def _unconverged(answer: Answer, first: Concern) -> str:
+    why = first.title[0].lower() + first.title[1:]
     if first.title == "Chains disagree":
-        rhat = np.nanmax([x.rhat for x in fit.diagnoses])
-        return f"the chains have not converged (R-hat is {rhat:.3f})"
-    return f"the chains have not converged ({first.title[0].lower()}{first.title[1:]})"
+        why = f"R-hat is {np.nanmax([x.rhat for x in answer.fit.diagnoses]):.3f}"
+    whose = f" of {answer.problem}" if answer.problem else ""
+    return f"the chains{whose} have not converged ({why})"
+
+
+def _untested(fit: Summary) -> str:
+    """Return a caveat if the check of the residuals could not have noticed much."""
+    tests = read_tests(fit.attrs)
+    if TESTS not in fit.attrs or (tests and not any(x.is_short for x in tests.values())):
+        return ""
+    return (
+        "The data are too few to test whether the errors are independent. If they are not, the "
+        "intervals are too narrow."
+    )

@@ -30,10 +30,11 @@ def leading_estimates(answer: Answer) -> ReportTable:
 
 def headline(answer: Answer) -> str:
     """Return the answer's source and its first scalars, in a line."""
-    fit = answer.fit
+    fit, declared = answer.fit, _declared(answer.fit)
     estimates = [
         "{} {} ({})".format(label(x.name, x.condition, fit.conditions), *_rounded(x))
         for x in _ranked(fit)
+        if not _is_added(x, declared)
     ]
     listed = f": {listing(estimates, MOST_IN_HEADLINE)}" if estimates else ""
     return f"From {answer.source}{listed}."
@@ -52,17 +53,28 @@ def _ranked(fit: Summary) -> list[Scalar]:
     """
     scalars = in_brief(fit).scalars
     scalars = [x for x in scalars if x.band.lower < x.band.upper] or scalars
-    declared = fit.parsed("canonical", [{}])[0].get("parameters")
+    declared = _declared(fit)
     turns: dict[str, int] = {}
     ranks = []
     for x in scalars:
-        is_added = x.role == "parameter" and declared is not None and x.name not in declared
         stem = x.name.partition("[")[0]
         turns[stem] = turns.get(stem, -1) + 1
-        ranks.append((is_added, turns[stem]))
+        ranks.append((_is_added(x, declared), turns[stem]))
     kept = sorted(range(len(scalars)), key=ranks.__getitem__)
     first = sorted(kept[:MOST_ROWS], key=lambda i: (ranks[i][0], i))
     return [scalars[i] for i in (*first, *kept[MOST_ROWS:])]
+
+
+def _declared(fit: Summary) -> set[str]:
+    """Return the parameters that the model file names. A store of version 0.1.0 has no others."""
+    if "canonical" not in fit.attrs:
+        return {x.name for x in fit.parameters}
+    return set(fit.parsed("canonical", [])[0].get("parameters", ()))
+
+
+def _is_added(scalar: Scalar, declared: set[str]) -> bool:
+    """Return whether udeuq added a parameter, as it does a learned term's length scale."""
+    return scalar.role == "parameter" and scalar.name not in declared
 
 
 def _rounded(scalar: Scalar) -> tuple[str, str]:

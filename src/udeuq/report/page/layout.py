@@ -6,10 +6,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from udeuq.report.section import Concern, Figure, ReportTable, Section, Trust
-from udeuq.report.style import count, listing
+from udeuq.report.style import count
 
 FIT, LEARNED, ESTIMATES, METHODS = "Fit and states", "Learned terms", "Estimates", "Methods"
 CHECKS, REST = "Checks", "Details"
+MOST_TITLES = 5  # beside a fold's own
 LEADING = "answer-"  # starts the file name of a figure on the first screen
 # A figure's fold, by how its file name starts. Any other shows the fit.
 FOLDS = {
@@ -31,7 +32,8 @@ class Fold(NamedTuple):
     def contents(self) -> str:
         """Return what it holds, in a line."""
         titles = (x.title.split(" (")[0] for x in (*self.section.figures, *self.section.tables))
-        return listing([x for x in dict.fromkeys(titles) if x != self.title], 4)
+        named = [x for x in dict.fromkeys(titles) if x != self.title]
+        return " · ".join(named[:MOST_TITLES] + ["…"] * (len(named) > MOST_TITLES))
 
 
 class Raised(NamedTuple):

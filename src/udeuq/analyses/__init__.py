@@ -12,11 +12,13 @@ from udeuq.analyses.forecast import ForecastAnalysis
 from udeuq.analyses.formulas import FormulasAnalysis
 from udeuq.analyses.new_states import NewStatesAnalysis
 from udeuq.analyses.profile import ProfileAnalysis
+from udeuq.analyses.questions import QuestionsAnalysis
 from udeuq.analyses.scenarios import ScenariosAnalysis
 from udeuq.analyses.withdrawal import WithdrawalAnalysis
 
 # In the order of the report.
 ANALYSES: list[Analysis] = [
+    QuestionsAnalysis(),
     ForecastAnalysis(),
     ScenariosAnalysis(),
     FormulasAnalysis(),

@@ -114,7 +114,7 @@ def predict(
     elif change:
         with CALL.at(("set",)):
             changed = ChangedSystem(system, change, free, seed)
-            solver = changed.solver(rows, when, model.quantities, onwards=True)
+            solver = changed.solver(rows, when, onwards=True)
             solved = changed.joined(solver(changed.free), solved, when)
         doubt = doubt or solver.settled.doubt
         drawn = {name: ("draw", x) for name, x in changed.drawn.items()}

@@ -1,6 +1,6 @@
 """Predictions whose solver is checked, and tightened if it has to be."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,9 +26,8 @@ class CheckedSolver:
         times: np.ndarray,
         wanted: Mapping[str, Any] | None = None,
         onwards: bool = False,
-        observed: Collection[str] | None = None,
     ) -> None:
-        self._arguments = observations, times, wanted, onwards, observed
+        self._arguments = observations, times, wanted, onwards
         self._check = PredictionChecker(system, times)
         self._solvers: dict[Solver, DrawSolver] = {}
         self.first = self._check.system

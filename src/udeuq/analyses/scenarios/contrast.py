@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from udeuq.evaluation.bands import STATISTICS, Array, Band, band
+from udeuq.evaluation.curves import find_peaks
 from udeuq.model.extrapolation import Overreach
 
 KEYS = ["method", "scenario", "condition", "quantity"]
@@ -23,6 +24,7 @@ class Measure(NamedTuple):
     difference: Band
     lower: float  # the share of the draws in which the scenario's is lower
     draws: int
+    share: Band  # of the baseline's, by which the scenario's is lower
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class ScenarioContrast:
         predictive: Band | None = None,
     ) -> Self:
         """Compare `old` and `new` `[draw, time]`. An incidence is summed over `reports`."""
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             difference = new - old
             measures = list(_measures(times, old, new, role == "observable", reports))
         bands, count = (band(old), band(new), band(difference)), np.isfinite(difference).sum(axis=0)
@@ -86,7 +88,7 @@ def _measures(
     defined = np.isfinite(old).any(axis=0)
     asked = {"end": (lambda x: x[:, -1], defined)}
     if observable:
-        asked["peak"] = (lambda x: x.max(axis=1), defined)
+        asked["peak"] = (lambda x: find_peaks(times[defined], x).size, defined)
     if reports is not None:
         asked["sum"] = (lambda x: x.sum(axis=1), defined & reports)
     for name, (reduce, when) in asked.items():
@@ -98,9 +100,10 @@ def _measures(
             medians = float(band(was).median), float(band(now).median)
             time = times[when][-1]
             if name == "peak":
-                peaks = times[when][new[both][:, when].argmax(axis=1)]
+                peaks = find_peaks(times[when], new[both][:, when]).time
                 time = np.quantile(peaks, 0.5, method="lower") if both.any() else np.nan
-            yield Measure(name, time, *medians, band(now - was), lower, len(now))
+            share = band((was - now) / was)
+            yield Measure(name, time, *medians, band(now - was), lower, len(now), share)
 
 
 def bands_table(outcomes: Sequence[Outcome], times: Array, listed: Array) -> pd.DataFrame:
@@ -124,10 +127,12 @@ def differences_table(outcomes: Sequence[Outcome]) -> pd.DataFrame:
             *(outcome.method, outcome.scenario, x.condition, x.name, x.role, *measure[:4]),
             *map(float, measure.difference.statistics().values()),
             *(measure.lower, measure.draws),
+            *map(float, (measure.share.lower, measure.share.median, measure.share.upper)),
         )
         for outcome in outcomes
         for x in outcome.contrasts
         for measure in x.measures
     ]
     columns = [*KEYS, "role", "measure", "time", "baseline_median", "scenario_median", *STATISTICS]
-    return pd.DataFrame(rows, columns=[*columns, "share_lower", "draws"])
+    shares = [f"share_averted_{x}" for x in ("q2.5", "q50", "q97.5")]
+    return pd.DataFrame(rows, columns=[*columns, "share_lower", "draws", *shares])

@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
+from udeuq.analyses.scenarios.averted import averted_table
 from udeuq.analyses.scenarios.contrast import Measure, Outcome, ScenarioContrast
 from udeuq.evaluation.bands import Array, Band
 from udeuq.methods import presenters
+from udeuq.model.labels import Labels, label_for
 from udeuq.report.canvas import Figure, Panel, drawable, paginate, time_axis
 from udeuq.report.curves import fill, limit
 from udeuq.report.reproduction import LARGEST, NAME, mark_one
@@ -21,7 +23,8 @@ MOST_ROWS = 40  # of one method, in a table
 OPENING = (
     "Without refitting, each draw is solved again under each scenario. A difference is the "
     "scenario less the baseline within one draw, so its sign can be clear where the two bands "
-    "overlap. The bands take the model and the size of the change as true, and leave out the noise."
+    "overlap. The bands take the model as true, and the size of the change too unless it is "
+    "drawn. They leave out the noise."
 )
 NOTE = (
     "Medians over the draws. A sum runs over an incidence's reporting times, continued to the end "
@@ -30,7 +33,7 @@ NOTE = (
 
 
 def scenarios_section(
-    outcomes: Sequence[Outcome], times: Array, origin: str, last_fitted: float
+    outcomes: Sequence[Outcome], times: Array, origin: str, last_fitted: float, labels: Labels
 ) -> Section:
     shades = {k: x.colour for k, x in presenters(list({x.method: 0 for x in outcomes})).items()}
     words, tables, figures = [OPENING], list[ReportTable](), list[Figure]()
@@ -43,13 +46,17 @@ def scenarios_section(
                 ReportTable.keyed(f"Scenario {name}", rows, text, note=NOTE * (not tables))
             )
         for x in fits:
-            painter = _Painter(times, origin, last_fitted, x.period, shades[x.method])
+            painter = _Painter(times, origin, last_fitted, x.period, shades[x.method], labels)
             figures += _figures(f"scenario-{i}-{x.method}", x, painter)
-    return Section("Scenarios", words, tables, figures, list(_failures(outcomes)))
+    answering = [x for x in outcomes if x.method == outcomes[0].method]
+    leading = [x for x in [averted_table(answering, labels)] if x.rows]
+    concerns = list(dict.fromkeys(_concerns(outcomes)))
+    return Section("Scenarios", words, [*leading, *tables], figures, concerns)
 
 
 def _described(outcome: Outcome) -> str:
     text = f"{outcome.scenario}: {outcome.wording}."
+    text = " ".join([text, *(x.text for x in outcome.overreaches if not x.remedy)])
     apart = list(dict.fromkeys(x.name for x in outcome.unshadowed() if not x.reached))
     return f"{text} It cannot affect {listing(apart)}." if apart else text
 
@@ -88,8 +95,10 @@ def _cells(measure: Measure) -> dict[str, Cell]:
     }
 
 
-def _failures(outcomes: Sequence[Outcome]) -> Iterator[Concern]:
+def _concerns(outcomes: Sequence[Outcome]) -> Iterator[Concern]:
     for x in outcomes:
+        for text, remedy in (y for y in x.overreaches if y.remedy):
+            yield Concern("", "A learned term past its data", f"{x.scenario}: {text}", remedy)
         if x.failed:
             yield Concern(
                 x.method,
@@ -109,6 +118,7 @@ class _Painter:
     last_fitted: float
     period: tuple[float, float]
     shade: str
+    labels: Labels
 
     def over_baseline(self, ax: Axes, contrast: ScenarioContrast) -> None:
         x, old, new = self._frame(ax), contrast.baseline, contrast.scenario
@@ -118,6 +128,7 @@ class _Painter:
             ink, style = (INK, "--") if name == "baseline" else (shade, "-")
             ax.plot(times, drawable(band.median), style, color=ink, linewidth=1.2, label=name)
         limit(ax, new, old.lower_quartile, old.upper_quartile)
+        ax.set_ylabel(label_for(self.labels, contrast.name, ""))
         named = NAME.fullmatch(contrast.name.replace("_", "")) and (old.median < LARGEST).any()
         if named and contrast.role in ("learned term", "expression"):
             mark_one(ax)
@@ -128,10 +139,11 @@ class _Painter:
         fill(ax, x, band.lower, band.upper, self.shade, 0.28, "")
         ax.plot(x, drawable(band.median), color=self.shade, linewidth=1.2)
         limit(ax, band, np.zeros(1))
+        ax.set_ylabel(label_for(self.labels, contrast.name, ""))
 
     def _frame(self, ax: Axes) -> Array:
         end = self.times[-1]
-        offset = time_axis(ax, self.origin, end)
+        offset = time_axis(ax, self.origin, end, label_for(self.labels, "t", ""))
         ax.set_xlim(offset, offset + end)
         if self.last_fitted < end:
             span = offset + self.last_fitted, offset + end
@@ -152,17 +164,23 @@ def _defined(x: Array, band: Band, baseline: Band) -> tuple[Array, Band]:
 
 
 def _figures(stem: str, outcome: Outcome, painter: _Painter) -> Iterator[Figure]:
-    panels = []
+    """Yield the figures of the observables, and then those of what lies behind them."""
+    observed, hidden = list[Panel](), list[Panel]()
     for title, x in _shown(outcome):
+        panels = observed if x.role == "observable" else hidden
         panels.append(Panel(title, partial(painter.over_baseline, contrast=x)))
         panels.append(Panel(f"{title}: difference", partial(painter.difference, contrast=x)))
     failed = f" {outcome.failed:,} of them failed." if outcome.failed else ""
-    return paginate(
-        stem,
-        f"Scenario {outcome.scenario}, by {outcome.method}",
-        f"{outcome.wording}. On the right, the scenario less the baseline in each of "
-        f"{count(outcome.draws, 'draw')}: the median and the 95% band.{failed}",
-        panels,
-        columns=2,
-        height=1.25,
-    )
+    for ending, what, panels, height in (
+        ("", "observables", observed, 1.9),
+        ("-states", "states and other quantities", hidden, 1.25),
+    ):
+        yield from paginate(
+            stem + ending,
+            f"Scenario {outcome.scenario}, by {outcome.method}: {what}",
+            f"{outcome.wording}. On the right, the scenario less the baseline in each of "
+            f"{count(outcome.draws, 'draw')}: the median and the 95% band.{failed}",
+            panels,
+            columns=2,
+            height=height,
+        )

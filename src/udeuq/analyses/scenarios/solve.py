@@ -1,6 +1,5 @@
 """Solving a fit's draws under a change."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -40,21 +39,15 @@ class ChangedSystem:
         new = intervene(old, change)
         self.system, self.start = fitted.changed(new), change.start
         self.quantities, self.observables = affected(old, new)
+        self._wanted = {
+            k: x for k, x in new.quantities.items() if k in old.initial or k not in new.initial
+        }
         self.drawn = drawn_values(change, len(free), seed)
         self.free = np.column_stack([free, *self.drawn.values()])
 
-    def solver(
-        self,
-        rows: Observations,
-        times: np.ndarray,
-        names: Collection[str],
-        onwards: bool = False,
-        observed: Collection[str] | None = None,
-    ) -> CheckedSolver:
-        """Return a solver of the quantities `names`. Call it with `self.free`."""
-        quantities = self.system.model.quantities
-        wanted = {name: quantities[name] for name in names}
-        return CheckedSolver(self.system, rows, times, wanted, onwards, observed)
+    def solver(self, rows: Observations, times: np.ndarray, onwards: bool = False) -> CheckedSolver:
+        """Return a solver of all the fitted model's quantities. Call it with `self.free`."""
+        return CheckedSolver(self.system, rows, times, self._wanted, onwards)
 
     def joined(self, solved: Solved, baseline: Solved, times: np.ndarray) -> Solved:
         """Return a solution in which what the change cannot reach has the baseline's values."""

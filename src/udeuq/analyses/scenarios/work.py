@@ -57,7 +57,7 @@ def run(job: Job) -> None:
         beyond = list(overreaches(model, change, float(fitted.time.max()), inputs.until))
         for method, free in draws.items():
             changed, old = ChangedSystem(system, change, free, inputs.seed), baselines[method]
-            solver = changed.solver(rows, times, model.quantities)
+            solver = changed.solver(rows, times)
             new = changed.joined(solver(changed.free), old, times)
             outcomes.append(
                 Outcome(
@@ -79,7 +79,7 @@ def run(job: Job) -> None:
     directory = job.work.output.parent
     write_tables(directory.parent, scenarios=with_dates(bands, fitted.origin))
     write_tables(directory, differences=with_dates(differences, fitted.origin))
-    section = scenarios_section(outcomes, times, fitted.origin, fitted.time.max())
+    section = scenarios_section(outcomes, times, fitted.origin, fitted.time.max(), model.labels)
     write_section(directory, with_solver_doubt(section, doubts))
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from udeuq.engines.gaussian.derivatives import derivatives, substitute
 from udeuq.engines.gaussian.moments import Assignments, Moments
-from udeuq.engines.gaussian.updates import measurement, update
+from udeuq.engines.gaussian.updates import as_lognormal, measurement, update
 from udeuq.model.conditions import Condition, Covariate, Event
 from udeuq.model.graph import ONE, ZERO, Node, node, ordered
-from udeuq.model.symbolic import Model
+from udeuq.model.symbolic import Model, Observable
 
 OBSERVING, STEPPING = "filter observations", "filter steps"  # no user's name has a space
 
@@ -21,6 +21,7 @@ class Timetable(NamedTuple):
 
     # For each observable: its distinct times, and the values that are known exactly at each.
     observed: Sequence[tuple[np.ndarray, Sequence[np.ndarray]]]
+    is_positive: Sequence[bool]  # for each observable: whether all its rows are exact and above 0
     openings: Sequence[np.ndarray]  # for each increment, in the order of the observables
     steps: tuple[np.ndarray, np.ndarray]  # the start and the length of each stated step
 
@@ -36,7 +37,10 @@ def filter_model(model: Model, timetables: Sequence[Timetable]) -> Model:
 
     observed, observables, scales = dict[Node, Node](), {}, []
     for i, (name, args) in enumerate(arguments.items()):
-        measured = measurement(name, model.observables[name].family, moments.natural(args))
+        own = Observable(model.observables[name].family, tuple(args))
+        if moments.is_skewed and all(x.is_positive[i] for x in timetables):
+            own = as_lognormal(own)
+        measured = measurement(name, own.family, moments.natural(own.args))
         observed, observables[name] = update(
             moments, observed, measured, given(f"filter value {i}"), given(f"filter weight {i}")
         )

@@ -23,6 +23,8 @@ class Moments:
     """The filter's states. A mean has the name of its state, and may be that of its logarithm.
 
     Each of the `increments` is a further state, which the filter sets to 0 when its window opens.
+    Noise that grows with the states `is_skewed`, and leaves amounts nearly lognormal. Those
+    that flows join are one of the `pools`.
     """
 
     def __init__(self, model: Model, increments: Mapping[Node, Node], read: Sequence[Node]) -> None:
@@ -44,6 +46,8 @@ class Moments:
                 f"noise reaches the data through {len(self.random)} states, and the limit is "
                 f"{MOST_RANDOM_STATES}. Use fewer groups or stages."
             )
+        self.is_skewed = not self.process.demographic and self._has_growing_noise()
+        self.pools = self._pools() if self.is_skewed else []
         pairs = list(combinations_with_replacement(self.random, 2))
         self.covariances = {
             pair: node("state", label=f"covariance {i}") for i, pair in enumerate(pairs)
@@ -82,14 +86,17 @@ class Moments:
         }
         # For few individuals the expansion fails, and its second-order term can make it unstable.
         if not self.process.demographic:
-            drift = {x: rate + self._curvature(rate) for x, rate in drift.items()}
+            drift = {x: rate + self.curvature(rate) for x, rate in drift.items()}
         return drift | rates
 
     def step(self, length: Node) -> Assignments:
         """Return every mean and covariance after one stated step."""
         changes, noises = self._drift(length), self._noises(length)
         after = {x: x + changes[x] for x in self.means}
-        return self._mapped(after, noises)
+        moved = self._mapped(after, noises)
+        if not self.process.demographic:
+            moved |= {x: moved[x] + self.curvature(changes[x]) for x in self.means if x in moved}
+        return moved
 
     def jump(self, assignments: Mapping[str, Node]) -> Assignments:
         """Return the means and covariances that an event changes."""
@@ -113,6 +120,12 @@ class Moments:
     def times_covariance(self, row: Assignments, state: Node) -> Node:
         """Return the covariance of a linear combination of the random states with one of them."""
         return sum((factor * self.covariance(x, state) for x, factor in row.items()), ZERO)
+
+    def curvature(self, root: Node) -> Node:
+        """Return the second-order term of an expression's expectation."""
+        (first,) = self.slopes([root])
+        rows = self.slopes(list(first.values()))
+        return sum(map(self.times_covariance, rows, first), ZERO) * 0.5
 
     def _mapped(self, after: Assignments, noises: list[Noise]) -> Assignments:
         rows = dict(zip(self.random, self.slopes([after[x] for x in self.random]), strict=True))
@@ -172,11 +185,33 @@ class Moments:
     def _with_increments(self, changes: Assignments) -> Assignments:
         return changes | {k: _combined(x, changes) for k, x in self.weights.items()}
 
-    def _curvature(self, rate: Node) -> Node:
-        """Return the second-order term of a rate's expectation."""
-        (first,) = self.slopes([rate])
-        rows = self.slopes(list(first.values()))
-        return sum(map(self.times_covariance, rows, first), ZERO) * 0.5
+    def _has_growing_noise(self) -> bool:
+        process = self.process
+        sizes = [*process.diffusion.values(), *(x.noise * x.rate for x in process.flows.values())]
+        return any("state" in x.uses and vanishes(x) for x in sizes)
+
+    def _pools(self) -> list[list[Node]]:
+        """Return the random states that stay positive, apart from those on the log scale."""
+        process, flows = self.process, self.process.flows.values()
+        stays = {k: True for x in flows for k in x.changes} | {
+            k: substitute([x], {self.states[k]: ZERO}) == [ZERO]
+            for k, x in process.diffusion.items()
+            if x is not ZERO
+        }
+        positive = {self.states[k] for k, x in stays.items() if x} - self.relative.keys()
+        rising = {x for x in positive if process.drift[x.label] is ZERO}
+        rising -= {self.states[x.source] for x in flows if x.source}
+        positive |= {
+            state
+            for state, weights in self.weights.items()
+            if all(x is ZERO or k in rising for k, x in weights.items())
+        }
+        first = {x: x for x in self.random if x in positive}  # of each state's pool
+        for flow in flows:
+            source, target = (first.get(node("state", label=x)) for x in (flow.source, flow.target))
+            if source and target:
+                first = {k: source if x is target else x for k, x in first.items()}
+        return [[k for k in first if first[k] is x] for x in dict.fromkeys(first.values())]
 
     def _linear_weights(self, root: Node) -> Assignments:
         weights = {x: derivatives([root], x)[0] for x in self.states.values()}
@@ -206,6 +241,11 @@ class Moments:
             noisy |= {x for x in self.means if parents[x] & noisy}
             seen = seen.union(*(parents[x] for x in seen))
         return [x for x in self.means if x in noisy & seen]
+
+
+def vanishes(root: Node) -> bool:
+    """Return whether an expression is zero where all the states are."""
+    return substitute([root], {x: ZERO for x in ordered([root]) if x.op == "state"}) == [ZERO]
 
 
 def _combined(weights: Assignments, changes: Assignments) -> Node:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from udeuq.engines.gaussian.amounts import LEAST_AMOUNT, WIDEST, Innovation, update_amounts
 from udeuq.engines.gaussian.derivatives import substitute
-from udeuq.engines.gaussian.moments import Assignments, Moments
+from udeuq.engines.gaussian.moments import Assignments, Moments, vanishes
 from udeuq.errors import InputError
 from udeuq.model.graph import ONE, ZERO, Node, apply
 from udeuq.model.symbolic import Observable
@@ -23,6 +24,7 @@ class Measurement(NamedTuple):
     # From the variance of the centre, to the distribution of the observation.
     predictive: Callable[[Node], Observable]
     on_log_scale: bool = False
+    dispersion: Callable[[Node], Node] | None = None  # of a count, as in `_count`
 
 
 def _location_scale(family: str, factor: float, on_log_scale: bool = False) -> Callable:
@@ -49,7 +51,7 @@ def _count(mean: Node, dispersion: Callable[[Node], Node]) -> Measurement:
         inverse = excess + spread * (excess + 1) / (floored * floored)
         return Observable("negbin", (floored, ONE / (inverse + 1e-8)))
 
-    return Measurement(mean, floored + floored * floored * excess, predictive)
+    return Measurement(mean, floored + floored * floored * excess, predictive, False, dispersion)
 
 
 def _rounded(mean: Node, sd: Node) -> Measurement:
@@ -85,6 +87,18 @@ def measurement(name: str, family: str, args: Sequence[Node]) -> Measurement:
     return MEASUREMENTS[family](*args)
 
 
+def as_lognormal(observable: Observable) -> Observable:
+    """Return a normal whose mean and error both vanish with the states as a lognormal like it.
+
+    Any other observable is returned as it is. This suits only data that are all positive.
+    """
+    if observable.family != "normal" or not all(map(vanishes, observable.args)):
+        return observable
+    mean, sd = (apply("max", x, LEAST_AMOUNT) for x in observable.args)
+    variance = apply("log", sd / mean * (sd / mean) + 1)
+    return Observable("lognormal", (apply("log", mean) - variance * 0.5, apply("sqrt", variance)))
+
+
 def update(
     moments: Moments, before: Assignments, measured: Measurement, value: Node, weight: Node
 ) -> tuple[Assignments, Observable]:
@@ -92,16 +106,51 @@ def update(
 
     `weight` is the number of replicates whose mean is `value`, and may be 0.
     """
-    (slopes,) = moments.slopes([measured.centre])
-    shared = {x: moments.times_covariance(slopes, x) for x in moments.random}
-    spread = apply("max", sum((slopes[x] * shared[x] for x in slopes), ZERO), 0)
+    if moments.is_skewed and measured.dispersion:
+        measured, value = _count_on_log_scale(moments, measured, value, weight)
+    is_relative = moments.is_skewed and measured.on_log_scale
+    shared, spread = _covariances(moments, measured.centre)
+    shift = _bounded(moments.curvature(measured.centre)) if is_relative else ZERO
     gain = weight / (spread * weight + measured.variance + apply("eq", weight, 0))
-    surprise, after = apply("where", weight, value - measured.centre, 0), dict[Node, Node]()
-    for x in moments.random:
-        after[x] = x + shared[x] * gain * surprise
-        if x.label in moments.process.counted:
-            after[x] = apply("max", after[x], x * KEPT_SHARE)
+    surprise = apply("where", weight, value - measured.centre - shift, 0)
+    after = {x: x + shared[x] * gain * surprise for x in moments.random}
+    for x in (x for x in moments.random if x.label in moments.process.counted):
+        after[x] = apply("max", after[x], x * KEPT_SHARE)
     after |= {x: x - shared[a] * shared[b] * gain for (a, b), x in moments.covariances.items()}
+    for pool in moments.pools if is_relative else ():
+        after |= update_amounts(moments, pool, after, Innovation(shared, gain, surprise))
     family, args = measured.predictive(spread)
+    args = args if measured.dispersion else (*args[:-2], args[-2] + shift, args[-1])
     composed = dict(zip(after, substitute(list(after.values()), before), strict=True))
     return before | composed, Observable(family, tuple(substitute(args, before)))
+
+
+def _covariances(moments: Moments, root: Node) -> tuple[Assignments, Node]:
+    """Return an expression's covariance with each random state, and its variance."""
+    (slopes,) = moments.slopes([root])
+    shared = {x: moments.times_covariance(slopes, x) for x in moments.random}
+    return shared, apply("max", sum((slopes[x] * shared[x] for x in slopes), ZERO), 0)
+
+
+def _bounded(shift: Node) -> Node:
+    return apply("max", apply("min", shift, WIDEST / 2), -WIDEST / 2)
+
+
+def _count_on_log_scale(
+    moments: Moments, count: Measurement, value: Node, weight: Node
+) -> tuple[Measurement, Node]:
+    """Return a count as a measurement of the logarithm of its mean, and the value measured.
+
+    The logarithm is linearised at the best linear estimate of the mean, given the count.
+    """
+    dispersion = count.dispersion
+    assert dispersion
+    centre = apply("log", apply("max", count.centre, 0) + LEAST_COUNT)
+    spread = apply("min", _covariances(moments, centre)[1], WIDEST)
+    mean = apply("exp", centre + _bounded(moments.curvature(centre)) + spread * 0.5)
+    prior, expected = mean * mean * (apply("exp", spread) - 1), _count(mean, dispersion)
+    noise = expected.variance + prior * dispersion(mean)
+    guess = mean + prior * weight / (prior * weight + noise) * (value - mean)
+    variance, predictive = ONE / guess + dispersion(guess), expected.predictive(prior)
+    measured = Measurement(centre, variance, lambda _: predictive, True, dispersion)
+    return measured, apply("log", guess) + value / guess - 1

@@ -50,7 +50,9 @@ def _timetable(system: StochasticSystem, condition: int) -> Timetable:
     for i in range(len(system.model.observables)):
         times = np.unique(rows.time[own := rows.observable == i])
         observed.append((times, [middles[own & is_known & (rows.time == t)] for t in times]))
+    doubtful = rows.observable[(rows.censoring != EXACT) | (rows.value <= 0)]
+    is_positive = [i not in doubtful for i in range(len(observed))]
     first, windows = len(system.model.events), len(system.compiled.graphs.windows)
     openings = [plan.starts[plan.actions == first + i] for i in range(windows)]
     steps = plan.actions == STEP
-    return Timetable(observed, openings, (plan.starts[steps], plan.lengths[steps]))
+    return Timetable(observed, is_positive, openings, (plan.starts[steps], plan.lengths[steps]))

@@ -78,7 +78,9 @@ class StochasticSystem(System):
 
     def values(self, u: Array) -> Values:
         """Return the values of `u[dim]`, with the seed of its random numbers, and the data."""
-        values, bits = super().values(u), jax.lax.stop_gradient(u)
+        # What a scenario draws follows the fit's values, and must not change the random numbers.
+        values, fitted = super().values(u), (self.baseline or self).model.dim
+        bits = jax.lax.stop_gradient(u[:fitted])
         seed = _seed(jax.lax.bitcast_convert_type(bits, jnp.uint64), self.salt)
         return values._replace(
             weights={**values.weights, SEED: seed, DATA: jnp.asarray(self.rows.value)}
@@ -192,11 +194,16 @@ class StochasticSystem(System):
 
     def _lineage(self, plan: Plan, tables: FilterTables, data: np.ndarray, effort: Effort) -> Any:
         """Return the ancestors of one particle, or None if none is left. Each is found once."""
-        key, known = (tables.seed.tobytes(), hash(data.tobytes()), effort), self.compiled.lineages
+        key, known = lineage_key(tables, data, effort), self.compiled.lineages
         if key not in known:
             result = self.run_filter(plan, tables, effort.particles)
             known[key] = result.lineage if np.isfinite(result.terms).all() else None
         return known[key]
+
+
+def lineage_key(tables: FilterTables, data: np.ndarray, effort: Effort) -> Any:
+    """Return what tells one run of a condition's filter from another."""
+    return tables.seed.tobytes(), hash(data.tobytes()), effort
 
 
 def stochastic_system(

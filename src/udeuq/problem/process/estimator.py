@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from udeuq.engines.particles.coefficients import Filtered, FilterTables
 from udeuq.engines.particles.plan import Plan
-from udeuq.engines.particles.system import Effort, StochasticSystem
+from udeuq.engines.particles.system import Effort, StochasticSystem, lineage_key
 from udeuq.inference.compiling import FAST_COMPILE_FLAGS
 
 
@@ -18,6 +19,7 @@ class FilterRun(NamedTuple):
     weakest_row: int  # the observation that left the fewest effective particles
     fewest: float  # that number
     undefined: float  # the share of the particles that had no density there
+    lineage: np.ndarray  # of the hidden path, for one condition after another
 
 
 class Estimator:
@@ -29,19 +31,35 @@ class Estimator:
 
     def __call__(self, u: np.ndarray, effort: Effort, salt: int = 0) -> FilterRun:
         """Return the estimate at `u[dim]`. Another `salt` gives an independent one."""
-        plans, tabulate = self._compiled(effort.level)
-        total, weakest = 0.0, (np.inf, 0, 0.0)
-        for plan, tables in zip(plans, jax.tree.map(np.asarray, tabulate(u, salt)), strict=True):
-            result = self.system.run_filter(plan, tables, effort.particles)
+        total, weakest, results = 0.0, (np.inf, 0, 0.0), self.by_condition(u, effort, salt)
+        for plan, result in results:
             k = int(result.sizes.argmin())
             row = int(plan.rows[plan.row_cuts[k]])
             weakest = min(weakest, (result.sizes[k], row, result.undefined[k] / effort.particles))
             total += result.terms.sum() if np.isfinite(result.terms).all() else -np.inf
-        return FilterRun(total, weakest[1], weakest[0], weakest[2])
+        lineage = np.concatenate([x.lineage for _, x in results]).astype(np.int32)
+        return FilterRun(total, weakest[1], weakest[0], weakest[2], lineage)
+
+    def by_condition(
+        self, u: np.ndarray, effort: Effort, salt: int = 0
+    ) -> list[tuple[Plan, Filtered]]:
+        """Return the plan and the filter's result for each condition that has rows."""
+        every = self._tables(u, effort.level, salt)
+        return [(plan, self.system.run_filter(plan, x, effort.particles)) for plan, x in every]
+
+    def remember(self, u: np.ndarray, effort: Effort, lineage: np.ndarray) -> None:
+        """Tell the system the lineage of an earlier run at `u`, so its path needs no filter."""
+        for plan, tables in self._tables(u, effort.level, 0):
+            own, lineage = np.split(lineage, [len(plan.ends)])
+            self.system.compiled.lineages[lineage_key(tables, self.system.rows.value, effort)] = own
 
     def moves(self, level: int) -> int:
         """Return how many steps and events one particle goes through."""
         return sum(len(plan.actions) for plan in self._compiled(level)[0])
+
+    def _tables(self, u: np.ndarray, level: int, salt: int) -> list[tuple[Plan, FilterTables]]:
+        plans, tabulate = self._compiled(level)
+        return list(zip(plans, jax.tree.map(np.asarray, tabulate(u, salt)), strict=True))
 
     def _compiled(self, level: int) -> tuple[list[Plan], Any]:
         if level not in self._levels:

@@ -223,3 +223,73 @@ def test_the_yardsticks_of_pomp(shared, tmp_path, name, folder, published, its_e
         load(tmp_path, model.read_text(), table.to_csv(index=False)), 4096, runs=24
     )
     assert abs(value - published) < 3 * np.hypot(error, its_error) < 2.2
+
+
+WALK = """
+states: {x: 0}
+parameters: {s: {prior: "lognormal(0, 1)"}}
+process: {diffusion: {x: s}, step: 0.25}
+observables: {y: "normal(x, 30)"}
+"""
+
+
+def test_the_variance_falls_where_the_data_hardly_move_the_particles(tmp_path):
+    """Stratified numbers that repeated their order would tie each particle's steps together."""
+    times = np.arange(1, 31)
+    table = pd.DataFrame({"time": times, "y": np.where(times < 30, 0, 200)})
+    covariance = np.minimum(times[:, None], times) + 900 * np.eye(30)
+    exact = stats.multivariate_normal(cov=covariance).logpdf(table["y"])
+    problem = load(tmp_path, WALK, table.to_csv(index=False))
+    (_, wide), (value, error) = (estimate(problem, x, runs=40) for x in (256, 16384))
+    assert abs(value - exact) < 3.5 * error < 3.5 * wide / 4
+
+
+def test_a_path_is_that_of_a_particle_of_the_filter(tmp_path):
+    """One row leaves a few particles, from either half of a tile. A path must be one of them."""
+    model = WALK.replace("normal(x, 30)", "normal(x, 0.001)")
+    system = load(tmp_path, model, "time,y\n1,0.5\n2,1.5\n")._system
+    plan = system.plan(0, 0)
+    for salt in range(8):
+        values = system.in_replicate(system.values(np.zeros(1)), salt)
+        tables = jax.tree.map(np.asarray, system.tables(values, 0, plan))
+        lineage = system.run_filter(plan, tables, 8192).lineage
+        path = system.compiled.simulator.replay(plan, tables, lineage)
+        assert path[[4, 8], 0] == pytest.approx([0.5, 1.5], abs=0.005)
+
+
+NOISY_CONTACTS = """
+states: {S: 70000, I: 300}
+parameters: {beta: {prior: "lognormal(log(1.5), 0.5)"}}
+flows:
+  infection: {from: S, to: I, rate: beta * S * I / 100000}
+  recovery: {from: I, rate: I}
+  birth: {to: S, rate: 300}
+process: {environmental: {infection: 0.5}, step: 0.05}
+observables:
+  y: OBSERVED
+"""
+
+
+@pytest.mark.parametrize(
+    ("observed", "draw"),
+    [
+        ("normal(X, 0.2 * X)", lambda rng, x: rng.normal(x, 0.2 * x)),
+        ("negbin(0.3 * X, 20)", lambda rng, x: rng.negative_binomial(20, 20 / (20 + 0.3 * x))),
+        pytest.param(
+            "poisson(0.01 * X)", lambda rng, x: rng.poisson(0.01 * x), marks=pytest.mark.long
+        ),
+    ],
+)
+def test_the_gaussian_filter_follows_noise_that_grows_with_the_state(tmp_path, observed, draw):
+    """A linear update is 20 to 30 too low on the first two. The last has a long run of zeros."""
+    rng, susceptible, infected, recovered = np.random.default_rng(1), 70000, 300, []
+    for noise in rng.normal(0.05, 0.5 * 0.05**0.5, 2000):
+        new = 1.5 * susceptible * infected / 1e5 * noise
+        recovered.append(0.05 * infected)
+        susceptible, infected = susceptible + 15 - new, 0.95 * infected + new
+    values = draw(rng, np.reshape(recovered, (100, 20)).sum(axis=1))
+    table = pd.DataFrame({"time": np.arange(1, 101), "y": values}).to_csv(index=False)
+    model = NOISY_CONTACTS.replace("OBSERVED", observed.replace("X", "increment(recovery)"))
+    problem = load(tmp_path, model, table)
+    smooth = float(problem.log_likelihood(central_point(problem._system.model)))
+    assert smooth == pytest.approx(estimate(problem, 2048, runs=4)[0], abs=4)

@@ -20,6 +20,32 @@ struct ParticleProblem {
   const double *of_moves, *of_rows;  // [move or row][coefficient]
 };
 
+// Adds `density(value(y))` to the weight of each block. Counts take few values, so where they are
+// all small, each one's density is computed once.
+template <int STATES, class Value, class Density>
+INLINE void weigh(int64_t blocks, const V* y, V* log_weights, Value value, Density density) {
+  V highest = {};
+  Mask odd = {};
+  for (int64_t b = 0; b < blocks && !any(odd); ++b) {
+    const V x = value(y + b * STATES);
+    odd = ~((x >= 0) & (x < 2. * blocks) & (x == whole_part(x))), highest = upper(highest, x);
+  }
+  if (any(odd)) {
+    for (int64_t b = 0; b < blocks; ++b) log_weights[b] += density(value(y + b * STATES));
+    return;
+  }
+  std::vector<V> table;
+  V counts;
+  EVERY(lane, LANES) counts[lane] = lane;
+  for (; any(all(counts[0]) <= highest); counts += LANES) table.push_back(density(counts));
+  const double* each = reinterpret_cast<const double*>(table.data());
+  for (int64_t b = 0; b < blocks; ++b) {
+    V x = value(y + b * STATES);
+    EVERY(lane, LANES) x[lane] = each[int32_t(x[lane])];
+    log_weights[b] += x;
+  }
+}
+
 // Each array has an entry for each interval.
 struct FilterResult {
   double *terms, *sizes, *undefined;
@@ -28,28 +54,38 @@ struct FilterResult {
 
 template <class M>
 struct ParticleFilter {
-  static constexpr int STATES = M::STATES, TILE = M::DRIFTS ? 4 : 1;  // blocks that move together
+  static constexpr int STATES = M::STATES, TILE = TILE_WIDTH / LANES;
   const ParticleProblem& problem;
   std::vector<V> p;
+  std::vector<int64_t> steps;  // in each interval
 
   explicit ParticleFilter(const ParticleProblem& problem) : problem(problem) {
     for (int64_t i = 0; i < problem.weight_count; ++i) p.push_back(all(problem.weights[i]));
+    for (const int64_t* cut = problem.cuts; cut < problem.cuts + problem.intervals; ++cut)
+      steps.push_back(std::count(problem.actions + cut[0], problem.actions + cut[1], -1));
   }
 
   uint64_t key_of(int64_t interval) const { return mix(problem.seed + GOLDEN * (interval + 1)); }
 
-  // Takes K blocks through an interval, calling `visit` after each move. `indices` are the first's.
+  // Takes K blocks through an interval, calling `visit` after each move. They hold the particles
+  // from `first` on.
   template <int K, class Visit>
-  INLINE void advance(int64_t interval, Bits indices, V* states, Visit visit) const {
+  INLINE void advance(int64_t interval, int64_t first, Normals<M::NORMALS, K * LANES>& normals,
+                      V* states, Visit visit) const {
+    const int64_t begin = problem.cuts[interval], end = problem.cuts[interval + 1];
+    const int64_t* actions = problem.actions;
+    if constexpr (M::NORMALS > 0) normals.draw(key_of(interval), steps[interval], first);
+    Bits indices;
+    EVERY(lane, LANES) indices[lane] = first + lane;
     Random random[K];
     V y[K][STATES];
     EACH random[k] = {mix(key_of(interval) + (indices + k * LANES) * 0xd1342543de82ef95)};
     EACH EVERY(i, STATES) y[k][i] = states[k * STATES + i];
-    for (int64_t move = problem.cuts[interval]; move < problem.cuts[interval + 1]; ++move) {
+    for (int64_t move = begin, taken = 0; move < end; ++move) {
       const double* c = problem.of_moves + move * M::MOVE_COEFFICIENTS;
       const Step<M> step{p.data(), c, problem.lengths[move]};
-      if (problem.actions[move] < 0) step.template operator()<K>(y, random);
-      else SIDE_BY_SIDE M::act(problem.actions[move], p.data(), c, y[k]);
+      if (actions[move] < 0) step.template operator()<K>(y, random, normals.of_step(taken++));
+      else SIDE_BY_SIDE M::act(actions[move], p.data(), c, y[k]);
       visit(y[0]);
     }
     EACH EVERY(i, STATES) states[k * STATES + i] = y[k][i];
@@ -62,36 +98,34 @@ struct ParticleFilter {
     const auto write = [&](const V* states) { EVERY(i, STATES) *path++ = states[i][0]; };
     EVERY(i, STATES) y[i] = all(problem.initial[i]);
     write(y);
-    for (int64_t k = 0; k < problem.intervals; ++k) advance<1>(k, Bits{} + lineage[k], y, write);
+    Normals<M::NORMALS, LANES> normals;
+    for (int64_t k = 0; k < problem.intervals; ++k) {
+      advance<1>(k, lineage[k], normals, y, write);
+      EVERY(i, STATES) y[i] = all(y[i][0]);
+    }
   }
 
   void filter(int64_t count, const FilterResult& result) const {
     const int64_t blocks = count / LANES;
     std::vector<V> y(blocks * STATES), spare(y.size()), log_weights(blocks), weights(blocks);
     std::vector<int32_t> parents(problem.intervals * count + 1);
-    std::vector<char> resampled(problem.intervals);
     for (size_t i = 0; i < y.size(); ++i) y[i] = all(problem.initial[i % STATES]);
-    Bits lanes;
-    EVERY(lane, LANES) lanes[lane] = lane;
+    Normals<M::NORMALS, TILE_WIDTH> normals;
 
     for (int64_t k = 0; k < problem.intervals; ++k) {
       for (int64_t b = 0; b < blocks; b += TILE)
-        advance<TILE>(k, lanes + b * LANES, &y[b * STATES], [](V*) {});
+        advance<TILE>(k, b * LANES, normals, &y[b * STATES], [](V*) {});
       for (int64_t row = problem.row_cuts[k]; row < problem.row_cuts[k + 1]; ++row)
         M::observe(problem.kinds[row], p.data(), problem.of_rows + row * M::ROW_COEFFICIENTS,
                    blocks, y.data(), log_weights.data());
       if (!normalise(log_weights, weights, k, result)) return;
-      const bool last = k + 1 == problem.intervals;
-      if ((resampled[k] = last || result.sizes[k] < count / 2)) {
-        choose_parents(weights, uniform(k, 1), &parents[k * count]);
-        if (!last) copy_parents(&parents[k * count], y, spare);
-        y.swap(spare);
-        std::fill(log_weights.begin(), log_weights.end(), V{});
-      }
+      choose_parents(weights, uniform(k, 1), &parents[k * count]);
+      copy_parents(&parents[k * count], y, spare);
+      y.swap(spare);
     }
     int64_t index = uniform(0, 2) * count;
     for (int64_t k = problem.intervals - 1; k >= 0; --k)
-      result.lineage[k] = index = resampled[k] ? parents[k * count + index] : index;
+      result.lineage[k] = index = parents[k * count + index];
   }
 
   double uniform(int64_t interval, int use) const {
@@ -99,7 +133,7 @@ struct ParticleFilter {
   }
 
   // Scales the weights to a mean of 1, and records the interval's likelihood and effective size.
-  // Returns whether any particle is left.
+  // Clears `log_weights`, and returns whether any particle is left.
   static bool normalise(std::vector<V>& log_weights, std::vector<V>& weights, int64_t k,
                         const FilterResult& result) {
     V highest = all(-INF), undefined = {}, sums = {}, squares = {};
@@ -119,8 +153,7 @@ struct ParticleFilter {
     const double mean = sum / (weights.size() * LANES);
     result.terms[k] = top + std::log(mean);
     result.sizes[k] = sum * sum / square;
-    for (size_t b = 0; b < weights.size(); ++b)
-      weights[b] *= 1 / mean, log_weights[b] -= result.terms[k];
+    for (size_t b = 0; b < weights.size(); ++b) weights[b] *= 1 / mean, log_weights[b] = V{};
     return true;
   }
 

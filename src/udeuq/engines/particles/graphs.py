@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from udeuq.data.observations import ABOVE, Observations
+from udeuq.engines.particles.folding import fold
 from udeuq.model.families import FAMILIES
 from udeuq.model.families.base import Symmetric
 from udeuq.model.graph import ZERO, Node, apply, node, ordered, rewrite
@@ -103,8 +104,8 @@ def step_graphs(model: Model) -> StepGraphs:
         process,
         states,
         normals,
-        with_changes(diffused),
-        [ZERO if process.step else drift.get(x.label, ZERO) for x in states],
+        fold(with_changes(diffused)),
+        fold([ZERO if process.step else drift.get(x.label, ZERO) for x in states]),
         list(map(with_changes, actions)),
         windows,
         [_differences(i, x.args, opened) for i, x in enumerate(model.observables.values())],

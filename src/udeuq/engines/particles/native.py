@@ -105,9 +105,17 @@ def generate(graphs: StepGraphs, coefficients: Coefficients, kinds: Sequence[Row
         for x in frontier([density], stateless):
             if x not in coefficients.vectors:
                 out.value(x)
-        out.lines.append("for (int64_t b = 0; b < blocks; ++b, y += STATES) {")
-        out.do(f"log_weights[b] += {out.value(density)}")
-        out.lines.append("}")
+        if count := _only_count(graphs, density):
+            out.lines.append("const auto value = [&](const V* y) {")
+            out.do(f"return {out.value(count)}")
+            out.lines += ["};", "const auto density = [&](V count) {"]
+            out.names[count] = "count"
+            out.do(f"return {out.value(density)}")
+            out.lines += ["};", "weigh<STATES>(blocks, y, log_weights, value, density);"]
+        else:
+            out.lines.append("for (int64_t b = 0; b < blocks; ++b, y += STATES) {")
+            out.do(f"log_weights[b] += {out.value(density)}")
+            out.lines.append("}")
         return _with_memo(out)
 
     return _SOURCE.format(
@@ -125,6 +133,16 @@ def generate(graphs: StepGraphs, coefficients: Coefficients, kinds: Sequence[Row
         actions=_cases(assign("y", x) for x in graphs.actions),
         observations=_cases(map(observe, kinds)),
     )
+
+
+def _only_count(graphs: StepGraphs, density: Node) -> Node | None:
+    """Return the one state or increment that a density reads, in a model of individuals."""
+
+    def is_plain(x: Node) -> bool:
+        return x.op == "state" or (x.op == "sub" and all(y.op == "state" for y in x.args))
+
+    read = frontier([density], is_plain)
+    return read[0] if graphs.process.demographic and len(read) == 1 else None
 
 
 def _with_memo(printer: Printer) -> str:

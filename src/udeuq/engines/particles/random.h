@@ -2,18 +2,14 @@
 // particle's path can be made again without the others.
 #pragma once
 #include "particles/logarithms.h"
+#include "particles/normals.h"
+
+// A formula is a long chain of operations that wait for one another. A short loop over independent
+// blocks lets the processor overlap them.
+#define TURNS(count) _Pragma("GCC unroll 1") for (int k = 0; k < (count); ++k)
+#define SIDE_BY_SIDE TURNS(K)
 
 namespace udeuq {
-
-// The output function of SplitMix64 (Steele, Lea and Flood 2014).
-template <class T>
-INLINE T mix(T z) {
-  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
-  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
-  return z ^ (z >> 31);
-}
-
-constexpr uint64_t GOLDEN = 0x9e3779b97f4a7c15;
 
 struct UniformPair {
   V first, second;
@@ -23,11 +19,10 @@ struct UniformPair {
 // would move the others along their streams.
 struct Random {
   Bits key;
-  V spare = {};
-  bool has_spare = false;
 
-  INLINE Bits bits() { return mix(key += GOLDEN); }
+  INLINE Bits bits() { return (Bits)mix_words((Words)(key += GOLDEN)); }
   INLINE Random fork() { return {bits()}; }
+  INLINE Random aside() const { return {~key}; }  // another stream, which leaves this one as it is
 
   // Strictly between 0 and 1.
   INLINE V uniform() { return (V)(bits() >> 12 | 0x3ff0000000000000) - (1 - 0x1p-53); }
@@ -37,19 +32,6 @@ struct Random {
     const Bits drawn = bits(), one = Bits{} + 0x3ff0000000000000;
     const double shift = 1 - 0x1p-33;
     return {(V)(drawn >> 32 << 20 | one) - shift, (V)(drawn << 32 >> 12 | one) - shift};
-  }
-
-  // Box and Muller's method. The angle's half is within 90 degrees, where short series serve.
-  INLINE V normal() {
-    if (!(has_spare = !has_spare)) return spare;
-    const auto [u, v] = uniforms();
-    const V radius = op_sqrt(-2 * positive_log(u)), x = (v - 0.5) * 3.141592653589793, z = x * x;
-    const V sine = x * (1 - z * (1 / 6. - z * (1 / 120. - z * (1 / 5040. - z * (1 / 362880. -
-                   z * (1 / 39916800. - z * (1 / 6227020800.)))))));
-    const V cosine = 1 - z * (1 / 2. - z * (1 / 24. - z * (1 / 720. - z * (1 / 40320. -
-                     z * (1 / 3628800. - z * (1 / 479001600.))))));
-    spare = radius * (2 * sine * cosine);
-    return radius * (1 - 2 * sine * sine);
   }
 };
 
@@ -116,19 +98,24 @@ inline V large_binomial(Random random, V n, V p, Mask open) {
 // Counts past this are not whole numbers in a double, and would keep a rejection loop going.
 constexpr double MOST_COUNT = 1e14;
 
-INLINE V poisson(Random& random, V mean) {
-  Random own = random.fork();
+// Most counts of a small population are zero. A uniform number below 1 - mean shows that at once.
+INLINE Mask is_surely_zero(V u, V mean) { return (u < 1 - mean) & (mean >= 0) & (mean < 0.5); }
+
+inline V full_poisson(Random own, V u, V mean) {
   const Mask small = (mean >= 0) & (mean < LARGE_MEAN);
   const Mask large = (mean >= LARGE_MEAN) & (mean < MOST_COUNT);
-  V count = invert(own.uniform(), op_exp(-mean), mean, V{}, small);
-  if (any(large)) count += large_poisson(own, mean, large);
+  V count = invert(u, op_exp(-mean), mean, V{}, small & ~is_surely_zero(u, mean));
+  if (any(large)) count += large_poisson(own.fork(), mean, large);
   return select(small | large, count, all(NOT_A_NUMBER));
 }
 
-// Of n trials, each of which fails with probability exp(-hazard).
-INLINE V binomial(Random& random, V n, V hazard) {
-  Random own = random.fork();
-  if (!any(n != 0)) return n;  // as between the outbreaks of a small town
+INLINE V poisson(Random& random, V mean) {
+  const V u = random.uniform();
+  return any(~is_surely_zero(u, mean)) ? full_poisson(random.aside(), u, mean) : V{};
+}
+
+inline V full_binomial(Random own, V u, V n, V hazard) {
+  const Mask zero = is_surely_zero(u, n * hazard);
   const V stay = op_exp(-hazard);
   // 1 - stay, with its digits where the hazard is tiny.
   const V leave = select(hazard < 1e-5, hazard * (1 - 0.5 * hazard), 1 - stay);
@@ -136,27 +123,86 @@ INLINE V binomial(Random& random, V n, V hazard) {
   const V p = lower(stay, leave), odds = p / (1 - p);
   const Mask small = valid & (n * p < LARGE_MEAN), large = valid & ~small;
   if (any(flipped)) hazard = select(flipped, -positive_log(1 - p), hazard);
-  V count = lower(n, invert(own.uniform(), op_exp(-n * hazard), (n + 1) * odds, odds, small));
-  if (any(large)) count += large_binomial(own, n, p, large);
-  return select(valid, select(flipped, n - count, count), all(NOT_A_NUMBER));
+  V count = lower(n, invert(u, op_exp(-n * hazard), (n + 1) * odds, odds, small & ~zero));
+  if (any(large)) count += large_binomial(own.fork(), n, p, large);
+  return select(zero, V{}, select(valid, select(flipped, n - count, count), all(NOT_A_NUMBER)));
 }
 
-// Marsaglia and Tsang's (2000) method, with scale 1.
-inline V gamma(Random random, V shape) {
-  const Mask valid = (shape > 0) & (shape < INF), raised = shape < 1;
-  const V d = shape + truth(raised) - 1 / 3., c = 1 / op_sqrt(9 * d), lowering = random.uniform();
-  V value = all(NOT_A_NUMBER);
-  for (Mask open = valid; any(open);) {
-    const V x = random.normal(), root = 1 + c * x, cube = root * root * root, u = random.uniform();
-    Mask taken = u < 1 - 0.0331 * (x * x) * (x * x);
-    if (any(open & ~taken))
-      taken |= positive_log(u) < 0.5 * x * x + d * (1 - cube + positive_log(cube));
-    taken &= root > 0;
-    value = select(open & taken, d * cube, value);
-    open &= ~taken;
-  }
-  if (any(raised)) value *= select(raised, op_exp(positive_log(lowering) / shape), all(1));
-  return value;
+// Of n trials, each of which fails with probability exp(-total / n).
+INLINE V binomial(Random& random, V n, V total) {
+  const V u = random.uniform();
+  const Mask zero = (n == 0) | is_surely_zero(u, total);
+  if (!any(~zero)) return V{};
+  return select(zero, V{}, full_binomial(random.aside(), u, n, select(zero, V{}, total / n)));
 }
+
+// How many of n go the first way, when the two ways have these rates.
+INLINE V split(Random& random, V n, V first, V second) {
+  const V u = random.uniform(), rare = lower(first, second), common = upper(first, second);
+  // The hazard of the rare way is at most rare / common.
+  const Mask zero = (n == 0) | (n * rare < lower(all(0.5), 1 - u) * common);
+  V count = {};
+  if (any(~zero)) {
+    const V hazard = select(zero, V{}, particles::op_log1p(rare / common));
+    count = select(zero, V{}, full_binomial(random.aside(), u, n, hazard));
+  }
+  return select(first < second, count, n - count);
+}
+
+// A normal number and a uniform one from each of K streams.
+template <int K>
+INLINE void normals_and_uniforms(Random* random, V* normal, V* uniform) {
+  constexpr int PAIRS = (K + 1) / 2;
+  Bits drawn[2 * PAIRS] = {};
+  Words words[PAIRS];
+  Floats both[PAIRS];
+  EACH drawn[k] = random[k].bits();
+  EACH uniform[k] = (V)(drawn[k] >> 32 << 20 | 0x3ff0000000000000) - (1 - 0x1p-33);
+  UNROLL for (int i = 0; i < PAIRS; ++i) words[i] = low_words(drawn[2 * i], drawn[2 * i + 1]);
+  normal_quantiles<PAIRS>(words, both);
+  EACH normal[k] = widen(reinterpret_cast<const LaneFloats*>(both)[k]);
+}
+
+// Marsaglia and Tsang's (2000) method, with mean 1, for K blocks. Each loop is short, so that the
+// processor overlaps its turns.
+template <int K>
+struct Gamma {
+  V d[K], c[K], value[K], spare[K];
+  Mask open[K];
+
+  INLINE Gamma(Random* random, const V* shape) {
+    Random own[K];
+    SIDE_BY_SIDE {
+      d[k] = shape[k] + truth(shape[k] < 1) - 1 / 3., c[k] = 1 / op_sqrt(9 * d[k]);
+      own[k] = random[k].fork(), open[k] = (shape[k] > 0) & (shape[k] < INF);
+      value[k] = spare[k] = all(NOT_A_NUMBER);
+    }
+    attempt<K>(own, 0);
+    SIDE_BY_SIDE while (any(open[k])) attempt<1>(own, k);
+    // A shape below 1 was raised by 1, and a power of a uniform number takes that back.
+    SIDE_BY_SIDE spare[k] /= shape[k], value[k] /= shape[k];
+    SIDE_BY_SIDE if (any(shape[k] < 1)) value[k] *= select(shape[k] < 1, op_exp(spare[k]), all(1));
+  }
+
+  template <int COUNT>
+  INLINE void attempt(Random* random, int first) {
+    V x[COUNT], u[COUNT], cube[COUNT], bound[COUNT];
+    normals_and_uniforms<COUNT>(random + first, x, u);
+    TURNS(COUNT) {
+      const V root = 1 + c[first + k] * x[k];
+      cube[k] = root * root * root;
+    }
+    TURNS(COUNT) u[k] = positive_log(u[k]);
+    TURNS(COUNT) bound[k] = positive_log(cube[k]);
+    TURNS(COUNT) {
+      const int own = first + k;
+      const V margin = u[k] - 0.5 * x[k] * x[k] - d[own] * (1 - cube[k] + bound[k]);
+      const Mask taken = open[own] & (margin < 0) & (cube[k] > 0);
+      value[own] = select(taken, d[own] * cube[k], value[own]);
+      spare[own] = select(taken, margin, spare[own]);  // the logarithm of a fresh uniform number
+      open[own] &= ~taken;
+    }
+  }
+};
 
 }  // namespace udeuq

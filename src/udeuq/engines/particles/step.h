@@ -1,12 +1,7 @@
-// One step of some blocks of particles. The model M gives its expressions, and for each flow its SOURCE,
-// TARGET and TOTAL among the states, or -1. A particle whose rates are invalid becomes NaN.
+// One step of some blocks of particles. The model M gives its expressions, and for each flow its
+// SOURCE, TARGET and TOTAL among the states, or -1. A particle whose rates are invalid becomes NaN.
 #pragma once
 #include "particles/random.h"
-
-#define EVERY(i, count) _Pragma("GCC unroll 32") for (int i = 0; i < (count); ++i)
-// A drift is a long chain of operations that wait for one another. A short loop over K independent
-// blocks lets the processor overlap them.
-#define SIDE_BY_SIDE _Pragma("GCC unroll 1") for (int k = 0; k < K; ++k)
 
 namespace udeuq {
 
@@ -20,34 +15,38 @@ struct Step {
   const double* c;   // the expressions that read no state, at this step
   double length;
 
-  template <int K>
-  INLINE void operator()(V (*y)[STATES], Random* random) const {
-    if constexpr (M::STATED_STEPS) {
-      EACH stated_step(y[k], random[k]);
+  // `normal(i, k)` gives the number of noise i in block k.
+  template <int K, class Normal>
+  INLINE void operator()(V (*y)[STATES], Random* random, Normal normal) const {
+    if constexpr (M::STATED_STEPS && FLOWS > 0) {
+      V rates[K][2 * FLOWS + 1], before[K][STATES];
+      SIDE_BY_SIDE {
+        EVERY(i, STATES) before[k][i] = y[k][i];
+        M::rates(p, c, y[k], rates[k]);
+      }
+      EVERY(f, FLOWS) if (M::NOISY[f]) {
+        V factors[K];
+        environment<K>(f, rates, random, factors);
+        SIDE_BY_SIDE rates[k][f] *= factors[k];
+      }
+      diffuse<K>(y, normal);
+      SIDE_BY_SIDE multinomial(before[k], rates[k], y[k], random[k]);
     } else {
       // Strang's splitting, which is of second order where the noise's own step is exact.
       half_drift<K>(y);
-      SIDE_BY_SIDE diffuse(y[k], random[k]);
+      diffuse<K>(y, normal);
       if constexpr (FLOWS > 0) SIDE_BY_SIDE jump(y[k], random[k]);
       half_drift<K>(y);
     }
   }
 
-  INLINE void stated_step(V* y, Random& random) const {
-    V rates[2 * FLOWS + 1], before[STATES];
-    EVERY(i, STATES) before[i] = y[i];
-    diffuse(y, random);
-    if constexpr (FLOWS > 0) {
-      M::rates(p, c, before, rates);
-      EVERY(f, FLOWS) rates[f] *= environment(f, rates, random);
-      multinomial(before, rates, y, random);
+  template <int K, class Normal>
+  INLINE void diffuse(V (*y)[STATES], Normal normal) const {
+    SIDE_BY_SIDE {
+      V z[M::NORMALS + 1];
+      EVERY(i, M::NORMALS) z[i] = normal(i, k);
+      M::diffuse(p, c, z, y[k]);
     }
-  }
-
-  INLINE void diffuse(V* y, Random& random) const {
-    V z[M::NORMALS + 1];
-    EVERY(i, M::NORMALS) z[i] = random.normal();
-    M::diffuse(p, c, z, y);
   }
 
   // The explicit midpoint rule.
@@ -67,10 +66,12 @@ struct Step {
   }
 
   // The factor on a flow's rate: gamma white noise with mean 1, averaged over the step.
-  INLINE V environment(int f, const V* rates, Random& random) const {
-    if (!M::NOISY[f]) return all(1);
-    const V shape = length / (rates[FLOWS + f] * rates[FLOWS + f]);
-    return select(shape > MOST_COUNT, all(1), gamma(random.fork(), shape) / shape);
+  template <int K>
+  NOINLINE void environment(int f, const V (*rates)[2 * FLOWS + 1], Random* random, V* out) const {
+    V shape[K];
+    SIDE_BY_SIDE shape[k] = length / (rates[k][FLOWS + f] * rates[k][FLOWS + f]);
+    const Gamma<K> gamma(random, shape);
+    SIDE_BY_SIDE out[k] = select(shape[k] > MOST_COUNT, all(1), gamma.value[k]);
   }
 
   static INLINE void move(int f, V count, V* y) {
@@ -86,8 +87,9 @@ struct Step {
   // Those who leave a state are multinomial, and a flow from nowhere is Poisson.
   INLINE void multinomial(const V* before, const V* rates, V* y, Random& random) const {
     Mask failed = {};
-    V leaving[STATES], remaining[STATES] = {};
-    EVERY(f, FLOWS) if (M::SOURCE[f] >= 0) remaining[M::SOURCE[f]] += rates[f];
+    V leaving[STATES], sums[STATES] = {}, later[FLOWS];  // the rate of a source's later exits
+    EVERY(back, FLOWS) if (const int f = FLOWS - 1 - back; M::SOURCE[f] >= 0)
+      later[f] = sums[M::SOURCE[f]], sums[M::SOURCE[f]] += rates[f];
     EVERY(f, FLOWS) {
       const int source = M::SOURCE[f];
       if (source < 0) {
@@ -98,17 +100,9 @@ struct Step {
       }
       const V n = before[source];
       failed |= (n != 0) & ~((rates[f] >= 0) & (n > 0));
-      if (M::FIRST_EXIT[f])
-        leaving[source] = binomial(random, n, select(n > 0, remaining[source] * length / n, V{}));
+      if (M::FIRST_EXIT[f]) leaving[source] = binomial(random, n, sums[source] * length);
       V count = leaving[source];
-      if (!M::LAST_EXIT[f]) {
-        const V rest = upper(remaining[source] - rates[f], all(1e-300));
-        const V hazard = upper(positive_log(remaining[source] / rest), V{});
-        count = any(count != 0) ? binomial(random, count, select(count > 0, hazard, V{}))
-                                : (random.fork(), count);
-        leaving[source] -= count;
-        remaining[source] = rest;
-      }
+      if (!M::LAST_EXIT[f]) leaving[source] -= count = split(random, count, rates[f], later[f]);
       move(f, count, y);
     }
     fail(failed, y);
@@ -128,9 +122,10 @@ struct Step {
 
   // Gillespie's (1977) direct method, or a leap for particles that expect many jumps.
   INLINE void jump(V* y, Random& random) const {
-    V rates[2 * FLOWS], factors[FLOWS], left = all(length);
+    V rates[2 * FLOWS + 1], factors[FLOWS], left = all(length);
     M::rates(p, c, y, rates);
-    EVERY(f, FLOWS) factors[f] = environment(f, rates, random);
+    EVERY(f, FLOWS) factors[f] = all(1);
+    EVERY(f, FLOWS) if (M::NOISY[f]) environment<1>(f, &rates, &random, &factors[f]);
     Random jumps = random.fork(), leaps = random.fork();
     Mask open = left > 0;
     do {

@@ -17,6 +17,9 @@ AIMED_VARIANCE, MOST_VARIANCE, COLLAPSED_VARIANCE = 0.6, 0.9, 4.0
 FEWEST_PARTICLES, MOST_PARTICLES = 128, 2**17
 MOST_WORK = 2e8  # particles times steps, in one run of the filter
 MOST_LEVEL = 8
+# Halving cuts a time error by about 4. Two levels that agree after a far larger change may do so
+# by chance, while that error changes its sign.
+STEEPEST_FALL = 16
 BLOCK = 32  # particles come in multiples of four times any processor's lanes
 
 
@@ -82,13 +85,14 @@ def choose_effort(
 
     process = estimator.system.compiled.graphs.process
     pilot = run(Effort(whole_blocks(particles or fewest), 0))
-    steps_suffice = bool(process.step)
+    steps_suffice, change = bool(process.step), 0.0
     while True:
         count, level = pilot.effort
         most = whole_blocks(min(MOST_PARTICLES, most_work / max(estimator.moves(level), 1)))
         if not steps_suffice and level < MOST_LEVEL:
             coarse, pilot = pilot, run(Effort(count, level + 1))
-            steps_suffice = _agree(coarse, pilot)
+            before, change = change, _change(coarse, pilot)
+            steps_suffice = change <= 1 and not STEEPEST_FALL < before < np.inf
         elif not particles and pilot.variance > MOST_VARIANCE and count < most:
             factor = min(pilot.variance / AIMED_VARIANCE, 4)
             # More particles may show a time error that fewer hid, so the steps are tried again.
@@ -108,18 +112,20 @@ def whole_blocks(particles: float) -> int:
     return BLOCK * math.ceil(particles / BLOCK)
 
 
-def _agree(coarse: PilotRuns, fine: PilotRuns) -> bool:
-    """Return whether two lengths of step give the same estimates, within Monte Carlo error."""
+def _change(coarse: PilotRuns, fine: PilotRuns) -> float:
+    """Return how far two lengths of step disagree, where 1 is the most that chance explains."""
     if fine.variance == np.inf or coarse.variance == np.inf:
         # A step that is too long to be stable leaves the particles undefined.
-        return not any(x.undefined > 0.5 for own in coarse.estimates for x in own)
+        return np.inf if any(x.undefined > 0.5 for own in coarse.estimates for x in own) else 0
     with np.errstate(invalid="ignore"):
         changes = (fine.log_likelihoods - coarse.log_likelihoods).mean(axis=1)
     changes = changes[np.isfinite(changes)]
+    if not changes.size:
+        return np.inf
     # The floor is for a filter with no noise to speak of.
     error = math.sqrt((coarse.variance + fine.variance) / REPEATS) + 1e-3
     shift, spread = abs(np.median(changes)), np.median(np.abs(changes - np.median(changes)))
-    return bool(changes.size and shift <= 2.5 * error / math.sqrt(len(changes)) and spread <= error)
+    return float(max(shift * math.sqrt(len(changes)) / 2.5, spread) / error)
 
 
 def trouble(estimator: Estimator, pilot: PilotRuns) -> str:

@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from udeuq.api.loading import define, load, load_dataset
     from udeuq.api.plotting import plot
     from udeuq.api.prediction import predict
+    from udeuq.api.questions import ask, averted, peak, probability, total
     from udeuq.api.reporting import report
     from udeuq.api.result import load_result
 
 __all__ = [
     "InputError",
+    "ask",
+    "averted",
     "calibrate",
     "compare",
     "define",
@@ -32,11 +35,14 @@ __all__ = [
     "load",
     "load_dataset",
     "load_result",
+    "peak",
     "plot",
     "predict",
+    "probability",
     "profile",
     "report",
     "summary",
+    "total",
 ]
 
 # Each function's module in `api/`, in the order of the reference.
@@ -50,6 +56,7 @@ _MODULES = {
     "compare": "comparing",
     "report": "reporting",
     "predict": "prediction",
+    **dict.fromkeys(("probability", "peak", "total", "averted", "ask"), "questions"),
     "forecast": "analyses",
     "formulas": "analyses",
     "profile": "analyses",

@@ -1,6 +1,7 @@
 """How problems, fits and findings look in a terminal and in a notebook."""
 
 import base64
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
@@ -133,7 +134,8 @@ def _entry(entry: Any) -> str:
         return ", ".join(f"{k} " * (k != "prior") + _entry(entry[k]) for k in keys)
     if isinstance(entry, list):
         return f"[{', '.join(map(_entry, entry))}]"
-    return " ".join(str(entry).split())
+    # Writing out the indices leaves a space before each call's bracket and each comma.
+    return re.sub(r"(?<=\w) (?=\()| (?=,)", "", " ".join(str(entry).split()))
 
 
 def _mathematics(group: EquationGroup) -> str:

@@ -23,6 +23,7 @@ from udeuq.pipeline.versions import (
     this_version,
     write_record,
 )
+from udeuq.report.figure import figure_files
 from udeuq.runtime.state import is_held
 from udeuq.runtime.units import locked
 from udeuq.runtime.work import Work
@@ -34,7 +35,7 @@ OF_A_NAME = (
     *("formulas", "new_states", "withdrawal", "models/*.npz", "section.json"),
     *(f"{x}.nc" for x in ("ensemble", "hmc", "nuts", "tempering", "vi", "predictions")),
     *(f"{x}.csv" for x in ("answer", "answer_series", "checks", "summary", "bands", "metrics")),
-    "extinction.csv",
+    *("extinction.csv", "questions", "questions.csv"),
     *(f"{x}.csv" for x in ("data", "forecasts", "scenarios", "formulas", "withdrawal")),
     *(f"{x}.csv" for x in ("comparison", "subsets", "calibration", "tests", "verdicts")),
 )
@@ -84,6 +85,7 @@ def _contents(results: Path, folder: Path, works: Sequence[Work]) -> list[Path]:
     if folder != results and (folder / "section.json").exists():  # a comparison, with its figures
         patterns += ("*.png",)
     written = {path for pattern in patterns for path in folder.glob(pattern)}
+    written |= {x for png in written if png.suffix == ".png" for x in figure_files(png)}
     planned = (x for work in works if folder_of(work) == folder for x in work.outputs)
     written |= {x for x in planned if written.isdisjoint(x.parents) and x.exists()}
     return [*sorted(written), folder / last]

@@ -37,7 +37,7 @@ WORKS = TypeAdapter(list[Work])
 def partial_jobs(works: Sequence[Work]) -> list[Work]:
     """Return the jobs that do a partial plan: one for each problem or regression, and the page."""
     *rest, report = works
-    by_name = defaultdict(list)
+    by_name: dict[str, list[Work]] = defaultdict(list)
     for work in rest:
         by_name[work.name] += [work] * (not work.rule.makes_shards)
     jobs = [

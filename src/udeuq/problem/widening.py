@@ -36,9 +36,14 @@ def may_widen(inputs: Inputs) -> bool:
 
 def wider_inputs(inputs: Inputs, rows: Observations, failed: Sequence[str]) -> Inputs | None:
     """Return the second fit's inputs, if it is allowed and could mend one that `failed`."""
-    if failed and may_widen(inputs) and set(failed) & set(_eligible(inputs.model, rows)):
+    if may_widen(inputs) and could_mend(inputs.model, rows, failed):
         return with_errors(inputs, rows)
     return None
+
+
+def could_mend(model: Model, rows: Observations, failed: Sequence[str]) -> bool:
+    """Return whether any observable that `failed` can be given a persistent error."""
+    return bool(failed and set(failed) & set(_eligible(model, rows)))
 
 
 def with_errors(inputs: Inputs, rows: Observations) -> Inputs:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from udeuq.report.concerns.residuals import correlated_observables
 from udeuq.report.presenter import Check, Presenter
 from udeuq.report.process import FAILURES, filter_concerns, filter_rows
 from udeuq.report.section import Concern, ReportTable
@@ -20,6 +21,7 @@ ENDINGS = {
     "max_draws": "at hmc.max_draws",
     "budget": "at hmc.budget",
     "hopeless": "early, far from convergence",
+    "superseded": "early, since the residuals are correlated",
     "draws": "at hmc.draws",
     "unfinished": "while still running",
 }
@@ -68,8 +70,21 @@ class HmcPresenter(Presenter):
             yield from filter_concerns(fit.method, fit.particles)
             if fit.particles["adapted"].all():  # the chains only gave a first guess
                 return
+        if fit.record.attrs["stopped"] == "superseded":
+            yield Concern(
+                fit.method,
+                "Stopped before convergence",
+                f"The chains stopped after {draws} draws, because they fail the check `residuals` "
+                "and so do not give the answer.",
+                "To run them to the end, set correlated_errors to none.",
+            )
         if text := texts.get(fit.record.attrs["stopped"]):
             remedy = "Raise hmc.budget and hmc.max_draws; a rerun goes on from here."
+            if correlated_observables(fit):
+                remedy += (
+                    " If the system cycles, try process noise: errors that persist cannot shift "
+                    "its phase, so curves with different numbers of cycles may fit alike."
+                )
             yield Concern(fit.method, "Stopped before convergence", text, remedy)
         if 4 * (restarted := np.count_nonzero(fit.record["restarts"])) > (
             chains := fit.record.sizes["chain"]

@@ -11,6 +11,8 @@ FIRST_CHECK = 200  # draws
 AUTO = ".auto-"  # in the name of the job that goes on until the chains have converged
 EXACT = "exact-"  # begins the name of a job that weighs draws by a particle filter
 EXACT_PARTS = 4  # of the draws, each weighed by one such job
+WHOLE = f"{EXACT}all-"  # begins the name of the job that goes on until the parts have converged
+PROVISIONAL = "-provisional"  # ends the name of chains that a second fit may take the place of
 
 
 class Hmc(MethodSettings):

@@ -16,13 +16,17 @@ ALONE = SimpleNamespace(rank=0, size=1, allgather=lambda x: [x])
 def noisy(points):
     """Unbiased, with a variance of 1/2 on the log scale, and seeded by each point's bits."""
     noise = [np.random.default_rng(x.view(np.uint64)).normal(-0.25, 0.5**0.5) for x in points]
-    return EXACT.logpdf(points) + np.array(noise) if len(points) else np.zeros(0)
+    return EXACT.logpdf(points) + np.array(noise)
 
 
 def correction(shift, scale, exact=noisy, most=6000, count=500):
     proposal = stats.multivariate_normal(EXACT.mean + shift, EXACT.cov * scale**2)
     draws = proposal.rvs(3000, np.random.default_rng(1))
-    return Correction(draws, proposal.logpdf(draws), exact, 5, most, count)
+
+    def with_lineages(points):
+        return exact(points), (1000 * points).astype("i4")
+
+    return Correction(draws, proposal.logpdf(draws), np.arange(3000), with_lineages, 5, most, count)
 
 
 @pytest.mark.parametrize(("shift", "scale", "adapts"), [(0.3, 1.2, False), (3, 0.3, True)])
@@ -52,6 +56,19 @@ def test_more_draws_are_weighed_if_more_are_kept():
     state = own.run(ALONE).finish()
     assert weights(state).size >= 960
     assert len(own.resample(state)) == 1200
+
+
+@pytest.mark.parametrize("shift", [0.3, 3])
+def test_weighing_goes_on_with_later_draws_and_keeps_each_lineage(shift):
+    first = correction(shift, 1.2 - 0.3 * shift)
+    start = first.run(ALONE).finish()
+    later = replace(first, places=first.places + 3000)
+    state = later.further(start, 3, ALONE).finish()
+    assert state.done == start.done + 600
+    assert weights(state).size > weights(start).size + 100
+    np.testing.assert_array_equal(state.exact[: start.done], start.exact)
+    np.testing.assert_array_equal(state.lineages, (1000 * state.points).astype("i4"))
+    assert weights(state).adapted or (state.order[start.done :] >= 3000).all()
 
 
 def test_no_bit_depends_on_the_slices():

@@ -13,10 +13,12 @@ from udeuq.engines.system import System
 from udeuq.evaluation.bands import evenly
 from udeuq.model.families import FAMILIES
 from udeuq.model.process.extinction import is_extinct
-from udeuq.problem.process.effort import for_paths
+from udeuq.problem.process.effort import for_paths, whole_blocks
+from udeuq.problem.process.estimator import Estimator
 from udeuq.results.trajectories import Solved, draw_solver
 
 PAIRS = 500  # of paths under one draw; they give the process's share to within about 0.05
+FEWEST_HALVED = 512  # particles, for the second path of a pair
 
 
 def with_fitted_effort(system: System, store: xr.DataTree, free: np.ndarray) -> System:
@@ -29,7 +31,21 @@ def with_fitted_effort(system: System, store: xr.DataTree, free: np.ndarray) -> 
     if "particles" not in store.children or store["particles"].attrs["trouble"]:
         return for_paths(system, free)
     attrs = store["particles"].attrs
-    return replace(system, effort=Effort(int(attrs["particles"]), int(attrs["level"])))
+    system = replace(system, effort=Effort(int(attrs["particles"]), int(attrs["level"])))
+    if "lineages" in store.children:
+        draws, lineages = store["unconstrained_posterior/free"], store["lineages/value"]
+        remember_paths(Estimator(system), draws.to_numpy(), lineages.to_numpy())
+    return system
+
+
+def remember_paths(estimator: Estimator, free: np.ndarray, lineages: np.ndarray) -> None:
+    """Spare the estimator's system the filters of weighed draws. Arrays are `[chain, draw, …]`."""
+    effort = estimator.system.effort
+    assert effort
+    distinct, firsts = np.unique(np.concatenate(free), axis=0, return_index=True)
+    for u, lineage in zip(distinct, np.concatenate(lineages)[firsts], strict=True):
+        if lineage.min() >= 0:
+            estimator.remember(u, effort, lineage)
 
 
 def process_groups(
@@ -45,7 +61,10 @@ def process_groups(
         return {}
     quantities, arguments, status = solved
     few, parts = evenly(len(free), PAIRS), {}
-    again = draw_solver(replace(system, salt=1), rows, axes["time"])(free[few])[1]
+    # A share of the variance needs less precise paths than a weight does.
+    particles, level = system.effort or Effort()
+    halved = Effort(whole_blocks(max(particles / 2, min(particles, FEWEST_HALVED))), level)
+    again = draw_solver(replace(system, salt=1, effort=halved), rows, axes["time"])(free[few])[1]
     for key, (name, (family, _)) in zip(variance, system.model.observables.items(), strict=True):
         with np.errstate(all="ignore"):
             pairs = ([x[few] for x in arguments[name]], again[name])

@@ -6,9 +6,9 @@ place (Cornuet, Marin, Mira and Robert 2012).
 """
 
 from collections.abc import Callable
-from copy import deepcopy
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -24,18 +24,20 @@ MOST_ADAPTED = 20  # free values; in more, a t distribution is a poor guess
 DEGREES = 5  # of the t distributions
 TRIAL_ROUNDS = 2  # of the approximation, before it is given up
 
-LogDensity = Callable[[np.ndarray], np.ndarray]  # of each row of `points[point, dim]`
+# From `points[point, dim]` to their log densities, and the rows of `Weighed.lineages`.
+LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Weighed(NamedTuple):
-    """The arrays have room for every round."""
+    """The arrays grow by a round at a time."""
 
     points: np.ndarray  # [point, dim]
-    order: np.ndarray  # [point]: its place among the approximate draws, or past them
+    order: np.ndarray  # [point]: its place in the chains, or else in the order of weighing
     exact: np.ndarray  # [point]: log densities
     approximate: np.ndarray
     centres: np.ndarray  # [round, dim]: of the t distributions, or NaN for the approximation
     shapes: np.ndarray  # [round, dim, dim]
+    lineages: np.ndarray  # [point, interval]: the hidden path that came with each density
     done: int  # how many points are weighed
     finished: int
 
@@ -62,10 +64,11 @@ class ImportanceWeights(NamedTuple):
 
 @dataclass(frozen=True)
 class Correction:
-    """`draws[draw, dim]` are in the order of a chain, and have the log densities `approximate`."""
+    """`draws[draw, dim]` have the log densities `approximate`, and these `places` in the chains."""
 
     draws: np.ndarray
     approximate: np.ndarray
+    places: np.ndarray
     exact: LogDensity
     seed: int
     most_points: int
@@ -81,22 +84,14 @@ class Correction:
 
     def run(self, ranks: Ranks) -> Run:
         """Return the run that weighs points until the weights suffice. Ranks share each round."""
-        rounds, dim = max(self.most_points // ROUND, 1), self.draws.shape[1]
-        size, kept = rounds * ROUND, min(dim, MOST_ADAPTED)
-        order, exact, approximate = np.zeros((3, size))
-        centres, shapes = np.full((rounds, dim), np.nan), np.zeros((rounds, kept, kept))
-        initial = Weighed(np.zeros((size, dim)), order, exact, approximate, centres, shapes, 0, 0)
+        size, dim = max(self.most_points // ROUND, 1) * ROUND, self.draws.shape[1]
+        vectors, kept, lineages = np.zeros((0, dim)), min(dim, MOST_ADAPTED), np.zeros((0, 0), "i4")
+        numbers, shapes = np.zeros(0), np.zeros((0, kept, kept))
+        initial = Weighed(vectors, numbers, numbers, numbers, vectors, shapes, lineages, 0, 0)
 
         def advance(state: Weighed, budget: int) -> Weighed:
-            state = deepcopy(state)
-            if not state.done % ROUND:
-                self._propose(state)
-            stop = min(state.done + budget * ranks.size, (state.done // ROUND + 1) * ROUND)
-            share = np.arange(state.done, stop)[ranks.rank :: ranks.size]
-            for places, values in ranks.allgather((share, self.exact(state.points[share]))):
-                state.exact[places] = values
-            state = state._replace(done=stop)
-            done = not stop % ROUND and (stop == size or self.suffice(weights(state)))
+            state = self._weigh(state, budget, ranks)
+            done = not state.done % ROUND and (state.done == size or self.suffice(weights(state)))
             return state._replace(finished=int(done))
 
         def progress(state: Weighed) -> float:
@@ -106,6 +101,15 @@ class Correction:
 
         return Run(initial, advance, progress, lambda state: state.done // ROUND)
 
+    def further(self, start: Weighed, rounds: int, ranks: Ranks) -> Run:
+        """Return the run that weighs so many more rounds. `start` may be of earlier draws."""
+        return Run(
+            start,
+            lambda state, budget: self._weigh(state, budget, ranks),
+            lambda state: (state.done - start.done) / (rounds * ROUND),
+            lambda state: state.done // ROUND,
+        )
+
     def resample(self, state: Weighed) -> np.ndarray:
         """Return the indices of `count` points by their weights. Copies stay next to each other."""
         chosen, logs, _ = weights(state)
@@ -114,24 +118,37 @@ class Correction:
         marks = (np.arange(self.count) + np.random.default_rng(self.seed).random()) / self.count
         return chosen[order][np.searchsorted(np.cumsum(shares) / shares.sum(), marks)]
 
-    def _propose(self, state: Weighed) -> None:
-        """Fill in the next round's points."""
+    def _weigh(self, state: Weighed, budget: int, ranks: Ranks) -> Weighed:
+        """Return the state after each rank has weighed up to `budget` more points of one round."""
+        state = state if state.done % ROUND else self._propose(state)
+        stop = min(state.done + budget * ranks.size, len(state.points))
+        share = np.arange(state.done, stop)[ranks.rank :: ranks.size]
+        found = ranks.allgather([(share, *self.exact(state.points[share]))] if share.size else [])
+        places, values, lineages = map(np.concatenate, zip(*chain(*found), strict=True))
+        exact, earlier = state.exact.copy(), state.lineages.reshape(state.done, lineages.shape[1])
+        exact[places] = values
+        lineages = np.concatenate([earlier, lineages[np.argsort(places)]])
+        return state._replace(exact=exact, lineages=lineages, done=stop)
+
+    def _propose(self, state: Weighed) -> Weighed:
+        """Return the state with the next round's points."""
         number, dim = state.done // ROUND, self.draws.shape[1]
-        new, rng = (
-            slice(state.done, state.done + ROUND),
-            np.random.default_rng([self.seed, number]),
-        )
-        places = np.arange(new.start, new.stop)
+        rng, order = np.random.default_rng([self.seed, number]), state.done + np.arange(ROUND)
         if number >= TRIAL_ROUNDS and dim <= MOST_ADAPTED and _should_adapt(state, self.wanted):
-            state.centres[number], state.shapes[number] = _moments(state)
-            state.points[new] = _student(state, number).rvs(ROUND, rng).reshape(ROUND, dim)
-            state.order[new] = len(self.draws) + places
-            return
-        # Multiples of the golden ratio spread any number of points evenly along the chain.
-        drawn = (places * (5**0.5 - 1) / 2 % 1 * len(self.draws)).astype(int)
-        state.order[new], state.approximate[new] = drawn, self.approximate[drawn]
-        # The last bits seed the estimate, so a draw that comes again must differ in them.
-        state.points[new] = self.draws[drawn] * (1 + 1e-13 * rng.uniform(-1, 1, (ROUND, dim)))
+            centre, shape = _moments(state)
+            points = _student(centre, shape).rvs(ROUND, rng).reshape(ROUND, dim)
+            approximate = np.zeros(ROUND)
+        else:
+            centre, shape = np.full(dim, np.nan), np.zeros(state.shapes.shape[1:])
+            # Multiples of the golden ratio spread any number of points evenly along the chain.
+            drawn = (order * (5**0.5 - 1) / 2 % 1 * len(self.draws)).astype(int)
+            order, approximate = self.places[drawn], self.approximate[drawn]
+            # The last bits seed the estimate, so a draw that comes again must differ in them.
+            points = self.draws[drawn] * (1 + 1e-13 * rng.uniform(-1, 1, (ROUND, dim)))
+        new = points, order, np.zeros(ROUND), approximate, centre[None], shape[None]
+        pairs = zip(state._fields, new, strict=False)
+        grown: dict[str, Any] = {k: np.concatenate([getattr(state, k), x]) for k, x in pairs}
+        return state._replace(**grown)
 
 
 def weights(state: Weighed) -> ImportanceWeights:
@@ -143,7 +160,8 @@ def weights(state: Weighed) -> ImportanceWeights:
     else:
         # Each point counts as a draw from the mixture of all the t distributions.
         chosen = np.arange(adapted[0] * ROUND, state.done)
-        densities = [_student(state, x).logpdf(state.points[chosen]) for x in adapted.tolist()]
+        students = map(_student, state.centres[adapted], state.shapes[adapted])
+        densities = [x.logpdf(state.points[chosen]) for x in students]
         proposal = special.logsumexp(densities, axis=0)
     with np.errstate(invalid="ignore"):
         logs = state.exact[chosen] - proposal
@@ -168,8 +186,8 @@ def _moments(state: Weighed) -> tuple[np.ndarray, np.ndarray]:
     return shares @ points, covariance + 1e-9 * np.diag(np.diag(covariance))
 
 
-def _student(state: Weighed, number: int) -> stats.rv_continuous:
-    return stats.multivariate_t(state.centres[number], state.shapes[number], DEGREES, True)
+def _student(centre: np.ndarray, shape: np.ndarray) -> stats.rv_continuous:
+    return stats.multivariate_t(centre, shape, DEGREES, True)
 
 
 def _effective_size(logs: np.ndarray) -> float:

@@ -2,7 +2,9 @@
 
 import math
 
-from udeuq.evaluation.convergence import MOST_RHAT, fewest_effective
+import numpy as np
+
+from udeuq.evaluation.convergence import MOST_RHAT, Convergence, convergence, fewest_effective
 from udeuq.methods.hmc.settings import Hmc
 
 EXACT_COST = 30  # of an exact gradient, in cheap ones
@@ -10,6 +12,14 @@ WEIGHED_MARGIN = 3  # for draws that a particle filter will weigh, which leaves 
 # Chains give up early if they seem to need this many times their limits. They are judged between
 # these shares of the limits: sooner R-hat says little, and later there is little to save.
 HOPELESS, EARLIEST_SHARE, LATEST_SHARE = 5, 1 / 8, 1 / 2
+
+
+def proposal_convergence(free: np.ndarray, densities: np.ndarray, parameters: int) -> Convergence:
+    """Return the diagnostics of chains that will be weighed: of their parameters and log density.
+
+    That takes no solve. All else is judged once the draws are weighed.
+    """
+    return convergence(np.dstack([free[..., :parameters], densities]))
 
 
 def reason_to_stop(

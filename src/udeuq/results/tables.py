@@ -99,6 +99,13 @@ def metrics_table(fits: Sequence[Summary]) -> pd.DataFrame:
             ("log_density", o.held_out.log_density),
         )
     ]
+    for fit in (x for x in fits if "joint_log_density" in x.data):
+        later = fit.data[fit.data["use"] == "holdout"].sort_values("time")
+        joint = {
+            "joint_log_density": later["joint_log_density"].mean(),
+            "joint_effective_draws": later["joint_effective_draws"].iloc[-1],
+        }
+        rows += [(fit.method, "", "", "holdout", metric, x) for metric, x in joint.items()]
     return pd.DataFrame(rows, columns=[*KEYS, "against", "metric", "value"])
 
 

@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.colors import is_color_like, to_hex
 from matplotlib.figure import Figure as Canvas
 
 from udeuq.api.answer import answer_of, open_result, summarise_result
@@ -22,7 +23,7 @@ from udeuq.model.against import can_slice, entries_of, read_against
 from udeuq.report.against import draw_paths, draw_slice, paths_of
 from udeuq.report.canvas import STYLE, legend_columns, legend_entries, wrapped
 from udeuq.report.densities import draw_density
-from udeuq.report.population import draw_intervals
+from udeuq.report.population import MOST_LABELS, draw_intervals
 from udeuq.report.reproduction import is_reproduction_number
 from udeuq.report.several import COLOURS, MOST_COLOURS, curve_in, draw_several
 from udeuq.report.ticks import readable_ticks
@@ -52,6 +53,7 @@ def plot(
     against: str | None = None,
     condition: str | None = None,
     latent: bool = False,
+    color: str | None = None,
 ) -> Axes:
     """Draw one quantity of a fit, with its bands and the model's `labels`.
 
@@ -74,6 +76,8 @@ def plot(
         One of the fit's conditions or `predict.scenarios`. By default all that have data.
     latent
         Where an observable shares its name with another quantity, draw that other one.
+    color
+        That of a single series, as matplotlib names it. By default the method's.
 
     Returns
     -------
@@ -83,10 +87,13 @@ def plot(
     require_problem(problem, "plot")
     if ax is not None and not isinstance(ax, Axes):
         raise InputError(f"plot: ax is a {type(ax).__name__}. Give one matplotlib Axes.")
+    if color is not None and not is_color_like(color):
+        raise InputError(f"plot: {color!r} is no colour. Give one such as 'teal' or '#0072b2'.")
     with open_result(result, "plot") as store:
         fit = summarise_result(store, "plot")
         labels = {**fit.labels, **problem._system.model.labels}
-        fit = replace(fit, attrs=fit.attrs | {"labels": json.dumps(labels)})
+        attrs = fit.attrs | {"labels": json.dumps(labels)}
+        fit = replace(fit, attrs=attrs, colour=to_hex(color) if color else fit.colour)
         if condition is not None and (condition := str(condition)) not in fit.conditions:
             remedy = suggest(condition, fit.conditions)
             raise InputError(f"plot: the fit has no condition '{condition}'. {remedy}")
@@ -130,8 +137,10 @@ def _draw_scalars(ax: Axes, fit: Summary, scalars: Sequence[Scalar]) -> None:
         named = {f"{x.name.partition('[')[2][:-1]} {x.condition}".strip(): x for x in scalars}
     if len(scalars) > MOST_COLOURS:
         by_method = {"median and 95%": [replace(x, condition=k) for k, x in named.items()]}
-        return draw_intervals(ax, by_method, dict.fromkeys(by_method, fit.colour), text, "")
-    named = {fit.method: first} if len(scalars) == 1 else {f" {k}": x for k, x in named.items()}
+        noun = "subject" if fit.subjects else "entry or condition"
+        ax.tick_params(axis="x", labelrotation=90 * (len(scalars) <= MOST_LABELS))
+        return draw_intervals(ax, by_method, dict.fromkeys(by_method, fit.colour), text, noun)
+    named = {"posterior": first} if len(scalars) == 1 else {f" {k}": x for k, x in named.items()}
     colours = dict(zip(named, COLOURS if len(scalars) > 1 else [fit.colour], strict=False))
     marked = is_reproduction_number(fit, first.name, first.role, first.band)
     draw_density(ax, named, colours, marked, text)
@@ -190,7 +199,7 @@ def _drawn(draw: Drawing, ax: Axes | None, title: str | None) -> Axes:
             )
             place = {"loc": "lower center", "bbox_to_anchor": (0.5, 1.08 if title else 1)}
             place |= {"ncols": legend_columns(entries, SIZE[0] - 0.8), "columnspacing": 1.3}
-        if len(entries) > 1:
+        if entries.keys() - {"posterior"}:
             ax.legend(
                 entries.values(), entries.keys(), handlelength=1.6, handletextpad=0.5, **place
             )

@@ -54,7 +54,7 @@ STYLE: dict[Any, Any] = {
 
 # Inches. Margins worked out here take half the time of a layout engine, and align across figures.
 WIDTH, LEFT, RIGHT, ABOVE, BELOW = 9.0, 0.72, 0.22, 0.32, 0.5
-HEADING, GUTTER, COLOUR_BAR = 0.16, 0.3, 0.72
+HEADING, GUTTER, COLOUR_BAR = 0.16, 0.3, 0.95
 X_LABEL, Y_LABEL, LINE = 0.265, 0.16, 0.145  # below its axis; beside its ticks; a line of text
 LEGEND_SYMBOL = 0.4
 BOLD = 1.08  # times as wide

@@ -61,7 +61,6 @@ def draw_density(
     if (axis := span(by_method.values())) is None:
         ax.text(0.5, 0.5, "not defined", color=GREY, ha="center", transform=ax.transAxes)
         return
-    truth = next(iter(by_method.values())).truth
     if logarithmic := axis.logarithmic:
         ax.set_xscale("log")
         logarithmic_ticks(ax.xaxis)
@@ -81,7 +80,7 @@ def draw_density(
         if method in ticked:
             level = np.full(draws.size, -0.055 - 0.08 * ticked.index(method))
             ax.plot(draws, level, "|", color=shade, ms=5, mew=0.6, label=f"_{method}: draws")
-    if np.isfinite(truth):
+    for truth in sorted({x.truth for x in by_method.values() if np.isfinite(x.truth)}):
         ax.axvline(truth, color=INK, linestyle="--", linewidth=1.1, label="truth")
     if reproduction_number:
         mark_one(ax, vertical=True)

@@ -54,8 +54,9 @@ def draw_several(ax: Axes, fit: Summary, series: Sequence[Curve | ObservableSumm
     ends = fit.data[fit.data["use"] == "fitted"].groupby("condition")["time"].max()
     offset = over_time(ax, fit, max(curves, key=lambda x: ends.get(x.condition, 0)))
     kind = f"95% {fit.band_name if isinstance(first, Curve) else 'predictive'}"
-    values, shades = [], cycle(colours_for(fit, len(series)))
-    for each, curve, name, shade in zip(series, curves, series_names(curves), shades, strict=False):
+    styled = list(zip(series, series_names(curves), cycle(colours_for(fit, len(series)))))
+    for each, name, shade in styled:
+        curve = curve_in(each)
         x, median = curve.time + offset, drawable(curve.band.median)
         if is_few:
             band = each.band if isinstance(each, Curve) else each.predictive
@@ -63,15 +64,17 @@ def draw_several(ax: Axes, fit: Summary, series: Sequence[Curve | ObservableSumm
             ax.plot(x, median, color=shade, label=f" {name}")
         else:
             ax.plot(x, median, color=shade, linewidth=0.7, alpha=0.6, label=f"_{name}: median")
-        if isinstance(each, ObservableSummary):
-            for held_out, rows in ((False, each.fitted), (True, each.held_out)):
-                ink, size = (shade, 3) if is_few else (INK, 1.8)
-                draw_readings(ax, rows, offset, size, held_out, series=name, ink=ink)
-                values.append(rows.values)
     if is_few:
         fill(ax, np.empty(0), np.empty(0), np.empty(0), GREY, 0.3, kind)
     else:
         ax.plot([], [], color=fit.colour, label=f"{len(series):,} medians")
+    values = []
+    for each, name, shade in styled:
+        if isinstance(each, ObservableSummary):
+            ink, size = (shade, 3) if is_few else (INK, 1.8)
+            for held_out, rows in ((False, each.fitted), (True, each.held_out)):
+                draw_readings(ax, rows, offset, size, held_out, series=name, ink=ink)
+                values.append(rows.values)
     stacked = Band(*np.hstack([[*x.band.statistics().values()] for x in curves]))
     times = np.concatenate([x.time for x in curves])
     limit_over_time(ax, fit, replace(curves[0], time=times, band=stacked, truth=times[:0]), *values)

@@ -59,6 +59,11 @@ def _inches(axis: Any) -> float:
     return float(axis.axes.get_position().width * axis.axes.figure.get_figwidth())
 
 
+def _points(axis: Any) -> float:
+    """Return the size of an axis's type, which on a user's own axes is theirs."""
+    return float(axis.majorTicks[0].label1.get_fontsize())
+
+
 class WholeNumbers(ScalarFormatter):
     """A formatter that writes each tick's whole value."""
 
@@ -91,7 +96,7 @@ class SpacedNumbers(MaxNLocator):
             if len(ticks) < 3 or getattr(self.axis, "axis_name", "") != "x":
                 break
             room = _inches(self.axis) * (ticks[1] - ticks[0]) / (high - low)
-            if max(map(text_inches, tick_texts(ticks))) + SPACE <= room:
+            if max(text_inches(x, _points(self.axis)) for x in tick_texts(ticks)) + SPACE <= room:
                 break
         return ticks
 
@@ -105,9 +110,10 @@ class SpacedDates(mdates.AutoDateLocator):
 
     def __call__(self) -> list[float]:
         first, last = mdates.date2num(self.viewlim_to_dt())
+        share = DATE * _points(self.axis) / TICK_POINTS / _inches(self.axis)
         kept: list[float] = []
         for tick in super().__call__():
-            if not kept or tick - kept[-1] >= DATE / _inches(self.axis) * (last - first):
+            if not kept or tick - kept[-1] >= share * (last - first):
                 kept.append(tick)
         return kept
 

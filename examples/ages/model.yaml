@@ -27,3 +27,11 @@ equations:
   onsets[age]: E[age] / latent_days
 observables:
   cases[age]: negbin(detected[age] * increment(onsets[age], 7), size)
+labels:
+  t: Time [days]
+  cases[age]: Cases per week
+  S[age]: Susceptible [people]
+  E[age]: Exposed [people]
+  I[age]: Infectious [people]
+  force[age]: Force of infection [1/day]
+  contact: Factor on contacts

@@ -32,3 +32,11 @@ equations:
   C: E / latent_days
 observables:
   cases: negbin(increment(C, 1) * weekday(day), size)
+labels:
+  t: Date
+  cases: Cases per day
+  S: Susceptible [people]
+  E: Exposed [people]
+  I: Infectious [people]
+  Rt: Reproduction number
+  infections: Infections [people/day]

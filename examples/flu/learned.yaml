@@ -24,3 +24,13 @@ equations:
   R: gamma * I
 observables:
   in_bed: negbin(I, 1 / phi_inv)
+labels:
+  t: Date
+  in_bed: Boys in bed
+  S: Susceptible [boys]
+  I: Infectious [boys]
+  R: Recovered [boys]
+  beta: Transmission rate [1/day]
+  gamma: Recovery rate [1/day]
+  infections: Infections [boys/day]
+  Rt: Reproduction number

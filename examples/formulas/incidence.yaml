@@ -12,3 +12,7 @@ equations:
   I: force * S - gamma * I
 observables:
   I: lognormal(log(I), sigma)
+labels:
+  S: Share susceptible
+  I: Share infectious
+  force: Force of infection

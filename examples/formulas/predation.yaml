@@ -13,3 +13,6 @@ equations:
 observables:
   prey: normal(prey, sigma)
   predators: normal(predators, sigma)
+labels:
+  eaten: Loss of prey
+  fed: Gain of predators

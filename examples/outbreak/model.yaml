@@ -14,3 +14,9 @@ process:
   demographic: true
 observables:
   cases: poisson(0.8 * increment(infection, 2))
+labels:
+  cases: Cases in two days
+  S: Susceptible [people]
+  I: Infectious [people]
+  R0: Basic reproduction number
+  gamma: Recovery rate [1/day]

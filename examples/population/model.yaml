@@ -35,3 +35,11 @@ equations:
 
 observables:
   DV: lognormal(log(conc), sigma)
+labels:
+  t: Time [h]
+  DV: Concentration [mg/L]
+  conc: Concentration [mg/L]
+  gut: Drug in the gut [mg]
+  elimination: Elimination rate [1/h]
+  ka: Absorption rate [1/h]
+  volume: Volume [L]

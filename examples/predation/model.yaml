@@ -18,3 +18,7 @@ process:
 observables:
   prey: lognormal(log(prey), sigma)
   predator: lognormal(log(predator), sigma)
+labels:
+  prey: Density of prey
+  predator: Density of predators
+  attack: Attack rate

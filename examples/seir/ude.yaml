@@ -31,3 +31,10 @@ equations:
 observables:
   I: normal(I, sigma)
   R: normal(R, sigma)
+labels:
+  t: Time [days]
+  S: Share susceptible
+  E: Share exposed
+  I: Share infectious
+  R: Share recovered
+  beta: Transmission rate [1/day]

@@ -18,3 +18,8 @@ events:
   - {when: "T < low", set: {heater: 1}}
 observables:
   T: normal(T, sigma)
+labels:
+  T: Temperature [°C]
+  low: Lower threshold [°C]
+  high: Upper threshold [°C]
+  loss: Rate of heat loss

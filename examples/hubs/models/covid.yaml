@@ -41,3 +41,8 @@ equations:
   C: detected * exp(log_I) / generation
 observables:
   value: negbin_outliers(population * increment(C, 7), 1 / noise^2, where(t <= t_last, 0.02, 0))
+labels:
+  t: Date
+  value: Cases per week
+  Rt: Reproduction number
+  contacts: Factor on contacts

@@ -39,3 +39,8 @@ observables:
   value: >
     negbin_outliers(population * increment(C, 7) * where(t == t_last, newest, 1),
                     1 / noise^2, where(t <= t_last, 0.04, 0))
+labels:
+  t: Date
+  value: Admissions per week
+  Rt: Reproduction number
+  contacts: Factor on contacts

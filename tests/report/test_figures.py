@@ -56,7 +56,7 @@ def test_each_tick_reads_as_its_whole_value():
         assert_allclose([*map(value_of, tick_texts(ticks))], ticks, rtol=0, atol=1e-6 * reach)
     assert tick_texts([1900, 1910]) == ["1900", "1910"]
     assert tick_texts([-1e-17, 0.25, 0.5]) == ["0.00", "0.25", "0.50"]
-    assert tick_texts([0, 5e7, 1e8]) == ["0", "5×10⁷", "10⁸"]
+    assert tick_texts([0, 5e7, 1e8]) == ["0", "5×10⁷", "1×10⁸"]
 
 
 def test_a_large_state_that_barely_moves_has_no_offset():

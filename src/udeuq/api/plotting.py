@@ -121,9 +121,8 @@ def _by_itself(fit: Summary, name: str, condition: str | None, latent: bool) -> 
         if scalars:
             return partial(_draw_scalars, fit=fit, scalars=scalars)
         raise InputError(f"plot: {name} has no value in {condition}. Leave out `condition`.")
-    known = [
-        x.name for x in (*(curve_in(x) for kind in kinds[latent:] for x in kind), *fit.scalars)
-    ]
+    known = [curve_in(x).name for kind in kinds[latent:] for x in kind]
+    known += [x.name for x in fit.scalars]
     raise InputError(
         f"plot: the fit has nothing called '{name}'. {suggest(name, dict.fromkeys(known))}"
     )

@@ -44,8 +44,7 @@ def _with_power(value: float, places: int) -> str:
         return "0"
     digits = max(0, places + math.floor(math.log10(abs(value))))
     mantissa, _, exponent = f"{value:#.{digits}e}".partition("e")
-    text = f"{mantissa.rstrip('0').rstrip('.')}×10{str(int(exponent)).translate(RAISED)}"
-    return text.removeprefix("1×")
+    return f"{mantissa.rstrip('0').rstrip('.')}×10{str(int(exponent)).translate(RAISED)}"
 
 
 def text_inches(text: str, points: float = TICK_POINTS) -> float:
@@ -101,6 +100,18 @@ class SpacedNumbers(MaxNLocator):
         return ticks
 
 
+class SpacedPowers(LogLocator):
+    """A locator of powers of ten, and of their triples if the view holds too few powers."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        low, high = sorted((vmin, vmax))
+        if not 0 < low < high < 100 * low:
+            return super().tick_values(vmin, vmax)
+        if high < 10 * low:
+            return [x for x in SpacedNumbers(3).tick_values(low, high) if x > 0]
+        return LogLocator(subs=(1, 3), numticks=9).tick_values(low, high)
+
+
 class SpacedDates(mdates.AutoDateLocator):
     """A locator that drops a tick whose label would touch the last, as the 1st after the 29th."""
 
@@ -127,12 +138,12 @@ def readable_ticks(ax: Axes, across: int = 8) -> None:
 
 def single_ticks(axis: Axis) -> None:
     """Write each tick by itself, as suits an axis whose steps are uneven."""
-    axis.set_major_formatter(FuncFormatter(lambda value, _: tick_texts([value])[0]))
+    axis.set_major_formatter(FuncFormatter(lambda x, _: tick_texts([x])[0].removeprefix("1×")))
     axis.set_minor_locator(NullLocator())
 
 
 def logarithmic_ticks(axis: Axis) -> None:
-    axis.set_major_locator(LogLocator(numticks=4))
+    axis.set_major_locator(SpacedPowers(numticks=4))
     single_ticks(axis)
 
 

@@ -77,7 +77,7 @@ def _numbers(ax: Axes, artist: Artist, owner: Any) -> tuple[str, dict[str, Any]]
         return "span", {f"{axis}_low": [low], f"{axis}_high": [high]}
     if isinstance(artist, QuadMesh):
         x, y = np.asarray(artist.get_coordinates()).reshape(-1, 2).T
-        return "surface", {"x": x, "y": y, "z": np.ma.filled(artist.get_array(), np.nan).ravel()}
+        return "surface", {"x": x, "y": y, "z": np.asarray(artist.get_array()).ravel()}
     if isinstance(artist, PathCollection):
         return "points", dict(zip("xy", np.asarray(artist.get_offsets()).T, strict=True))
     if isinstance(artist, LineCollection):
@@ -122,10 +122,11 @@ def to_tidy_csv(panels: Iterable[tuple[Mapping[str, str], Sequence[Trace]]]) -> 
     """
     blocks = []
     for keys, traces in panels:
-        totals, seen = Counter(x.name for x in traces), Counter[str]()
-        for name, columns in traces:
-            seen[name] += 1
-            line = str(seen[name]) if totals[name] > 1 else ""
+        kinds = [(name, *columns) for name, columns in traces]
+        totals, seen = Counter(kinds), Counter[tuple[str, ...]]()
+        for kind, (name, columns) in zip(kinds, traces, strict=True):
+            seen[kind] += 1
+            line = str(seen[kind]) if totals[kind] > 1 else ""
             blocks.append(({**keys, "series": name, "line": line}, columns))
     first = [x for x in ("panel", "method", "series", "line") if any(k.get(x) for k, _ in blocks)]
     numbers, texts = (

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator
 
 from udeuq.analyses.calibration.coverage import FALSE_ALARM, LEVELS
 from udeuq.analyses.calibration.settings import PRIOR, Calibration
 from udeuq.report.canvas import Panel, paginate, shorten
 from udeuq.report.section import Concern, Figure, ReportTable, Section
 from udeuq.report.style import ALERT, GREY, INK, count, listing
-from udeuq.report.ticks import single_ticks
+from udeuq.report.ticks import logarithmic_ticks
 
 LARGEST_RHAT = 1.05
 COVERAGE_CAPTION = "Each mark should lie on the line of its colour. Bars are ± 2 standard errors."
@@ -166,5 +165,4 @@ def _draw_scores(rows: pd.DataFrame, ax: Axes) -> None:
         xscale="log" if score.notna().any() else "linear", xlabel="share of the largest true value"
     )
     if score.notna().any():
-        ax.xaxis.set_major_locator(LogLocator(numticks=6))
-    single_ticks(ax.xaxis)
+        logarithmic_ticks(ax.xaxis)

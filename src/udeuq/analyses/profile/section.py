@@ -190,7 +190,7 @@ def draw_profile(ax: Axes, row: Any, points: pd.DataFrame, cut: float, text: str
     # A Fisher interval may be far wider than the profile, or reach below zero on a log axis.
     ax.set_xlim(ax.get_xlim())
     if np.isfinite(row.fisher_lower):
-        ends = np.clip([row.fisher_lower, row.fisher_upper], *ax.get_xlim())
+        ends = drawable(np.array([row.fisher_lower, row.fisher_upper]))
         ax.plot(
             ends,
             [-0.1 * cut] * 2,

@@ -125,7 +125,10 @@ def _terms(ax: Axes, terms: pd.DataFrame) -> None:
 def _against_band(ax: Axes, x: np.ndarray, curves: Curves, leading: Sequence[Ranked]) -> None:
     fill(ax, x, curves.learned.lower, curves.learned.upper, GREY, 0.45, "learned term, 95%")
     _lines(ax, x, curves.formulas, leading)
-    limit(ax, curves.learned, curves.formulas[0][np.isfinite(curves.formulas[0])], headroom=1)
+    # A formula's pole beyond the visited values must not flatten the rest.
+    low, high = (curves.spans[0][0], curves.spans[-1][1]) if curves.spans else (-np.inf, np.inf)
+    kept = np.isfinite(curves.formulas[0]) & (curves.x >= low) & (curves.x <= high)
+    limit(ax, curves.learned, curves.formulas[0][kept], headroom=1)
     ax.margins(x=0)
 
 

@@ -20,11 +20,11 @@ from udeuq.model.symbolic import Model
 from udeuq.problem.accuracy import describe_changes
 from udeuq.problem.build import truth_system
 from udeuq.problem.inputs import ALGORITHM_VERSION, Inputs
-from udeuq.problem.likelihood import pointwise_log_likelihood
 from udeuq.problem.prepared import Prepared
 from udeuq.results.checked import CheckedSolver
 from udeuq.results.convergence import diagnoser
 from udeuq.results.error_forecast import ErrorForecast
+from udeuq.results.held_out import held_out_scores
 from udeuq.results.learned import learned_groups, prior_groups
 from udeuq.results.pointwise import add_pointwise
 from udeuq.results.population import affordable_draws, most_times, population_groups, write_subjects
@@ -112,9 +112,8 @@ def complete_store(
         groups["series"] = series_group(system, everything, times[-1], free, errors, inputs.seed)
     groups["observed_data"] = data_group(model, observations)
     if inputs.held_out:
-        groups["held_out_data"] = data_group(model, inputs.held_out)
-        densities = held_out_densities(onwards, everything, observations.time.max(), free, errors)
-        groups["held_out_data"]["log_density"] = ("observation", densities)
+        scores = held_out_scores(onwards, everything, observations.time.max(), free, errors)
+        groups["held_out_data"] = data_group(model, inputs.held_out).assign(scores)
     posterior: dict[str, Any] = {"chain": coords["chain"], "draw": np.arange(length)}
     if len(system.conditions) > 1:
         posterior["condition"] = axes["condition"]
@@ -134,22 +133,6 @@ def predicted_draws(path: Path) -> np.ndarray:
         free = store["unconstrained_posterior"].to_dataset()["free"]
         picked = free.isel(draw=store["expected"].to_dataset()["draw"].to_numpy())
         return picked.to_numpy().reshape(-1, free.sizes["free_index"])
-
-
-def held_out_densities(
-    system: System,
-    everything: Observations,
-    last_fitted: float,
-    free: np.ndarray,
-    errors: ErrorForecast,
-) -> np.ndarray:
-    """Return the log predictive density of each later row. A failed solve gives it density zero."""
-    if system.model.correlated:  # each is forecast from the fitted rows, and not from the others
-        terms = errors.log_densities(system, everything, free)
-    else:
-        terms = in_blocks(lambda u: pointwise_log_likelihood(system, everything, u)[0])(free)
-    later = np.nan_to_num(terms[:, everything.time > last_fitted], nan=-np.inf, neginf=-np.inf)
-    return np.asarray(np.logaddexp.reduce(later, axis=0) - np.log(len(free)))
 
 
 def _solver_attrs(checked: CheckedSolver, attrs: dict[str, Any]) -> dict[str, str]:

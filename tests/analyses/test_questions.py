@@ -303,3 +303,42 @@ def test_the_workflow_writes_the_answers_and_counts_failures(tmp_path):
     path.write_text(json.dumps(written))
     redone = [x.output for x in plan(load_config(path)) if before[x.output] != x.stamp]
     assert redone == [folder.path / "questions/section.json"]
+
+
+@long
+@pytest.mark.filterwarnings("ignore:.*members")
+def test_python_gives_the_workflows_answers(tmp_path):
+    entry = {"averted": "y", "scenario": "masks", "from": 1}
+    settings = {"ensemble": {"starts": 32, "check": False}, "predict": {"draws": 20}}
+    path = write_problem(tmp_path, scenarios={"masks": MASKS}, questions={"q": entry}, **settings)
+    perform(config := load_config(path))
+    folder, problem = config.results / NAME, udeuq.load(path, NAME)
+    written = pd.read_csv(folder / "questions.csv")
+    assert (written["draws"] == 20).all()
+    for found in (udeuq.ask(problem, folder), udeuq.averted(problem, folder, "y", MASKS, start=1)):
+        assert_allclose(found[INTERVAL], written[INTERVAL], 1e-9)
+        assert found["status"].tolist() == written["status"].tolist()
+    with pytest.warns(UserWarning, match="largest value is at the span's start"):
+        assert udeuq.peak(problem, folder, "y").loc["peak", "estimate"] == 2
+    with pytest.raises(InputError, match=r"total.*Did you mean 'dose'"):
+        udeuq.total(problem, folder, "dosee")
+
+
+@long
+def test_doses_delays_and_errors_that_persist(tmp_path):
+    dosed = DECAY + "events: [{at: 1.2345, set: {y: y + 5}}]"
+    table = "time,y\n" + "".join(f"{t},1\n" for t in range(1, 31))
+    top = 5 + 2 * np.exp(-1.2345 * RATES)
+    found, _ = asked(tmp_path, {"peak": "y"}, dosed, table)
+    assert_interval(found.loc["peak"], top)
+    assert_allclose(found.loc["peak_time", "estimate"], 1.2345, 1e-5)
+    area = (7 - top * np.exp(-RATES * (30 - 1.2345))) / RATES
+    assert_interval(asked(tmp_path, {"total": "y"}, dosed, table)[0].loc["total"], area)
+    # What is delayed from a constant is that constant.
+    late = DECAY.replace("y: normal(y,", "x: normal(delayed(k + t / 1e9, exponential(1)),")
+    row = asked(tmp_path, {"total": "x"}, late, table.replace(",y", ",x"))[0].loc["total"]
+    assert_interval(row, 30 * RATES, 1e-3)
+    persistent = DECAY + "process: {correlated_errors: [y]}"
+    free = np.tile(np.log([0.2, 1, 1e4]), (1000, 1))
+    row = asked(tmp_path, {"total": "y_noisy"}, persistent, table, free)[0].loc["total"]
+    assert row["upper"] - row["lower"] > 3 * 4 * np.sqrt(30)  # one error is in every term

@@ -6,17 +6,26 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from plans import plan
 from runs import Project, write_project
 from scipy import special, stats
 from stochastic import SICK_TABLE, SMALL_OUTBREAK, MasterEquation
 
 import udeuq
 from udeuq.bundle import bundled
+from udeuq.evaluation.convergence import Convergence
 from udeuq.pipeline.config import load_config
+from udeuq.pipeline.job import execute
 from udeuq.pipeline.plan import make_plan, read_folders
 from udeuq.problem.inputs import read_inputs
 from udeuq.problem.packing import pack, unpack
+from udeuq.results.process import with_fitted_effort
+from udeuq.results.trajectories import draw_solver
+from udeuq.runtime.mpi import World
 from udeuq.runtime.placement import Placement
+from udeuq.runtime.signals import Signals
+from udeuq.runtime.units import read_shard
+from udeuq.runtime.work import Job
 
 PROBLEM = {
     "model": "model.yaml",
@@ -107,6 +116,43 @@ def test_scenarios_share_the_baselines_random_numbers(project):
     assert set(table["scenario"]) == {"nothing", "stop"}
 
 
+def test_a_stores_paths_are_those_of_its_draws_filters_and_need_no_filter(project, monkeypatch):
+    store, system = project.store("small", "hmc"), udeuq.load(project.config, "small")._system
+    free, stored = store["unconstrained_posterior/free"].values, store["trajectories/I"][:, :3]
+    system = with_fitted_effort(system, store, free[0])
+    solve = draw_solver(system, system.rows, stored["time"].values)
+    with monkeypatch.context() as patch:
+        patch.delattr(type(system), "run_filter")
+        remembered = solve(np.concatenate(free[:, stored["draw"]]))[0]["I"]
+    system.compiled.lineages.clear()
+    np.testing.assert_array_equal(
+        remembered, solve(np.concatenate(free[:, stored["draw"]]))[0]["I"]
+    )
+    np.testing.assert_array_equal(remembered, np.concatenate(stored.values))
+
+
+@pytest.mark.long
+def test_chains_and_weighing_go_on_until_the_draws_suffice(project, tmp_path, monkeypatch, exact):
+    copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
+    for path in copy.results.glob("small/shards/hmc-*/**/exact-all-*"):
+        path.unlink()
+    verdicts = iter([False, False, True])
+    monkeypatch.setattr(Convergence, "suffices", lambda *_: next(verdicts))
+    monkeypatch.setattr(
+        "udeuq.results.convergence.interim_convergence", lambda _: Convergence(1, 1, 1)
+    )
+    config = load_config(copy.config)
+    execute(Job(config, whole := plan(config, "chain")[-1], World(), Signals()))
+    arrays, facts = read_shard(whole.output)
+    before = project.store("small", "hmc")
+    assert (arrays["particles/filters"] >= 1.4 * before["particles/filters"].values).all()
+    assert (
+        facts["attrs"]["particles"]["chain_length"] >= 1.4 * before["proposal_stats"].sizes["draw"]
+    )
+    _, shares, R0, *_ = exact
+    assert_mean(arrays["unconstrained_posterior/free"][..., 0].mean(), np.log(R0), shares)
+
+
 def test_a_partial_report_never_shows_draws_that_are_not_yet_weighed(project, tmp_path):
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
 
@@ -131,7 +177,7 @@ def test_the_filters_settings_renew_only_its_own_jobs(project, tmp_path, key):
         works = make_plan(config, read_folders(config), Placement(local_cores=1))
         return {x.output.relative_to(each.results) for x in works if "hmc-" in str(x.output)}
 
-    assert [x.name[:6] for x in shards(other) - shards(project)] == ["exact-"] * 4
+    assert [x.name[:6] for x in shards(other) - shards(project)] == ["exact-"] * 5
 
 
 @pytest.mark.long

@@ -1,7 +1,8 @@
 """Hamiltonian Monte Carlo on a cheap gradient, with chains in SIMD lanes.
 
 Start with `sampler.py`, which tunes and runs one group of chains on `inference/hamiltonian.py`.
-`fitting.py` runs a job's groups until `stopping.py` finds a reason to stop.
+`fitting.py` runs a job's groups until `stopping.py` finds a reason to stop. `exact.py` weighs their
+draws if there is process noise, and `provisional.py` cuts short those that a second fit replaces.
 """
 
 from collections.abc import Sequence
@@ -11,10 +12,20 @@ from typing import TYPE_CHECKING
 
 from udeuq.engines.cuda.scope import for_chains
 from udeuq.methods.base import Fitter, megabytes
-from udeuq.methods.hmc.settings import AUTO, EXACT, EXACT_PARTS, GROUP, Hmc, chains_name
+from udeuq.methods.hmc.settings import (
+    AUTO,
+    EXACT,
+    EXACT_PARTS,
+    GROUP,
+    PROVISIONAL,
+    WHOLE,
+    Hmc,
+    chains_name,
+)
 from udeuq.methods.sampler import Sampler
 from udeuq.problem.folder import ProblemFolder
 from udeuq.problem.inputs import Inputs
+from udeuq.problem.widening import may_widen
 from udeuq.runtime.gpu import GPU_MB
 from udeuq.runtime.placement import Placement
 from udeuq.runtime.units import Shard
@@ -47,6 +58,8 @@ class HmcMethod(Sampler):
     def units(self, folder: ProblemFolder, placement: Placement | None) -> dict[str, int]:
         names = self.chains(settings := folder.inputs.settings.section(self.name))
         names = names if placement else self.proposals(settings)
+        if folder.inputs.model.weight_slices and may_widen(folder.inputs) and not settings.draws:
+            names = [x + PROVISIONAL for x in names]
         return dict.fromkeys([*names, *self.parts(settings) * bool(folder.inputs.model.process)], 1)
 
     def proposals(self, settings: Hmc) -> list[str]:
@@ -57,7 +70,8 @@ class HmcMethod(Sampler):
         """Return the units that weigh those draws, for a model with process noise."""
         read = settings.particles, settings.max_filters, settings.exact_draws
         key = digest(self.proposals(settings), *read)
-        return [f"{EXACT}{i}-of-{key}" for i in range(EXACT_PARTS)]
+        parts = [f"{EXACT}{i}-of-{key}" for i in range(EXACT_PARTS)]
+        return parts if settings.draws else [*parts, f"{WHOLE}of-{key}"]
 
     def cost(self, inputs: Inputs, pieces: int, placement: Placement) -> Cost:
         settings = inputs.settings.section(self.name)
@@ -93,7 +107,14 @@ class HmcMethod(Sampler):
         drawn = (folder.preparation.output, *(x.output for x in (*groups, last)))
         seconds = len(folder.inputs.observations or ()) or 60  # a guess: one for each row
         cost = Cost(seconds=seconds, megabytes=last.cost.megabytes, ranks=FILTER_RANKS)
-        return [*groups, last, *(replace(x, inputs=drawn, cost=cost) for x in parts)]
+        parts, whole = parts[:EXACT_PARTS], parts[EXACT_PARTS:]
+        weighed = (*drawn[1:], *(x.output for x in parts))
+        return [
+            *groups,
+            last,
+            *(replace(x, inputs=drawn, cost=cost) for x in parts),
+            *(replace(x, inputs=(*x.inputs, *weighed), cost=cost) for x in whole),
+        ]
 
     def finished(self, works: Sequence[Work]) -> list[Work]:
         """With process noise, chains are no result until a part of their draws is weighed."""
@@ -104,11 +125,12 @@ class HmcMethod(Sampler):
         return 0 if inputs.model.process else self.chosen(inputs).lengths()[-1]
 
     def fitter(self, settings: Hmc, prepared: "Prepared") -> Fitter:
-        from udeuq.methods.hmc.fitting import fitter
-
         if not prepared.system.model.process:
-            return fitter(settings, prepared)
+            from udeuq.methods.hmc.provisional import provisional_fitter
+
+            return provisional_fitter(settings, prepared)
         from udeuq.methods.hmc.exact import exact_fitter
+        from udeuq.methods.hmc.fitting import fitter
 
         units = self.proposals(settings), self.parts(settings)
         return exact_fitter(settings, prepared, fitter(settings, prepared), *units)
@@ -128,7 +150,7 @@ class HmcMethod(Sampler):
         groups = super().join(inputs, shards)
         if parts:
             groups["proposal_stats"] = groups["sample_stats"]
-            groups |= super().join(inputs, parts)
+            groups |= super().join(inputs, parts[EXACT_PARTS:] or parts)
         attrs = [facts["attrs"][self.name] for _, facts in shards]
         # Each group chooses its own gradient.
         joint = attrs[0] | {"gradient": "; ".join(dict.fromkeys(x["gradient"] for x in attrs))}

@@ -15,7 +15,12 @@ from udeuq.methods.base import Fitter, Task
 from udeuq.methods.hmc import sampler
 from udeuq.methods.hmc.settings import AUTO, Hmc
 from udeuq.methods.hmc.standing import ChainStanding
-from udeuq.methods.hmc.stopping import EXACT_COST, WEIGHED_MARGIN, reason_to_stop
+from udeuq.methods.hmc.stopping import (
+    EXACT_COST,
+    WEIGHED_MARGIN,
+    proposal_convergence,
+    reason_to_stop,
+)
 from udeuq.methods.initial import starting_points, targets
 from udeuq.methods.sampler import as_shard, first_points
 from udeuq.problem.prepared import Prepared
@@ -69,7 +74,11 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
             }
             ending = "draws"
             if automatic and result:
-                worst = judge()(result[FREE][1])
+                free, densities = result[FREE][1], result["sample_stats/lp"][1]
+                if is_weighed:
+                    worst = proposal_convergence(free, densities, len(system.model.parameters))
+                else:
+                    worst = judge()(free)
                 rhat, size = worst.rhat, worst.ess
                 costs = np.where(result["hmc/grid_level"][1] == EXACT, EXACT_COST, 1)
                 steps = float(np.mean(costs * result["hmc/gradients"][1]))

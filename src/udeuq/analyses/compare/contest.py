@@ -111,8 +111,10 @@ def _score_forecasts(contest: Contest, later: Mapping[str, pd.DataFrame]) -> Non
     elif lacking := [name for name, rows in later.items() if rows["log_density"].isna().any()]:
         contest.reasons["log_density"] = _outdated(lacking, "held-out log density")
     else:
-        terms = {name: rows["log_density"].to_numpy() for name, rows in later.items()}
-        contest.rankings["log_density"] = rank(terms, partial(serial_mean, times=times))
+        for score in ("log_density", "joint_log_density"):  # an older store lacks the second
+            terms = {name: rows[score].to_numpy() for name, rows in later.items()}
+            if not np.isnan(list(terms.values())).any():
+                contest.rankings[score] = rank(terms, partial(serial_mean, times=times))
     if (exact := (first["censoring"] == EXACT).to_numpy()).any():
         terms = {name: _interval_scores(rows[exact]) for name, rows in later.items()}
         estimate = partial(serial_mean, times=times[exact])
@@ -128,7 +130,8 @@ def _rows(fit: Summary, use: str, counts: Collection[str]) -> pd.DataFrame:
     """
     columns = ["time", "value", "censoring", "observable", "condition"]
     rows = fit.data[fit.data["use"] == use].reset_index(drop=True)
-    rows = rows.reindex(columns=[*columns, "log_density", "lower", "upper", "middle"])
+    scores = ["log_density", "joint_log_density"]
+    rows = rows.reindex(columns=[*columns, *scores, "lower", "upper", "middle"])
     for each in fit.observables:
         curve, band = each.expected, (each.fitted if use == "fitted" else each.held_out).predicted
         mine = (rows["observable"] == curve.name) & (rows["condition"] == curve.condition)

@@ -16,7 +16,9 @@ LOO_NOTE = (
 HELD_OUT_NOTE = (
     "Means over the held-out observations. A higher log density is better, and a lower interval "
     "score: the width of the 95% band, plus 40 times the distance outside it. The standard errors "
-    "allow for the correlation of successive errors, but not for the choice of origin."
+    "allow for the correlation of successive errors, but not for the choice of origin. The log "
+    "density forecasts each row from the fitted ones. The joint one takes the earlier held-out "
+    "rows too, and so scores the series as a whole."
 )
 
 
@@ -46,6 +48,8 @@ def score_tables(contest: Contest) -> list[ReportTable]:
         if contest.held_out:
             density, interval = map(contest.rankings.get, ("log_density", "interval_score"))
             row = keys | _cells("Log density", "Difference in density", density, name)
+            if joint := contest.rankings.get("joint_log_density"):
+                row |= _cells("Joint log density", "Difference in joint", joint, name)
             forecasts.append(row | _cells("Interval score", "Difference in score", interval, name))
     return [
         ReportTable.keyed("Filling gaps: PSIS-LOO", gaps, text=2, note=LOO_NOTE, leads=True),

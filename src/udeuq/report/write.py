@@ -54,9 +54,14 @@ def write_report(
         by_name.setdefault(name, {})[folder.name] = section
         if is_widened and wider.parent.name not in by_name:
             by_name[wider.parent.name] = {MAIN: read_section(wider)}
-    chapters = [Chapter(name, x.pop(next(iter(x))), x) for name, x in by_name.items()]
+    chapters = [_chapter(name, sections) for name, sections in by_name.items()]
     write_text(results / "report.html", render(chapters, lacking))
     return list(_lines(chapters))
+
+
+def _chapter(name: str, by_folder: Mapping[str, Section]) -> Chapter:
+    (first, main), *analyses = by_folder.items()
+    return Chapter(name, main, dict(analyses), "" if first in (MAIN, name) else first)
 
 
 def render(chapters: Sequence[Chapter], pending: Sequence[str] = ()) -> str:

@@ -51,10 +51,16 @@ class Chapter:
     name: str
     main: Section
     analyses: dict[str, Section]
+    folder: str = ""  # of `main`, if that is an analysis, as the forecasts of several places are
 
     @property
     def is_problem(self) -> bool:
         return bool(self.main.subject and self.main.subject.model)
+
+    @property
+    def opens_paragraphs(self) -> bool:
+        """Whether its paragraphs stand open. The grounds of a comparison's verdict are folded."""
+        return self.is_problem or not self.main.verdict
 
     @property
     def runs(self) -> list[str]:
@@ -63,7 +69,7 @@ class Chapter:
     @property
     def warnings(self) -> list[Raised]:
         """Return all its warnings, and then its notes."""
-        raised = [Raised(x) for x in self.main.concerns]
+        raised = [Raised(x, self.folder) for x in self.main.concerns]
         raised += [Raised(x, key, y.title) for key, y in self.analyses.items() for x in y.concerns]
         return sorted(raised, key=lambda x: not x.concern.remedy)
 
@@ -113,6 +119,7 @@ class Chapter:
         main = _unled(
             replace(self.main, figures=[x for x in self.main.figures if x.file not in shown])
         )
+        main = replace(main, paragraphs=()) if self.opens_paragraphs else main
         folds = list(_parts(main, self.runs)) if self.is_problem else [Fold(REST, main)]
         folds += [Fold(x.title, _unled(x)) for x in self.analyses.values()]
         return [x for x in folds if x.section.paragraphs or x.section.tables or x.section.figures]

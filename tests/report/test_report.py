@@ -262,8 +262,8 @@ def hostile(tmp_path_factory):
 
 def test_figures_come_in_order_and_are_named_without_users_text(hostile):
     results, _ = hostile
-    stems = "answer-fit answer-fit-2 answer-term waterfall-ensemble data hidden-states expressions learned-over-time"
-    stems += " learned-against-states learned-surfaces parameters"
+    stems = "answer-fit answer-fit-2 answer-term waterfall-ensemble data hidden-states"
+    stems += " expressions learned-over-time learned-against-states learned-surfaces parameters"
     assert listed(results / "a&b") == [f"{stem}.png" for stem in stems.split()]
     assert len(list(results.rglob("*.png"))) == 11
 

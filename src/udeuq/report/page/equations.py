@@ -158,7 +158,7 @@ class _Lines:
 
     def bounds(self, entry: Mapping[str, Any]) -> list[str]:
         """Return an entry's bounds, unless it has none or a pair for each output."""
-        ends = entry.get("bounds") or ()
+        ends = entry.get("bounds") or []
         if len(ends) != 2 or not all(isinstance(x, str) for x in ends):
             return []
         opening, closing = "(" if ends[0] == "-inf" else "[", ")" if ends[1] == "inf" else "]"

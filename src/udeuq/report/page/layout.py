@@ -31,8 +31,8 @@ class Fold(NamedTuple):
     @property
     def contents(self) -> str:
         """Return what it holds, in a line."""
-        titles = (x.title.split(" (")[0] for x in (*self.section.figures, *self.section.tables))
-        named = [x for x in dict.fromkeys(titles) if x != self.title]
+        titles = [x.title for x in self.section.figures] + [x.title for x in self.section.tables]
+        named = [x for x in dict.fromkeys(y.split(" (")[0] for y in titles) if x != self.title]
         return " · ".join(named[:MOST_TITLES] + ["…"] * (len(named) > MOST_TITLES))
 
 

@@ -5,7 +5,6 @@ Run it as `python examples/python/influenza.py`. It writes influenza.png where i
 
 from pathlib import Path
 
-import arviz_stats as az
 import matplotlib.pyplot as plt
 import pandas as pd
 
@@ -19,8 +18,8 @@ problems = {
     for name in ("constant", "learned")
 }
 results = {name: udeuq.fit(problem) for name, problem in problems.items()}
-print(az.summary(results["constant"], var_names=["beta", "gamma", "R0"]))
-print(az.compare(results))
+print(udeuq.summary(results["constant"]))
+print(udeuq.compare(results))
 
 days = pd.date_range("1978-01-21", "1978-02-14")
 figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")

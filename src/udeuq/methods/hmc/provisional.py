@@ -5,6 +5,7 @@ the slowest of all. Their draws serve only to fail the check `residuals`, and fo
 """
 
 import math
+from dataclasses import replace
 from pkgutil import resolve_name
 
 import numpy as np
@@ -55,7 +56,9 @@ def provisional_fitter(settings: Hmc, prepared: Prepared) -> Fitter:
         judges = not world.rank and np.isfinite(fits["nll"]).any()
         if not world.allgather(judges and fails(dispersed(fits["free"], fits["nll"], 0)))[0]:
             return full(task, unit)
-        arrays, facts = short(task._replace(runner=task.runner.variant("short")), unit)
+        # Their progress is named, or full chains after them would seem to go backwards.
+        runner = replace(task.runner, report=lambda x: task.runner.report(f"short chains, {x}"))
+        arrays, facts = short(task._replace(runner=runner.variant("short")), unit)
         about, stands = facts["attrs"]["hmc"], True
         if AUTO in unit and not world.rank and about["stopped"] != "converged":
             about["stopped"], stands = "superseded", fails(np.concatenate(arrays[FREE]))

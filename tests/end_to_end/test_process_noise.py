@@ -89,7 +89,7 @@ def test_forecasts_and_extinction_start_from_the_filtered_state(project, exact):
         assert_mean(series.loc[time, "mean"], equation.I, chances)
         assert_mean(extinct.loc[time, "probability"], equation.I == 0, chances)
     report = (project.results / "report.html").read_text()
-    assert "Extinction" in report and "also holds the process noise" in report
+    assert "Extinction" in report and "The credible band is the" in report
 
 
 def test_the_variance_has_three_parts(project, exact):

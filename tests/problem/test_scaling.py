@@ -14,6 +14,7 @@ import udeuq
 from udeuq import InputError
 from udeuq.model.prior import log_prior, prior_quantiles
 from udeuq.problem.interweaving import interweaving
+from udeuq.problem.scaling.scan import scan
 
 HOURS = np.arange(1.0, 21)
 GROWN = 1 / (1 + 19 * np.exp(-0.5 * HOURS)) + np.random.default_rng(0).normal(0, 0.02, 20)
@@ -161,3 +162,15 @@ def test_the_posterior_is_the_same_in_other_units(tmp_path):
     (mean, sd), (other_mean, other_sd) = found
     assert (np.abs(mean - other_mean) < 4 * sd * np.sqrt(2 / 400)).all()
     assert_allclose(sd, other_sd, rtol=4 * np.sqrt(1 / 400))
+
+
+@pytest.mark.parametrize("between", [np.nan, 1e4])
+def test_sizes_far_past_those_that_suit_the_data_do_not_count(between):
+    """As for Rt in a population of millions, where 1e15 leaves no one to infect after a step."""
+
+    def predict(sizes):
+        values = np.select([sizes < 500, sizes > 1e12], [sizes, 2 + np.sin(np.log(sizes))], between)
+        return {"y": (np.array([1.0, 3]), np.tile(values, (2, 1)))}
+
+    with np.errstate(all="ignore"):
+        assert 0.5 < scan(predict).magnitude < 4

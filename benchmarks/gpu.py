@@ -22,6 +22,7 @@ import jax
 import numpy as np
 
 import udeuq
+from udeuq.api.workspace import UnfinishedFit
 from udeuq.engines.cuda.choose import NO_GPU, find_gpu, to_gpu
 from udeuq.engines.system import System
 from udeuq.inference.geometry import TrajectoryStart
@@ -30,6 +31,8 @@ from udeuq.inference.outcomes import BLOCK
 from udeuq.problem.build import build_system
 from udeuq.runtime.machine import cpu_name, usable_cores
 from udeuq.runtime.streams import stream
+
+UnfinishedFit.take_up = lambda _: None  # a timed fit must not go on from an earlier run's chains
 
 PARTS = ("gradients", "diffrax", "ensemble", "trajectories", "hmc")
 FITS = 16384

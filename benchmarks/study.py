@@ -16,6 +16,9 @@ import numpy as np
 import xarray as xr
 
 import udeuq
+from udeuq.api.workspace import UnfinishedFit
+
+UnfinishedFit.take_up = lambda _: None  # a timed fit must not go on from an earlier run's chains
 
 CONFIG = Path(__file__).resolve().parents[1] / "examples/study/reduced.yaml"
 RIVALS: dict[str, tuple[str, dict]] = {

@@ -19,6 +19,7 @@ from scipy.special import ndtri
 
 import udeuq
 from udeuq.api.problem import Problem
+from udeuq.api.workspace import UnfinishedFit
 from udeuq.evaluation.convergence import convergence
 from udeuq.inference.geometry import TrajectoryStart
 from udeuq.inference.hamiltonian import hamiltonian
@@ -26,6 +27,8 @@ from udeuq.inference.target import Target
 from udeuq.methods.hmc import sampler
 from udeuq.methods.hmc.settings import Hmc
 from udeuq.problem.build import build_target, central_point
+
+UnfinishedFit.take_up = lambda _: None  # a timed fit must not go on from an earlier run's chains
 
 MEANS, OMEGAS = {"ka": 0.45, "ke": -2.45, "V": -0.78}, np.array([0.7, 0.15, 0.16])
 POPULATION = [*(f"{kind}_{x}" for kind in ("mu", "omega") for x in MEANS), "sigma"]

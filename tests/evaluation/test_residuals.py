@@ -3,13 +3,23 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 from udeuq.data.observations import collect
-from udeuq.evaluation.serial import LEVEL, TESTS, _log_ratios, failing, read_tests, serial_test
+from udeuq.evaluation.serial import (
+    LEVEL,
+    REFIT,
+    TESTS,
+    _log_ratios,
+    failing,
+    read_tests,
+    serial_test,
+)
 from udeuq.model.distributions import sample
 from udeuq.model.symbolic import Observable
+from udeuq.report.concerns.residuals import correlated_residuals
 from udeuq.results.residuals import check_residuals, quantile_residuals
 
 TIMES = np.arange(60.0)
@@ -80,6 +90,18 @@ def test_the_likelihood_ratio_is_that_of_normal_distributions_with_their_best_sc
 def test_a_store_from_before_the_second_rule_keeps_its_verdict():
     tests = read_tests({TESTS: '{"a": [0.01, "correlation", 0.9], "b": [1e-4, "trend", 0.1]}'})
     assert (failing(tests), failing(tests, 0.05)) == (["b"], ["b", "a"])
+
+
+def test_the_warning_names_the_condition_whose_residuals_persist():
+    values = np.append(np.random.default_rng(1).normal(size=60), np.sin(TIMES / 5))
+    labels = {"observable": "y", "condition": np.repeat(["calm", "wavy"], 60)}
+    rows = pd.DataFrame(labels | {"time": np.tile(TIMES, 2), "value": values})
+    attrs = {TESTS: '{"y": [1e-4, "correlation", 0.5]}', REFIT: "wider"}
+    for chosen, is_named in ((rows, True), (rows[60:], False)):
+        (concern,) = correlated_residuals(
+            SimpleNamespace(method="hmc", attrs=attrs, residuals=chosen)
+        )
+        assert ("the condition wavy" in concern.text) == is_named
 
 
 def test_what_is_no_pattern():

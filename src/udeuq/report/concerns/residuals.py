@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+import pandas as pd
+
 from udeuq.evaluation.serial import (
     DOUBT,
     ENOUGH_PAIRS,
@@ -42,7 +44,9 @@ def residual_check(fit: Summary) -> Iterator[Check]:
     if not tests:
         message = "The series are too short to show serial correlation or a trend."
     elif doubtful := failing(tests, DOUBT):
-        message = f"There are signs of {_patterns(tests, doubtful)}, too few to fail the check."
+        message = (
+            f"There are signs of {_patterns(fit, tests, doubtful)}, too few to fail the check."
+        )
     if short := [name for name, x in tests.items() if x.is_short]:
         message += (
             f" With under {ENOUGH_PAIRS + 1} times, the series of {listing(short)} "
@@ -70,8 +74,8 @@ def correlated_residuals(fit: Summary) -> Iterator[Concern]:
         remedy = f"Improve the model, or {_how_to_add(failed)}."
         remedy += "" if fit.markov else " By default, that is done only for chains."
     text = (
-        f"The residuals are not independent: there is {_patterns(tests, failed)}. The fit counts "
-        "each row as fresh evidence, so its intervals are likely to be too narrow."
+        f"The residuals are not independent: there is {_patterns(fit, tests, failed)}. The fit "
+        "counts each row as fresh evidence, so its intervals are likely to be too narrow."
     )
     yield Concern(fit.method, TITLE, text, remedy, failed[0])
 
@@ -93,7 +97,7 @@ def _how_to_add(names: list[str]) -> str:
     return f"add `process: {{correlated_errors: [{', '.join(names)}]}}` to the model"
 
 
-def _patterns(tests: Mapping[str, SerialTest], names: list[str]) -> str:
+def _patterns(fit: Summary, tests: Mapping[str, SerialTest], names: list[str]) -> str:
     described = []
     for name in names:
         p_value, pattern, correlation, p_strong, _ = tests[name]
@@ -101,5 +105,19 @@ def _patterns(tests: Mapping[str, SerialTest], names: list[str]) -> str:
             p_value, pattern = p_strong, "correlation"
         chance = f"p < {SMALLEST_P:g}" if p_value < SMALLEST_P else f"p = {p_value:.1g}"
         noun = "a trend" if pattern == "trend" else "serial correlation"
-        described.append(f"{noun} in {name} (lag-1 correlation {correlation:.2f}, {chance})")
+        facts = f"lag-1 correlation {correlation:.2f}, {chance}{_clearest(fit.residuals, name)}"
+        described.append(f"{noun} in {name} ({facts})")
     return listing(described)
+
+
+def _clearest(residuals: pd.DataFrame | None, name: str) -> str:
+    """Return a clause on the condition whose residuals persist most, if there are several."""
+    if residuals is None:
+        return ""
+    whole = residuals["observable"].str.partition("[")[0]
+    rows = residuals[(residuals["observable"] == name) | (whole == name)]
+    if rows["condition"].nunique() < 2:
+        return ""
+    means = rows.groupby(["observable", "condition", "time"])["value"].mean()
+    products = means * means.groupby(["observable", "condition"]).shift()
+    return f", clearest in the condition {products.groupby('condition').sum().idxmax()}"

@@ -17,6 +17,7 @@ from udeuq.model.graph import node
 ALL = FAMILIES | {"logistic": TOY}
 ARGUMENTS = {"uniform": (0.05, 6.0), "loguniform": (0.05, 6.0), "student_t": (4.0, 1.0, 2.0)}
 ARGUMENTS["negbin_outliers"] = (1.5, 2.5, 0.2)
+ARGUMENTS |= {"binomial": (0.3,), "beta_binomial": (0.3, 2.5)}  # after their trials
 # The arguments that are in the data's units, with the power of those units.
 UNITS = {
     **dict.fromkeys(["normal", "laplace", "cauchy", "uniform"], (1, 1)),
@@ -32,7 +33,7 @@ def arguments(family):
 
 def refusal(family):
     """Why censored values of a family have no cheap gradient; empty if they have one."""
-    leaves = [node("seed", label=i) for i in range(len(arguments(family)))]
+    leaves = [node("seed", label=i) for i in range(len(ALL[family].arguments))]
     try:
         density_slopes(ALL[family], DATUM, leaves, censoring=1, limit=0.5)
     except UnsupportedError as reason:
@@ -67,6 +68,7 @@ def found(tmp_path_factory):
         # A flat prior, so that it hides no error.
         parameters += [f"{name}_{i}: {{prior: 'normal(0, 1e6)'}}" for i in range(len(args))]
         owners += [(family, use)] * len(args)
+        own = ["50"] * ALL[family].has_trials + own
         observables.append(f"{name}: {family}({', '.join(own)})")
         values = [0, 3, 40] if ALL[family].counts else [0.1, 0.9] + [4] * ALL[family].admits(4)
         cells = ["<0.3", ">0.8"] if use == "censored" else [x * unit for x in values]
@@ -101,6 +103,7 @@ def test_a_prior_pushes_finitely_where_float32_rounds_onto_a_bound(found, use):
 def test_only_censoring_by_an_incomplete_gamma_or_beta_function_is_refused(family):
     needs = {"gamma": "igamma", "poisson": "igamma"}
     needs |= dict.fromkeys(["beta", "student_t", "negbin", "negbin_ratio"], "incomplete_beta")
-    needs["negbin_outliers"] = "incomplete_beta"
+    needs |= dict.fromkeys(["negbin_outliers", "binomial"], "incomplete_beta")
+    needs["beta_binomial"] = "while"  # the loop of its sum
     reason = refusal(family)
     assert needs[family] in reason if family in needs else not reason

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from problems import DECAY, load
-from scipy import integrate, linalg, stats
+from scipy import integrate, linalg, special, stats
 from toys.family import FAMILY as TOY
 
 from udeuq.model.distributions import Distribution, sample
@@ -34,6 +34,9 @@ CASES = {
     # Mean 6 and variance 6 + 6² / 2; then mean 6 and variance 4 × 6.
     "negbin": ((6.0, 2.0), stats.nbinom(2, 0.25)),
     "negbin_ratio": ((6.0, 4.0), stats.nbinom(2, 0.25)),
+    "weibull": ((1.7, 3.0), stats.weibull_min(1.7, scale=3)),
+    "binomial": ((40.0, 0.3), stats.binom(40, 0.3)),
+    "beta_binomial": ((40.0, 0.3, 5.0), stats.betabinom(40, 1.5, 3.5)),
 }
 
 
@@ -66,6 +69,9 @@ def scipy_of(family, *args):
         "exponential": lambda rate: stats.expon(scale=1 / rate),
         "gamma": lambda shape, rate: stats.gamma(shape, scale=1 / rate),
         "beta": stats.beta,
+        "weibull": lambda shape, scale: stats.weibull_min(shape, scale=scale),
+        "binomial": lambda n, p: stats.binom(round(n), p),
+        "beta_binomial": lambda n, p, size: stats.betabinom(round(n), p * size, (1 - p) * size),
         "poisson": stats.poisson,
         "negbin": lambda mean, size: stats.nbinom(size, size / (size + mean)),
         "negbin_ratio": lambda mean, d: stats.nbinom(mean / (d - 1), 1 / d),
@@ -74,9 +80,10 @@ def scipy_of(family, *args):
 
 
 def plain_arguments(family):
-    special = {"uniform": (0.1, 6.0), "loguniform": (0.1, 6.0), "student_t": (4.0, 1.0, 2.0)}
-    special["negbin_outliers"] = (1.5, 2.5, 0.2)
-    return special.get(family, (1.5, 2.5, 3.5, 4.5)[: len(ALL[family].arguments)])
+    own = {"uniform": (0.1, 6.0), "loguniform": (0.1, 6.0), "student_t": (4.0, 1.0, 2.0)}
+    own["negbin_outliers"] = (1.5, 2.5, 0.2)
+    own |= {"binomial": (9.0, 0.3), "beta_binomial": (9.0, 0.3, 2.5)}
+    return own.get(family, (1.5, 2.5, 3.5, 4.5)[: len(ALL[family].arguments)])
 
 
 CASES |= {x: (plain_arguments(x), scipy_of(x, *plain_arguments(x))) for x in ALL if x not in CASES}
@@ -138,6 +145,8 @@ def test_the_curvature_is_about_the_fisher_information(family):
     scores = np.subtract(*logs) / 2e-5
     rows = jax.jit(ALL[family].curvature)(y, *(np.full(len(y), x) for x in args))
     root = np.array([[np.broadcast_to(x, y.shape) for x in row] for row in rows])
+    if ALL[family].has_trials:  # which are never estimated
+        root, scores = root[:, 1:], scores[1:]
     ratios = linalg.eigvalsh(np.einsum("kay,kby->ab", root, root), scores @ scores.T)
     # Reweighting overstates it for heavy tails, and the shape of those is partly their scale.
     assert 0.5 < ratios.min() <= ratios.max() < 5
@@ -204,6 +213,41 @@ def test_log_densities_keep_every_constant(family):
     wanted = exact.logpmf(y) if FAMILIES[family].counts else exact.logpdf(y)
     np.testing.assert_allclose(log_density(family, y, *args), wanted, rtol=1e-10, atol=1e-12)
     assert FAMILIES[family].support(*args) == exact.support()
+
+
+@pytest.mark.parametrize("family", ["binomial", "beta_binomial"])
+def test_successes_at_the_edges_of_their_range(family):
+    size = (5.0,) * (family == "beta_binomial")
+    certain = log_density(
+        family,
+        [0, 0, 0, 9, 9],
+        np.array([0, 9, 9, 9, 9.0]),
+        np.array([0.3, 0, -1e-8, 1, 1 + 1e-8]),
+        *size,
+    )
+    np.testing.assert_allclose(certain, 0, atol=1e-9)
+    surprises = log_density(family, [1, 8], 9.0, np.array([0, 1.0]), *size)
+    assert np.isfinite(surprises).all() and (surprises < -20).all()
+    assert log_density(family, 10, 9.0, 0.5, *size) == -np.inf
+    assert np.isnan(log_density(family, 9, 9.0, 1.01, *size))
+    draws = sample(family, [[0, 9, 9, 9], [0.5, 0, 1, 1.01], *size], np.random.default_rng(0))
+    np.testing.assert_array_equal(draws, [0, 0, 9, np.nan])
+
+
+def test_a_beta_binomial_keeps_its_digits_in_its_limits():
+    own, y = FAMILIES["beta_binomial"], np.arange(0.0, 301, 50)
+    np.testing.assert_allclose(
+        log_density("beta_binomial", y, 300.0, 0.4, 1e15),
+        stats.binom.logpmf(y, 300, 0.4),
+        rtol=1e-9,
+    )
+    assert own.ppf(SHARES, 300, 0.4, 1e15).tolist() == stats.binom.ppf(SHARES, 300, 0.4).tolist()
+    far = special.logsumexp(stats.betabinom.logpmf(np.arange(251, 301), 300, 40, 360))
+    assert own.log_tail(np.array(250.0), np.array(True), 300.0, 0.1, 400.0) == pytest.approx(far)
+    for n, p in ((300, 0.9), (50_000, 1e-4), (50_000, 0.3)):
+        masses = stats.betabinom.pmf(np.arange(n + 1), n, 50 * p, 50 * (1 - p))
+        exact = np.searchsorted(masses.cumsum(), SHARES)
+        np.testing.assert_allclose(own.ppf(SHARES, n, p, 50), exact, rtol=2e-3)
 
 
 @pytest.mark.parametrize("family", CASES)

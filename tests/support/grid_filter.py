@@ -24,7 +24,12 @@ MOVED = {
     "gamma": lambda shape, rate, e: stats.gamma(shape, scale=np.exp(e) / rate),
     "exponential": lambda rate, e: stats.expon(scale=np.exp(e) / rate),
     "rayleigh": lambda scale, e: stats.rayleigh(scale=scale * np.exp(e)),
+    "weibull": lambda shape, scale, e: stats.weibull_min(shape, scale=scale * np.exp(e)),
     "beta": _beta,
+    "binomial": lambda n, p, e: stats.binom(np.int64(n), special.expit(special.logit(p) + e)),
+    "beta_binomial": lambda n, p, size, e: stats.betabinom(
+        np.int64(n), *_beta(p * size, (1 - p) * size, e).args
+    ),
     "poisson": lambda mean, e: stats.poisson(mean * np.exp(e)),
     "negbin": lambda mean, size, e: _negbin(mean * np.exp(e), size),
     "negbin_ratio": lambda mean, d, e: _negbin(mean * np.exp(e), mean * np.exp(e) / (d - 1)),

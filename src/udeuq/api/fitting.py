@@ -136,7 +136,7 @@ def _fit(
     shards = {kind: [x.output for x in works] for kind, works in planned.items()}
     refitter = write_result(folder, prepared, name, shards[name], path, runners=runner)
     with open_store(path) as store:
-        result = FitResult._of(store.load())
+        result = FitResult._of(store)
     if with_starts:
         path = path.with_stem("ensemble")
         if refitter:

@@ -1,7 +1,8 @@
 """`udeuq.load` and `udeuq.define`: a problem from a config file, or from Python values."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -108,6 +109,25 @@ def as_written(value: Any) -> Any:
     if isinstance(value, list | tuple | range) or np.ndim(value):
         return [as_written(x) for x in value]
     return None if value is None else str(value)
+
+
+@contextmanager
+def as_file(table: Any) -> Iterator[Path]:
+    """Yield a table's path. A DataFrame gets a scratch file, which errors do not name."""
+    if isinstance(table, str | Path):
+        if not Path(table).is_file():
+            raise InputError(f"there is no file {table}. Check the path.")
+        yield Path(table)
+        return
+    if not hasattr(table, "to_csv"):
+        raise InputError(f"this is a {type(table).__name__}. Give a DataFrame or a path.")
+    cache_folder("scratch").mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=cache_folder("scratch")) as scratch:
+        _write_table(table, path := Path(scratch, "DataFrame"))
+        try:
+            yield path
+        except InputError as failure:
+            raise InputError(_without_files(str(failure), scratch, "")) from None
 
 
 def _write_table(table: Any, path: Path) -> None:

@@ -3,21 +3,24 @@
 import math
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from udeuq.analyses.scenarios.settings import ScenarioEntry, entries, read_entry, read_scenario
 from udeuq.analyses.scenarios.solve import ChangedSystem
-from udeuq.api.loading import as_written
+from udeuq.api.loading import as_file, as_written
 from udeuq.api.problem import Problem, model_times, require_problem, warn_of_failures
 from udeuq.api.stored import as_fitted
 from udeuq.config.document import Document
 from udeuq.data.clock import elapsed, to_moment
+from udeuq.data.new_inputs import read_new_inputs
 from udeuq.errors import InputError, suggest
 from udeuq.evaluation.bands import evenly
 from udeuq.model.changes import Change, read_change
@@ -41,6 +44,7 @@ def predict(
     stop: Any = None,
     draw: Mapping[str, str] | None = None,
     scenario: str | Mapping[str, Any] | None = None,
+    inputs: str | Path | pd.DataFrame | None = None,
     new_subjects: bool = False,
     draws: int | None = None,
     seed: int = 1,
@@ -71,6 +75,10 @@ def predict(
     scenario
         A name under the config's `scenarios`, or a dict with the keys of such an entry. It takes
         the place of `set`, `start`, `stop` and `draw`.
+    inputs
+        A table or its path, with times and a new series of any of the model's inputs. In every
+        condition, that takes over from its first time on. If this is before the last fitted row,
+        it is a new experiment: the data say nothing of its process noise or persistent errors.
     new_subjects
         Whether each condition is a new subject with that subject's covariates and doses. Each
         draw then takes its parameters `per: condition` afresh from that draw's population.
@@ -99,7 +107,10 @@ def predict(
         if not model.subjects.variations:
             raise InputError("predict: `new_subjects` needs a parameter with `per: condition`.")
         free = model.subjects.redraw(free, stream(seed, "new subjects"))
-    when = coords["t"][1]
+    when, is_new = coords["t"][1], new_subjects
+    if inputs is not None:
+        problem, first = _with_inputs(problem, inputs, last)
+        is_new |= first < last
     for note in beyond_the_data(model, last, float(when.max())):
         warnings.warn(note, stacklevel=2)
     change = _change(problem, set or {}, start, stop, draw or {}, scenario)
@@ -129,8 +140,8 @@ def predict(
     if when.max() > last and (reason := why_no_forecast(model, last, replaced)):
         warnings.warn(reason, stacklevel=2)
         curves, arguments = jax.tree.map(lambda x: np.where(when > last, np.nan, x), solved[:2])
-    # The data say nothing of a new subject's persistent error.
-    known = problem._observations.subset(slice(0 if new_subjects else None))
+    # The data say nothing of the persistent error of a new subject or experiment.
+    known = problem._observations.subset(slice(0 if is_new else None))
     errors = ErrorForecast(problem._system, known, free)
     for name, args in arguments.items():
         family, rng = model.observables[name].family, stream(seed, "predict", name)
@@ -140,6 +151,17 @@ def predict(
     coords |= {"draw": np.arange(len(free)), "condition": list(system.conditions)}
     coords = {key: x for key, x in coords.items() if key not in curves}
     return xr.Dataset({name: (DIMS, x) for name, x in curves.items()} | drawn, coords)
+
+
+def _with_inputs(problem: Problem, table: Any, last: float) -> tuple[Problem, float]:
+    """Return the problem under a table's series of inputs, and the time at which they begin."""
+    system, data = problem._system, problem._inputs.settings.data
+    with CALL.at(("inputs",)), as_file(table) as path:
+        series = read_new_inputs(path, data, system.model, problem._observations.origin)
+    first = min(float(times[0]) for times, _ in series.values())
+    conditions = {label: x.with_inputs(series) for label, x in system.conditions.items()}
+    system = replace(system.unconditioned() if first < last else system, conditions=conditions)
+    return replace(problem, _system=system), first
 
 
 def scenario_change(problem: Problem, scenario: Any, call: Document) -> Change:

@@ -20,6 +20,9 @@ class FitResult(xr.DataTree):
 
     @classmethod
     def _of(cls, store: xr.DataTree) -> Self:
+        """Return the store in memory. `DataTree.load` skips a variable that is named as a group."""
+        for variable in (x for group in store.subtree for x in group.variables.values()):
+            variable.load()
         return cls(store.to_dataset(), store.children)
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -55,4 +58,4 @@ def load_result(path: str | Path) -> FitResult:
     """
     with open_result(path, "load_result") as store:
         require_store(store, "load_result")
-        return FitResult._of(store.load())
+        return FitResult._of(store)

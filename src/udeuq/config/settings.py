@@ -64,7 +64,14 @@ class TableFormat(Schema):
 
 
 class Holdout(Schema):
-    after: str
+    after: str | None = None
+    conditions: Annotated[list[str], OneOrMore] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _holds_some_out(self) -> Self:
+        if self.after is None and not self.conditions:
+            raise ValueError("this holds nothing out. Give `after`, `conditions` or both.")
+        return self
 
 
 class Data(TableFormat):

@@ -42,6 +42,13 @@ class Quantities:
         self.table = table
         self._stacked = _stacked(table, [self._entries.get(x, [x])[0] for x in used], self.notes)
 
+    def has(self, heading: str) -> bool:
+        """Return whether the table has a column or rows for a quantity with this heading."""
+        heading = self._entries.get(heading, (heading, None))[0]
+        return (
+            bool(self._stacked and self._stacked[heading]) or self.table.find(heading) is not None
+        )
+
     def find(self, name: str, heading: str, setting: str) -> Cells:
         """Return the cells of the quantity `name`, whose `heading` the key `setting` gives."""
         table, stacked = self.table, self._stacked

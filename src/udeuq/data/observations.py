@@ -26,7 +26,9 @@ class Observations:
     time: np.ndarray
     value: np.ndarray
     censoring: np.ndarray  # BELOW or ABOVE if the measurement is known only to lie so of `value`
-    variant: np.ndarray  # an index into the model's variants
+    # An index into the model's variants. In a table, it tells apart the rows at one time that
+    # differ in their inputs, as `Covariate.ties` lists them.
+    variant: np.ndarray
     width: np.ndarray  # how far from `value` a censored measurement may lie; 0 if there is no end
     origin: str  # the time column's value at t = 0
     source: str  # in words

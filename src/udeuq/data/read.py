@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from udeuq.data.columns import Cells, Quantities, row_conditions
 from udeuq.data.courses import read_courses
 from udeuq.data.indexed import parts
 from udeuq.data.measurements import measurement, possible_rows
-from udeuq.data.observations import Observations, collect
+from udeuq.data.observations import COLUMNS, Observations, collect
 from udeuq.data.records.items import Records, without_comments
 from udeuq.data.remarks import remarks
+from udeuq.data.row_inputs import Place, beyond_trials, read_row_values
 from udeuq.data.row_times import (
     TIME_HEADINGS,
     column_heading,
@@ -29,6 +30,7 @@ from udeuq.data.row_times import (
 from udeuq.data.tables.table import Table, read_table
 from udeuq.data.windows import Gaps, check_windows
 from udeuq.errors import InputError
+from udeuq.model.conditions import Covariate
 from udeuq.model.symbolic import Model
 
 
@@ -86,7 +88,9 @@ def observations_in(
     conditions = row_conditions(table, settings, model, sorted(needed | dosed))
     subjects.require_origin_of_doses(table, model, origin)
 
-    columns = _columns(table, model, observed, times, conditions)
+    places = list(zip(conditions.tolist(), times.tolist(), strict=True))
+    variants, ties = read_row_values(table, model, inputs, observed, places)
+    columns = _columns(table, model, observed, places, variants)
     check_windows(path, model, columns, origin)
     warnings = list(remarks(path, model, columns, origin))
     gaps = Gaps(table, model, times, conditions, origin, settings.irregular, needed | dosed)
@@ -97,11 +101,19 @@ def observations_in(
         for i, label in enumerate(model.conditions)
         if i not in columns["condition"]
     ]
-    courses = read_courses(table, model, inputs, times, conditions)
+    readers: dict[str, set[int]] = {name: set() for name in model.row_inputs}
+    for name, cells in observed.items() if readers else ():
+        for read in filter(readers.__contains__, model.inputs_in(model.observables[name].args)):
+            readers[read].update(conditions[cells.rows].tolist())
+    courses = read_courses(table, model, inputs, times, conditions, readers)
+    for (name, condition), own in ties.items():
+        courses[condition][name] = courses[condition][name]._replace(ties=own)
     acting = np.array(sorted(measured | dosed))
     courses = subjects.held_inputs(
         model, courses, times[acting], conditions[acting], last=times[[*needed]].max()
     )
+    if model.trials:
+        columns = _within_trials(table, settings, model, columns, courses, notes)
 
     counts = {
         "observations": len(columns["value"]),
@@ -136,8 +148,8 @@ def _columns(
     table: Table,
     model: Model,
     observed: Mapping[str, Cells],
-    times: np.ndarray,
-    conditions: np.ndarray,
+    places: Sequence[Place],
+    variants: Mapping[tuple[str, int], int],
 ) -> dict[str, np.ndarray]:
     """Return the columns of `Observations` in the file's order, and the `line` of each value."""
     widths = table.widths if isinstance(table, Records) else {}
@@ -147,9 +159,31 @@ def _columns(
             value, censoring = measurement(table, row, cells.column, model, name)
             line = table.lines[row]
             width = widths.get(line, 0)
-            entries.append((i, conditions[row], times[row], value, censoring, width, line))
-    keys = ("observable", "condition", "time", "value", "censoring", "width", "line")
-    return dict(zip(keys, np.array(entries).T, strict=True))
+            variant = variants.get((name, row), 0)
+            entries.append((i, *places[row], value, censoring, variant, width, line))
+    return dict(zip((*COLUMNS, "line"), np.array(entries).T, strict=True))
+
+
+def _within_trials(
+    table: Table,
+    settings: Data,
+    model: Model,
+    columns: dict[str, np.ndarray],
+    courses: Sequence[Mapping[str, Covariate]],
+    notes: list[str],
+) -> dict[str, np.ndarray]:
+    """Refuse a count above its number of trials; or leave it out, with a warning in `notes`."""
+    order = np.lexsort([columns[x] for x in COLUMNS[::-1]])
+    rows = collect(columns, "", "", covariates=courses)
+    causes = beyond_trials(table, model, rows, columns["line"][order], bool(settings.constants))
+    if not causes:
+        return columns
+    first = causes[min(causes, key=order.__getitem__)]
+    kept = {name: np.delete(x, order[list(causes)]) for name, x in columns.items()}
+    if settings.impossible != "skip" or len({*kept["observable"]}) < len(model.observables):
+        raise InputError(f"{first} Correct one of the two, or leave the cell blank.")
+    notes.append(f"{len(causes)} counts exceed their trials, and were left out. {first}")
+    return kept
 
 
 def _tally(table: Table, used: set[int]) -> str:

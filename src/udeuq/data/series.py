@@ -105,6 +105,8 @@ class Series:
                 }
                 first = min(t for i, t in timed.items() if i not in early)
                 visible = self._read(rows, later | early, to_text(first))
+            if when is not None and self.model.denominators:
+                visible = self._with_later_trials(visible)
             if self.vintages and when is not None:
                 times = elapsed(to_moment(visible.origin), when), float(visible.time.max())
                 return replace(visible, vintage=times)
@@ -113,6 +115,19 @@ class Series:
             if ", line " not in str(failure) and self._where(when):
                 failure.args = (f"{failure} This is{self._where(when)}.",)
             raise
+
+    def _with_later_trials(self, visible: Observations) -> Observations:
+        """Return the rows with the later numbers of trials, for which counts are to be forecast."""
+        everything = list(range(len(self.table.rows)))
+        latest = self._read([everything, *self.vintages.values()][-1], set())
+        shift = elapsed(to_moment(visible.origin), to_moment(latest.origin))
+        courses = [dict(x) for x in visible.covariates]
+        for own, whole in zip(courses, latest.covariates, strict=True):
+            for name in self.model.denominators:
+                times, values = whole[name].times + shift, whole[name].values
+                if (later := times > own[name].times[-1] * (1 + 1e-12)).any():
+                    own[name] = own[name].followed_by(times[later], values[later])
+        return replace(visible, covariates=tuple(courses))
 
     def observed_times(self) -> list[Moment]:
         """Return the times that have an exact value, in order."""
@@ -124,6 +139,11 @@ class Series:
         observables, conditions = list(self.model.observables), list(self.model.conditions)
         whens: list[Moment | None] = [*self.vintages] or [None]
         for rows in (self.known(when, whole=True) for when in whens):
+            if rows.variant.any():
+                raise InputError(
+                    f"{self.table.path}: rows at one time differ in an input, so no one forecast "
+                    "suits them all. Pool them, or remove `forecast`."
+                )
             rows, zero = rows.subset(rows.censoring == EXACT), to_moment(rows.origin)
             values = defaultdict(list)
             for i, k, t, x in zip(

@@ -99,24 +99,25 @@ class System:
         local = localise_all(model, values, [condition.overrides for condition in conditions])
         states, places, status = self._solve(values, used, local, times)
 
-        def at(rows: np.ndarray, when: np.ndarray) -> dict[Node, Any]:
+        def at(rows: np.ndarray, when: np.ndarray, variants: np.ndarray) -> dict[Node, Any]:
             when, where = np.nan_to_num(when), np.zeros(len(when), int)
             inputs = {leaf: np.zeros(len(when)) for leaf in model.inputs.values()}
             for i, condition in enumerate(conditions):
                 mine = rows == i
                 where[mine] = places[i][np.searchsorted(times[i], when[mine])]
                 for name, leaf in model.inputs.items():
-                    inputs[leaf][mine] = condition.covariates[name].at(when[mine])
+                    inputs[leaf][mine] = condition.covariates[name].at(when[mine], variants[mine])
             return bind_states(model, when, states, where) | inputs
 
         def reply(query: Query, delays: Mapping[Node, Lagged]) -> list[Array]:
             rows = np.searchsorted(used, query.conditions)
             varying = jax.tree.map(lambda x, rows=rows: x[rows], local.differences)
             current = self._with_variants(local.overlaid(varying), query.variants)
-            known = at(rows, query.times)
+            known = at(rows, query.times, query.variants)
             for increment, starts in query.windows.items():
                 (now,) = evaluate(model, increment.args[:1], current, known)
-                (then,) = evaluate(model, increment.args[:1], current, at(rows, starts))
+                before = at(rows, starts, query.variants)
+                (then,) = evaluate(model, increment.args[:1], current, before)
                 known[increment] = jnp.where(np.isnan(starts), jnp.nan, now - then)
             for each, (source, lags, early) in delays.items():
                 args = evaluate(model, each.args[1:], current, known)
@@ -174,7 +175,7 @@ class System:
     def _with_variants(self, values: Values, variants: np.ndarray) -> Values:
         model, parameters = self.model, dict(values.parameters)
         present, rows = np.unique(variants, return_inverse=True)
-        chosen = [model.variants[i] for i in present]
+        chosen = [model.variant(i) for i in present]
         for name in dict.fromkeys(name for variant in chosen for name in variant):
             roots = [variant.get(name, node("parameter", label=name)) for variant in chosen]
             options = [jnp.broadcast_to(x, rows.shape) for x in evaluate(model, roots, values)]

@@ -30,14 +30,14 @@ def curvature(target: Target, u: Array, key: Array) -> tuple[Array, Array]:
     terms, pull_back = jax.vjp(lambda x: target.pointwise(x)[0], u)
     signs = jax.random.rademacher(key, (PROBES, len(terms)), float)
     (probes,) = jax.vmap(pull_back)(signs)
-    # The prior's coordinates are independent, so this product is its Hessian's diagonal.
+    # Where the prior's coordinates are independent, this product is its Hessian's diagonal.
     _, bend = jax.jvp(jax.grad(target.log_prior), (u,), (jnp.ones_like(u),))
     return probes, -bend
 
 
 def prior_precision(target: Target) -> np.ndarray:
     """Return the precision of a normal as wide as each coordinate's prior."""
-    low, high = target.prior_quantiles(np.repeat([[0.16], [0.84]], target.dim, axis=1))
+    low, high = target.marginal_quantiles(np.repeat([[0.16], [0.84]], target.dim, axis=1))
     return np.asarray((2 / (high - low)) ** 2)
 
 

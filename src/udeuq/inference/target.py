@@ -29,6 +29,15 @@ class Interweaving(NamedTuple):
     move: Callable[[Array, Array], tuple[Array, Array]]  # (u, those) -> (u, its log prior)
 
 
+class Dependence(NamedTuple):
+    """How the prior joins some coordinates. Without one, they are independent under it."""
+
+    coupled: np.ndarray  # the places of those coordinates
+    marginal_quantiles: Callable[[np.ndarray], np.ndarray]
+    # From `u` and its marginal normal scores, to scores that are independent under the prior.
+    scores: Callable[[Array, Array], Array]
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """A posterior over a flat vector `u`. A `u` that holds NaN must be cheap to evaluate.
@@ -60,6 +69,13 @@ class Target:
     # Optional, to make Hamiltonian moves faster.
     structure: "HmcStructure | None" = None
     interweaving: Interweaving | None = None
+
+    dependence: Dependence | None = None
+
+    @property
+    def marginal_quantiles(self) -> Callable[[np.ndarray], np.ndarray]:
+        """Return the map from levels `[..., dim]` to each coordinate's own prior quantile."""
+        return self.dependence.marginal_quantiles if self.dependence else self.prior_quantiles
 
     @property
     def in_network(self) -> np.ndarray:

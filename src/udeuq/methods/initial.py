@@ -162,7 +162,7 @@ def starting_points(target: Target, task: Task, chain: int) -> np.ndarray:
         plain = ~target.is_weight
 
         def quantiles(q: np.ndarray) -> np.ndarray:
-            return target.prior_quantiles(np.tile(q[:, None], target.dim))[:, plain]
+            return target.marginal_quantiles(np.tile(q[:, None], target.dim))[:, plain]
 
         energy = energy + 0.5 * np.nansum(prior_scores(quantiles, free[:, plain]) ** 2, axis=1)
     return dispersed(free, energy, chain)

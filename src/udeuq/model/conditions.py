@@ -1,8 +1,8 @@
 """What differs between a model's experiments: overrides, events and the courses of inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from udeuq.model.graph import ZERO, Node, number
 
 DEFAULT_CONDITION = "default"
 STEPWISE = ("step", "backward")  # the interpolations that leave an input constant between rows
+
+Knots = tuple[np.ndarray, np.ndarray]  # increasing times, and an input's value at each
 
 
 class Event(NamedTuple):
@@ -48,6 +50,9 @@ class Covariate(NamedTuple):
     values: np.ndarray
     linear: bool
     backward: bool = False  # whether each value holds over the interval that ends at it
+    per_row: bool = False  # whether only rows read it. Then its end values hold beyond its ends
+    # The time, variant and value of rows that have another value than `values` has at their time.
+    ties: Sequence[Sequence[float]] = ()
 
     def line(self, times: np.ndarray) -> list[np.ndarray]:
         """Return the offset and the slope of the piece that follows each time."""
@@ -56,10 +61,29 @@ class Covariate(NamedTuple):
         slope = self.linear * np.append(np.diff(self.values) / np.diff(self.times), 0)[piece]
         return [self.values[piece] - slope * self.times[piece], slope]
 
-    def at(self, times: np.ndarray) -> np.ndarray:
+    def at(self, times: np.ndarray, variants: Any = 0) -> np.ndarray:
+        """Return the values at some times, for rows of these variants."""
         if self.linear:
-            return np.interp(times, self.times, self.values)
-        return self.line(np.nextafter(times, -np.inf) if self.backward else times)[0]
+            values = np.interp(times, self.times, self.values)
+        else:
+            values = self.line(np.nextafter(times, -np.inf) if self.backward else times)[0]
+        if not (self.ties and np.any(variants)):
+            return values
+        own = {(time, variant): x for time, variant, x in self.ties}
+        places = zip(*(x.tolist() for x in np.broadcast_arrays(times, variants)), strict=True)
+        return np.array([own.get(place, x) for place, x in zip(places, values, strict=True)])
+
+    def followed_by(self, times: np.ndarray, values: np.ndarray) -> "Covariate":
+        """Return this course up to the first of `times`, and the new `values` from there on."""
+        end = times[0] * (1 - 1e-9)
+        kept = self.times[(self.times < end) & (end > 0)]
+        if kept.size and self.times[-1] >= end and (self.linear or self.backward):
+            kept = np.append(kept, end)  # or the first new value would reach back over a gap
+        return self._replace(
+            times=np.append(kept, times),
+            values=np.append(self.at(kept), values),
+            ties=[x for x in self.ties if x[0] < times[0]],
+        )
 
 
 @dataclass(frozen=True)
@@ -81,12 +105,17 @@ class Condition:
         first = {name: number(value) for name, value in values.items()}
         return replace(self, overrides=first | dict(self.overrides) | first)
 
+    def with_inputs(self, series: Mapping[str, Knots]) -> "Condition":
+        """Return the condition in which each series takes over from its input, once it begins."""
+        changed = {name: self.covariates[name].followed_by(*x) for name, x in series.items()}
+        return replace(self, covariates={**self.covariates, **changed})
+
 
 def require_covered(conditions: Mapping[str, Condition], until: float) -> None:
-    """Check that each input is given from 0 to `until`, since none is extrapolated."""
+    """Check that each input which drives the model is given from 0 to `until`."""
     for label, condition in conditions.items():
-        for name, (times, *_) in condition.covariates.items():
-            if times[0] > 0 or times[-1] < until:
+        for name, course in condition.covariates.items():
+            if not course.per_row and ((times := course.times)[0] > 0 or times[-1] < until):
                 where = f" in the condition {label}" * (len(conditions) > 1)
                 raise InputError(
                     f"the input {name}{where} is given from t = {times[0]:g} to {times[-1]:g}, and "

@@ -12,9 +12,11 @@ from udeuq.model.correlated import SIZE, TIME, add_errors
 from udeuq.model.events import check_triggers
 from udeuq.model.experiments import Variants, build_conditions, estimated_constants
 from udeuq.model.facts import NAMES, PLACEHOLDERS, Facts, facts_read, split_canonical
+from udeuq.model.families import FAMILIES
 from udeuq.model.flows import build_dynamics, with_totals
 from udeuq.model.graph import Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.labels import read_labels
+from udeuq.model.parameters import parents_first
 from udeuq.model.parser import IDENTIFIER, calls_in, names_in
 from udeuq.model.reporting.resolve import Reporting
 from udeuq.model.schema import ModelFile, file_schema
@@ -26,7 +28,13 @@ from udeuq.model.switches import find_switches
 from udeuq.model.symbolic import Model, Observable
 from udeuq.model.terms.base import MAX_FREE, Term
 from udeuq.model.terms.sharing import build_term, with_calls
-from udeuq.model.unknowns import Declared, build_parameter, read_terms, term_sections
+from udeuq.model.unknowns import (
+    Declared,
+    build_parameter,
+    build_parameters,
+    read_terms,
+    term_sections,
+)
 
 RESERVED = ("t", "time", "chain", "draw", "start", "condition", "pi", "inf", "and", "or")
 MAX_STATES = 1000
@@ -85,12 +93,13 @@ def build_model(
     dosing = Dosing(scope, file, subjects.doses, initial, equations)
     initial, equations = dosing.initial, dosing.equations
     observables = {name: _observable(scope, name, x) for name, x in file.observables.items()}
-    parameters = {
-        name: build_parameter(scope, declared[name], x)
-        if x.prior or name in file.parameters
-        else scope.priors[name]
+    of_terms = {
+        name: build_parameter(scope, declared[name], x) if x.prior else scope.priors[name]
         for name, x in unknowns.items()
+        if name not in file.parameters
     }
+    parameters = build_parameters(scope, file.parameters, of_terms) | of_terms
+    _check_trials(document, observables, bool(process and process.demographic))
     fitted = [*equations.values(), *initial.values(), *dosing.roots]
     fitted += process.roots if process else []
     conditions, events = build_conditions(scope, file, subjects.formulas(scope, parameters))
@@ -110,6 +119,9 @@ def build_model(
     terms = with_calls(scope, terms)
     used = {each.label for each in ordered(fitted) if each.op in ("parameter", "network")}
     used |= {each.label[0] for each in ordered(fitted) if each.op in ("weight", "weights")}
+    for name in reversed(parents_first(parameters)):
+        if name in used and (prior := parameters[name].dependent):
+            used |= {each.label for each in prior.parents}
     scope.notes += [
         f"{name} affects no equation, initial state or observable, so the data say nothing of it."
         for name in (*file.parameters, *reporting.parameters, *terms)
@@ -302,6 +314,21 @@ def _observable(scope: Scope, name: str, text: str) -> Observable:
     family, args = scope.call(text, keys)
     scope.check_increments(args, keys)
     return Observable(family, tuple(rewrite(args, floor_logarithm)))
+
+
+def _check_trials(
+    document: Document, observables: dict[str, Observable], has_individuals: bool
+) -> None:
+    """Refuse a number of trials that varies smoothly, since only whole numbers have a density."""
+    smooth = {"parameter"} if has_individuals else {"parameter", "state", "increment"}
+    for name, (family, args) in observables.items():
+        if FAMILIES[family].has_trials and args[0].uses & smooth:
+            raise document.error(
+                ("observables", name),
+                f"the n of {family} must be a whole number, so it cannot be estimated, and can use "
+                "states only with `process: {demographic: true}`. Take n from an input or a "
+                "constant; or for a reported share of cases, use poisson or negbin.",
+            )
 
 
 def floor_logarithm(_: Node, new: Node) -> Node:

@@ -9,7 +9,7 @@ from typing import Any
 # Users' functions, by number of arguments. `min` and `max` also take more than two.
 FUNCTIONS = {
     **dict.fromkeys(["exp", "log", "log10", "sqrt", "sin", "cos", "tan", "tanh", "abs"], 1),
-    **dict.fromkeys(["floor", "sigmoid", "softplus", "lgamma"], 1),
+    **dict.fromkeys(["floor", "sign", "sigmoid", "softplus", "lgamma"], 1),
     **dict.fromkeys(["min", "max", "mod"], 2),
     "where": 3,
 }

@@ -1,11 +1,14 @@
 """An estimated parameter: its prior, and the map from its free value to its natural value."""
 
+import graphlib
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from udeuq.model.dependent_priors import DependentPrior
 from udeuq.model.distributions import Distribution
 from udeuq.model.graph import TIME, Node, apply, evaluate_numpy, number
 from udeuq.model.operations import jax_operations
@@ -78,20 +81,63 @@ class Parameter:
     prior: Distribution
     prior_on_free: bool = False
     start: Distribution | None = None
+    # The prior, if it names other parameters. Then `prior` is only that at their medians.
+    dependent: DependentPrior | None = None
 
     def free_quantile(self, q: Any, of_start: bool = False) -> np.ndarray:
         """Return the free value at quantile `q` of the prior, or of the starting distribution."""
         if of_start and self.start:
             return self.transform.unconstrain(self.start.quantile(q))
-        value = self.prior.quantile(q)
+        if self.dependent:
+            return self.dependent.marginal_quantile(q)
+        return self._as_free(self.prior.quantile(q))
+
+    def conditional_quantile(self, q: Any, natural: Mapping[str, Any]) -> np.ndarray:
+        """Return the free value at quantile `q` of the prior, given any parameters it names."""
+        if not self.dependent:
+            return self.free_quantile(q)
+        return self._as_free(self.dependent.quantile(q, *self.dependent.arguments(natural)))
+
+    def _as_free(self, value: np.ndarray) -> np.ndarray:
         return value if self.prior_on_free else self.transform.unconstrain(value)
 
-    def log_density(self, free: Any) -> Any:
-        """Return, in JAX, the normalised log prior of each free value, with the map's Jacobian."""
-        if self.prior_on_free:
-            return self.prior.log_density(free)
-        value, log_jacobian = (
-            evaluate_numpy(of(TIME), {}, free, table=jax_operations())
-            for of in (self.transform.constrain, self.transform.log_jacobian)
-        )
+    def natural(self, free: Any) -> Any:
+        """Return, in JAX, the natural value of each free value."""
+        return evaluate_numpy(self.transform.constrain(TIME), {}, free, table=jax_operations())
+
+    def log_density(self, free: Any, natural: Mapping[str, Any] | None = None) -> Any:
+        """Return, in JAX, the normalised log prior of each free value, with the map's Jacobian.
+
+        `natural` has the values of any parameters that the prior names.
+        """
+        value, log_jacobian = free, 0.0
+        if not self.prior_on_free:
+            slope = self.transform.log_jacobian(TIME)
+            value = self.natural(free)
+            log_jacobian = evaluate_numpy(slope, {}, free, table=jax_operations())
+        if prior := self.dependent:
+            return prior.log_density(value, *prior.arguments(natural or {}, True)) + log_jacobian
         return self.prior.log_density(value) + log_jacobian - math.log(self.prior.mass)
+
+
+def parents_first(parameters: Mapping[str, Parameter]) -> list[str]:
+    """Return the names, each after those that its prior names."""
+    parents = {
+        name: [y.label for y in x.dependent.parents] if x.dependent else []
+        for name, x in parameters.items()
+    }
+    return list(graphlib.TopologicalSorter(parents).static_order())
+
+
+def stratified_draws(parameters: Mapping[str, Parameter], count: int) -> dict[str, np.ndarray]:
+    """Return natural values `[draw]` from the joint prior, the same on every call."""
+    places, draws = {name: i for i, name in enumerate(parameters)}, dict[str, np.ndarray]()
+    for name in parents_first(parameters):
+        x, q = parameters[name], strata(places[name], count)
+        draws[name] = x.transform.natural(x.conditional_quantile(q, draws))
+    return draws
+
+
+def strata(seed: int, count: int) -> np.ndarray:
+    """Return the middles of `count` equal parts of (0, 1), in a random order."""
+    return (np.random.default_rng(seed).permutation(count) + 0.5) / count

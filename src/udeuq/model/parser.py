@@ -24,6 +24,7 @@ REPORTING = {
     "reported": "reported(gamma(shape, rate))",
     "weekday": "weekday(name)",
 }
+TABLE = "a table"  # in place of a family's name, for a delay that lists its probabilities
 _NUMBER = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TOKEN = re.compile(rf"{_NUMBER}|{IDENTIFIER.pattern}|\*\*|[<>=!]=|\S")
 
@@ -205,12 +206,17 @@ class _Parser:
 
     def arguments(self) -> list[Node]:
         self.expect("(")
-        args = [self.expression(0)]
-        while self.peek() == ",":
-            self.take()
-            args.append(self.expression(0))
+        args = self.listed()
         self.expect(")")
         return args
+
+    def listed(self) -> list[Node]:
+        """Parse one or more expressions, with commas between them."""
+        items = [self.expression(0)]
+        while self.peek() == ",":
+            self.take()
+            items.append(self.expression(0))
+        return items
 
     def call(self, name: str) -> Node:
         if name in REPORTING:
@@ -236,6 +242,8 @@ class _Parser:
                 f"{name} takes {FUNCTIONS.get(name, '1 or 2')} argument(s) and has {len(args)} "
                 f"in `{self.text}`. Check the commas."
             )
+        if name == "sign":  # as comparisons, so that solvers stop where it jumps
+            return apply("lt", 0, args[0]) - apply("lt", args[0], 0)
         return self.fold(name, *args)
 
     def term(self, name: str) -> Node:
@@ -270,10 +278,15 @@ class _Parser:
             self.refuse_nesting(word, args[0])
             require(self.take() == ",")
         label = self.take()
-        require(IDENTIFIER.fullmatch(label))
-        if word != "weekday":
-            require(self.peek() == "(")
-            args += self.arguments()
+        if label == "[" and word != "weekday":
+            require(self.peek() != "]")
+            label, args = TABLE, args + self.listed()
+            require(self.take() == "]")
+        else:
+            require(IDENTIFIER.fullmatch(label))
+            if word != "weekday":
+                require(self.peek() == "(")
+                args += self.arguments()
         args.append(self.expression(0) if (mark := self.take()) == "," else BUILT_IN["inf"])
         require((self.take() if mark == "," else mark) == ")")
         return node(word, tuple(args), label)

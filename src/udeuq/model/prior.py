@@ -10,18 +10,36 @@ from jax import Array
 
 from udeuq.errors import InputError
 from udeuq.model.graph import evaluate_numpy
+from udeuq.model.parameters import parents_first
 from udeuq.model.symbolic import Model
 
 
 def log_prior(model: Model, u: Array) -> Array:
     """Return the normalised log density of `u[dim]`, Jacobians included."""
-    total = jnp.zeros(())
+    total, natural = jnp.zeros(()), _parents_values(model, u)
     for i, parameter in enumerate(model.parameters.values()):
-        total += parameter.log_density(u[i])
+        total += parameter.log_density(u[i], natural)
     for name, where in model.weight_slices.items():
         total += model.terms[name].log_prior(u[where])
     # Far out, a value rounds onto a bound where its density may be infinite.
     return jnp.where(jnp.isfinite(total), total, -jnp.inf)
+
+
+def _parents_values(model: Model, u: Array) -> dict[str, Array]:
+    """Return the natural values of the parameters that any prior names."""
+    named = {x.label for prior in model.dependent_priors.values() for x in prior.parents}
+    return {k: x.natural(u[i]) for i, (k, x) in enumerate(model.parameters.items()) if k in named}
+
+
+def dependent_scores(model: Model, u: Array, scores: Array) -> Array:
+    """Return `scores[dim]`, with that of each prior that names parameters taken given those."""
+    natural = _parents_values(model, u)
+    for i, x in enumerate(model.parameters.values()):
+        if prior := x.dependent:
+            value = u[i] if x.prior_on_free else x.natural(u[i])
+            score = prior.normal_score(value, *prior.arguments(natural, in_jax=True))
+            scores = scores.at[i].set(score)
+    return scores
 
 
 def natural_log_priors(
@@ -36,13 +54,32 @@ def natural_log_priors(
                 "Leave out --posterior."
             )
         (low, high), x = parameter.prior.support, parameters[name]
-        density = parameter.prior.log_density(x) - math.log(parameter.prior.mass)
+        if prior := parameter.dependent:
+            low, high = prior.low, prior.high
+            density = prior.log_density(x, *prior.arguments(parameters, in_jax=True))
+        else:
+            density = parameter.prior.log_density(x) - math.log(parameter.prior.mass)
         logs[name] = jnp.where((low <= x) & (x <= high), density, -jnp.inf)
     return logs
 
 
 def prior_quantiles(model: Model, q: np.ndarray, of_start: bool = False) -> np.ndarray:
-    """Return free vectors at the quantiles `q[..., dim]`. Uniform `q` gives exact draws."""
+    """Return free vectors at the quantiles `q[..., dim]`. Uniform `q` gives exact draws.
+
+    A prior that names other parameters is taken at their values in the same vector.
+    """
+    u = marginal_quantiles(model, q, of_start)
+    places, natural = {name: i for i, name in enumerate(model.parameters)}, dict[str, Any]()
+    for name in parents_first(model.parameters) if model.dependent_priors else ():
+        parameter, i = model.parameters[name], places[name]
+        if parameter.dependent and not (of_start and parameter.start):
+            u[..., i] = parameter.conditional_quantile(q[..., i], natural)
+        natural[name] = parameter.transform.natural(u[..., i])
+    return u
+
+
+def marginal_quantiles(model: Model, q: np.ndarray, of_start: bool = False) -> np.ndarray:
+    """Return each free value's own quantile `q[..., dim]`, whatever the others are."""
     u = np.empty(q.shape)
     for i, parameter in enumerate(model.parameters.values()):
         u[..., i] = parameter.free_quantile(q[..., i], of_start)

@@ -1,20 +1,33 @@
-"""Conditions that are only predicted: a fitted one, with other constants or initial states."""
+"""Conditions that are only predicted: a fitted one, with other constants, states or inputs."""
 
 import math
 from collections.abc import Mapping
 
 from udeuq.errors import InputError, suggest
 from udeuq.model.changes import roots_felt
-from udeuq.model.conditions import Condition
+from udeuq.model.conditions import Condition, Knots
 from udeuq.model.graph import ordered
 from udeuq.model.parser import parse
 from udeuq.model.symbolic import Model
 
 
+def input_files(model: Model, entries: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    """Return the table that each entry names under `inputs`, unless the model has that name."""
+    if "inputs" in (*model.constants, *model.initial):
+        return {}
+    return {label: entry["inputs"] for label, entry in entries.items() if "inputs" in entry}
+
+
 def build_scenarios(
-    model: Model, fitted: Mapping[str, Condition], entries: Mapping[str, Mapping[str, str]]
+    model: Model,
+    fitted: Mapping[str, Condition],
+    entries: Mapping[str, Mapping[str, str]],
+    series: Mapping[str, Mapping[str, Knots]],
 ) -> dict[str, Condition]:
-    """Return a condition for each entry of the config's `predict.scenarios`."""
+    """Return a condition for each entry of the config's `predict.scenarios`.
+
+    `series` has what each of the `input_files` holds.
+    """
     scenarios, settable = {}, [*model.constants, *model.initial]
     for label, entry in entries.items():
         if label in fitted:
@@ -24,8 +37,13 @@ def build_scenarios(
             raise InputError(f"{label}: '{base}' is no condition. {suggest(base, fitted)}")
         values = {}
         for name, text in entry.items():
-            if name == "condition":
+            if name == "condition" or (name == "inputs" and label in series):
                 continue
+            if name in model.input_columns:
+                raise InputError(
+                    f"{label}: {name} is an input. Put its new series in a table, and name that "
+                    "file under `inputs`."
+                )
             if name not in settable:
                 raise InputError(
                     f"{label}: '{name}' is no constant or state. {suggest(name, settable)}"
@@ -38,7 +56,7 @@ def build_scenarios(
             if value.op != "number" or not math.isfinite(value.label):
                 raise InputError(f"{label}: {name} is not a finite number. Give one.")
             values[name] = value.label
-        scenarios[label] = fitted[base].with_values(values)
+        scenarios[label] = fitted[base].with_values(values).with_inputs(series.get(label, {}))
     return scenarios
 
 

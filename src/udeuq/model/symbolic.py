@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from udeuq.model.conditions import (
     Condition,
     Event,
 )
+from udeuq.model.dependent_priors import DependentPrior
+from udeuq.model.families import FAMILIES
 from udeuq.model.families.correlated import PREFIX
 from udeuq.model.graph import Node, node, ordered
 from udeuq.model.parameters import Parameter
@@ -72,6 +75,35 @@ class Model:
         return [name for name, x in self.observables.items() if x.family.startswith(PREFIX)]
 
     @property
+    def dependent_priors(self) -> dict[str, DependentPrior]:
+        """The priors that name other parameters, by the parameter that has each."""
+        return {name: x.dependent for name, x in self.parameters.items() if x.dependent}
+
+    @property
+    def trials(self) -> dict[str, Node]:
+        """The n of each observable that counts successes."""
+        return {k: x.args[0] for k, x in self.observables.items() if FAMILIES[x.family].has_trials}
+
+    @cached_property
+    def row_inputs(self) -> list[str]:
+        """The inputs that only observables read, and only at the times of their rows."""
+        observed = [x for each in self.observables.values() for x in each.args]
+        driving = [*self.equations.values(), *(x for each in self.events for x in each.roots)]
+        driving += self.process.roots if self.process else []
+        driving += [x for x in ordered(observed) if x.op in ("increment", "delayed")]
+        others = self.inputs_in(driving)
+        return [x for x in self.inputs_in(observed) if x not in others]
+
+    @property
+    def denominators(self) -> list[str]:
+        """Those of `row_inputs` from which a number of trials comes."""
+        return [x for x in self.inputs_in(self.trials.values()) if x in self.row_inputs]
+
+    def variant(self, index: int) -> Mapping[str, Node]:
+        """Return the values of a row's variant. A table's rows differ only in their inputs."""
+        return self.variants[index] if index < len(self.variants) else {}
+
+    @property
     def dim(self) -> int:
         return len(self.parameters) + sum(term.size for term in self.terms.values())
 
@@ -98,6 +130,11 @@ class Model:
         """Everything with a name that is reported, other than parameters."""
         states = {name: node("state", label=name) for name in self.initial}
         return {**states, **self.outputs, **self.expressions}
+
+    def inputs_in(self, roots: Iterable[Node]) -> list[str]:
+        """Return those of the table's inputs that the roots read."""
+        read = {each.label[0] for each in ordered(roots) if each.op == "input"}
+        return [name for name in self.input_columns if name in read]
 
     def states_in(self, roots: Iterable[Node]) -> list[str]:
         read = {each.label for each in ordered(roots) if each.op == "state"}

@@ -16,10 +16,17 @@ from udeuq.engines.particles.system import stochastic_system
 from udeuq.engines.system import System
 from udeuq.engines.timeline import TOO_MANY_STEPS, is_forced
 from udeuq.errors import InputError, suggest
-from udeuq.inference.target import Target
+from udeuq.inference.target import Dependence, Target
 from udeuq.model.conditions import Condition
 from udeuq.model.evaluate import Values
-from udeuq.model.prior import log_prior, prior_quantiles, spread_quantiles, start_quantiles
+from udeuq.model.prior import (
+    dependent_scores,
+    log_prior,
+    marginal_quantiles,
+    prior_quantiles,
+    spread_quantiles,
+    start_quantiles,
+)
 from udeuq.model.symbolic import Model
 from udeuq.problem.accuracy import reference_step, with_step
 from udeuq.problem.correlated.simulation import gaps_before, sample_series
@@ -113,7 +120,16 @@ def build_target(system: System, observations: Observations) -> Target:
         is_scaled=is_scaled,
         interweaving=interweaving(system),
         scoring=ProblemScoring(system, observations),
+        dependence=_dependence(model),
     )
+
+
+def _dependence(model: Model) -> Dependence | None:
+    if not (priors := model.dependent_priors):
+        return None
+    names = {*priors, *(x.label for prior in priors.values() for x in prior.parents)}
+    coupled = np.flatnonzero([name in names for name in model.parameters])
+    return Dependence(coupled, partial(marginal_quantiles, model), partial(dependent_scores, model))
 
 
 def truth_system(inputs: Inputs, engine: str) -> System:

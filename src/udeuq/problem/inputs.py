@@ -1,6 +1,6 @@
 """Reading and checking all that a problem is made from. Imports no JAX."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,19 +10,21 @@ from udeuq.config.document import Document
 from udeuq.config.resolved import Config
 from udeuq.config.settings import REFITS, ProblemBase, Simulate, Solver
 from udeuq.data.clock import PLAIN, elapsed, to_moment
-from udeuq.data.holdout import fitted_inputs, hold_out
+from udeuq.data.holdout import fitted_inputs, hold_out, rows_after, rows_of_conditions
+from udeuq.data.new_inputs import read_new_inputs
 from udeuq.data.observations import Observations, collect
 from udeuq.data.queries import shortfall
+from udeuq.data.row_inputs import require_at_rows
 from udeuq.data.row_times import OriginError
 from udeuq.data.series import Series, read_constants
 from udeuq.data.subjects import read_subjects
 from udeuq.errors import InputError, suggest
 from udeuq.indices import read_model_document
 from udeuq.model.against import read_against
-from udeuq.model.conditions import Condition, require_covered
+from udeuq.model.conditions import Condition, Knots, require_covered
 from udeuq.model.extrapolation import why_no_forecast
 from udeuq.model.load import build_model, with_facts
-from udeuq.model.scenarios import build_scenarios
+from udeuq.model.scenarios import build_scenarios, input_files
 from udeuq.model.symbolic import Model
 from udeuq.petab.load import load_petab
 from udeuq.problem.data_facts import scale_to_data, scaled
@@ -53,6 +55,8 @@ class Inputs:
     until: float
     held_out: Observations | None = None  # scored, not fitted
     window: tuple[float, ...] = ()  # the first and last time withdrawn, if any
+    # By entry of `predict.scenarios`, the series that it gives for some inputs.
+    new_inputs: dict[str, dict[str, Knots]] = field(default_factory=dict)
 
     @property
     def conditions(self) -> dict[str, Condition]:
@@ -66,7 +70,8 @@ class Inputs:
         }
 
     def scenarios(self) -> dict[str, Condition]:
-        return build_scenarios(self.model, self.conditions, self.settings.predict.scenarios)
+        entries = self.settings.predict.scenarios
+        return build_scenarios(self.model, self.conditions, entries, self.new_inputs)
 
     @cached_property
     def scale(self) -> float:
@@ -175,8 +180,13 @@ def read_inputs(config: Config, name: str) -> Inputs:
         require_sound_scheme(inputs)
     with config.document.at((*keys, "solver", "max_step")):
         require_few_steps(settings.solver, inputs.until)
+    for label, file in input_files(model, settings.predict.scenarios).items():
+        path = config.file(file, at := (*keys, "predict", "scenarios", label, "inputs"))
+        with config.document.at(at):
+            series = read_new_inputs(path, settings.data, model, origin)
+        inputs = replace(inputs, new_inputs=inputs.new_inputs | {label: series})
     with config.document.at((*keys, "predict", "scenarios")):
-        inputs.scenarios()
+        require_covered(inputs.conditions | inputs.scenarios(), inputs.until)
     with config.document.at((*keys, "predict", "against")):
         read_against(model, settings.predict.against)
     if settings.withdraw:
@@ -211,10 +221,17 @@ def _from_table(config: Config, name: str) -> Inputs:
     except OriginError as failure:
         raise config.document.error((*keys, "origin"), str(failure)) from None
     last = float(rows.time.max())
+    with config.document.at(keys):
+        require_at_rows(series.model, rows)
     if holdout := settings.data and settings.data.holdout:
-        with config.document.at((*keys, "holdout", "after")):
-            after = elapsed(to_moment(rows.origin), to_moment(holdout.after, rows.spelling))
-            rows, held_out = hold_out(rows, after, series.model)
+        with config.document.at(at := (*keys, "holdout", "conditions")):
+            hidden = rows_of_conditions(rows, holdout.conditions, series.model)
+        if holdout.after is not None:
+            with config.document.at(at := (*keys, "holdout", "after")):
+                after = to_moment(holdout.after, rows.spelling)
+                hidden |= rows_after(rows, elapsed(to_moment(rows.origin), after))
+        with config.document.at(at):
+            rows, held_out = hold_out(rows, hidden, series.model)
     model = scale_to_data(document, series.model, rows, constants)
     return Inputs(name, config.seed, settings, model, rows, None, last, held_out)
 
@@ -245,7 +262,7 @@ def _within_reach(inputs: Inputs, last: float) -> Inputs:
     model, settings = inputs.model, inputs.settings
     if not (reason := why_no_forecast(model, last)):
         return inputs
-    if settings.section("forecast") or inputs.held_out:
+    if settings.section("forecast") or (inputs.held_out and inputs.held_out.time.max() > last):
         raise InputError(reason)
     if inputs.until <= last:
         return inputs

@@ -22,7 +22,7 @@ from udeuq.engines.system import System
 from udeuq.engines.timeline import OK, Engine
 from udeuq.inference.target import Expansion, prior_widths
 from udeuq.model.families import FAMILIES
-from udeuq.model.prior import prior_quantiles
+from udeuq.model.prior import marginal_quantiles
 from udeuq.problem.correlated.filter import conditioned, one_step_arguments
 from udeuq.problem.likelihood import observed_arguments, terms_from_arguments
 from udeuq.runtime.streams import stream
@@ -56,7 +56,7 @@ class ProblemScoring:
 
     @functools.cached_property
     def widths(self) -> np.ndarray:
-        return prior_widths(partial(prior_quantiles, self.model), self.model.dim)
+        return prior_widths(partial(marginal_quantiles, self.model), self.model.dim)
 
     def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
         linearise = self._by_sensitivities if self.forward else self._by_differences

@@ -23,9 +23,13 @@ MARKERS = {EXACT: ("o", ""), BELOW: ("v", "below a limit"), ABOVE: ("^", "above 
 
 def draw_observable(ax: Axes, fit: Summary, observable: ObservableSummary) -> None:
     """Draw an observable's epistemic and predictive bands, and its observations."""
+    shares = observable.as_shares()
+    observable = shares or observable
     curve, noisy = observable.expected, observable.predictive
     shade = fit.colour
     offset = over_time(ax, fit, curve)
+    if shares:
+        ax.set_ylabel(f"{fit.label(curve.name).partition(' [')[0]}, share of trials")
     x = curve.time + offset
     fill(ax, x, noisy.lower, noisy.upper, shade, 0.15, "95% predictive")
     fill(ax, x, curve.band.lower, curve.band.upper, shade, 0.38, f"95% {fit.band_name}")
@@ -102,8 +106,10 @@ def over_time(ax: Axes, fit: Summary, curve: Curve) -> float:
     observed = [o for o in fit.observables if o.expected.condition == curve.condition]
     ends = [o.fitted.times.max() for o in observed if o.fitted.times.size]
     if ends and max(ends) < end:
-        held = any(o.held_out.times.size for o in fit.observables)
+        held = any(o.held_out.times.size for o in observed)
         shade_span(ax, max(ends) + offset, end + offset, "forecast" if held else "after the data")
+    elif not ends and any(o.held_out.times.size for o in observed):
+        shade_span(ax, curve.time[0] + offset, end + offset, "held-out condition")
     return offset
 
 
@@ -151,7 +157,8 @@ def _lines(ax: Axes, x: Array, band: Band, truth: Array, shade: str) -> None:
 def limit_over_time(ax: Axes, fit: Summary, curve: Curve, *others: Array) -> None:
     """Set the y axis, so that a forecast that runs away cannot flatten the fitted part."""
     later = np.concatenate([o.held_out.times for o in fit.observables])
-    if later.size:
+    last = np.concatenate([o.fitted.times for o in fit.observables]).max(initial=0)
+    if (later := later[later > last]).size:
         seen = curve.time < later.min()
         limit(ax, curve.band.take(seen), curve.truth, *others, headroom=FORECAST_HEADROOM)
     else:

@@ -10,7 +10,7 @@ import xarray as xr
 from udeuq.evaluation.bands import STATISTICS, Array, Band, band
 from udeuq.evaluation.envelope import FEWEST_DRAWS, deviations, p_value
 from udeuq.evaluation.scores import Score, score
-from udeuq.results.readings import Readings, select_readings
+from udeuq.results.readings import Readings, divided, select_readings
 from udeuq.results.records import (
     label_of,
 )
@@ -63,6 +63,22 @@ class ObservableSummary:
     predictive: Band
     fitted: Readings
     held_out: Readings
+    trials: Array | None = None  # on the grid, if it counts successes
+
+    def as_shares(self) -> "ObservableSummary | None":
+        """Return it divided by its trials, if those vary: then the counts show little else."""
+        if self.trials is None:
+            return None
+        every = [
+            x for x in (self.trials, self.fitted.trials, self.held_out.trials) if x is not None
+        ]
+        if not np.ptp(np.concatenate(every)):
+            return None
+        curve = self.expected
+        truth = curve.truth / np.where(self.trials > 0, self.trials, np.nan)
+        curve = replace(curve, band=divided(curve.band, self.trials), truth=truth)
+        readings = self.fitted.as_shares(), self.held_out.as_shares()
+        return ObservableSummary(curve, divided(self.predictive, self.trials), *readings)
 
     def score(self) -> Score:
         return self.fitted.score()
@@ -119,7 +135,7 @@ def read_curves(group: xr.Dataset, truth: xr.Dataset) -> list[Curve]:
 
 
 def read_observables(
-    noise_free: list[Curve], bands: xr.Dataset, data: pd.DataFrame
+    noise_free: list[Curve], bands: xr.Dataset, data: pd.DataFrame, trials: xr.Dataset
 ) -> list[ObservableSummary]:
     """Return each noise-free curve with its predictive band and its observations."""
     observed, later = (data[data["use"] == use] for use in ("fitted", "holdout"))
@@ -132,7 +148,12 @@ def read_observables(
             select_readings(rows, curve.name, curve.condition, curve.time, predictive)
             for rows in (observed, later)
         )
-        observables.append(ObservableSummary(curve, predictive, fitted, held_out))
+        n = (
+            trials[curve.name].sel(condition=curve.condition).values
+            if curve.name in trials
+            else None
+        )
+        observables.append(ObservableSummary(curve, predictive, fitted, held_out, n))
     return observables
 
 

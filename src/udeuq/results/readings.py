@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from udeuq.data.observations import ABOVE, BELOW, EXACT
-from udeuq.evaluation.bands import Array, Band
+from udeuq.evaluation.bands import STATISTICS, Array, Band
 from udeuq.evaluation.scores import MISS_RATE, Score, outside, score
 
 
@@ -20,6 +20,20 @@ class Readings:
     censoring: NDArray[np.int_]
     predicted: Band
     log_densities: Array  # NaN unless the rows were held out
+    trials: Array | None = None  # if the values count successes
+
+    def as_shares(self) -> "Readings":
+        """Return the rows that have trials, each divided by those."""
+        assert self.trials is not None
+        kept = self.trials > 0
+        trials = self.trials[kept]
+        return Readings(
+            self.times[kept],
+            self.values[kept] / trials,
+            self.censoring[kept],
+            divided(self.predicted.take(kept), trials),
+            self.log_densities[kept],
+        )
 
     def missed(self) -> NDArray[np.bool_]:
         """Return which rows miss. A censored one does if the whole band is beyond its limit."""
@@ -51,6 +65,11 @@ class Readings:
         return float(self.log_densities.mean())
 
 
+def divided(band: Band, by: Array) -> Band:
+    """Return the band as a share of `by`, and NaN where that is 0."""
+    return Band(*(x / np.where(by > 0, by, np.nan) for x in band.statistics().values()))
+
+
 def _at(times: Array, grid: Array, band: Band) -> Band:
     return band.take(pd.Index(grid).get_indexer(pd.Index(times), method="nearest"))
 
@@ -61,10 +80,14 @@ def select_readings(
     """Return one observable in one condition, from the rows of a store's group of data."""
     chosen = rows[(rows["observable"] == name) & (rows["condition"] == condition)]
     times = chosen["time"].to_numpy(float)
+    has_own_band = set(STATISTICS) <= set(chosen.columns)
     return Readings(
         times,
         chosen["value"].to_numpy(float),
         np.asarray(chosen.get("censoring", np.full(len(chosen), EXACT))),
-        _at(times, grid, predictive),
+        Band(*chosen[list(STATISTICS)].to_numpy(float).T)
+        if has_own_band
+        else _at(times, grid, predictive),
         np.asarray(chosen.get("log_density", np.full(len(chosen), np.nan))),
+        chosen["trials"].to_numpy(float) if "trials" in chosen else None,
     )

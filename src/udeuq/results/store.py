@@ -1,7 +1,7 @@
 """From any method's free vectors to its finished store."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -12,6 +12,7 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
+from udeuq.data.holdout import is_held_out
 from udeuq.data.observations import Observations
 from udeuq.engines.system import System
 from udeuq.model.against import read_against
@@ -30,6 +31,7 @@ from udeuq.results.pointwise import add_pointwise
 from udeuq.results.population import affordable_draws, most_times, population_groups, write_subjects
 from udeuq.results.process import process_groups, with_fitted_effort
 from udeuq.results.resolution import resolution_notes
+from udeuq.results.row_bands import row_labels, trials_groups
 from udeuq.results.series import extend_grid, series_group
 from udeuq.results.trajectories import (
     in_blocks,
@@ -110,10 +112,13 @@ def complete_store(
     groups |= population_groups(onwards, observations, free, times, inputs.seed)
     if not on_grid:
         groups["series"] = series_group(system, everything, times[-1], free, errors, inputs.seed)
-    groups["observed_data"] = data_group(model, observations)
+    groups |= trials_groups(model, arguments, axes)
+    labels = row_labels(onwards, everything, free, errors, inputs.seed)
+    is_held = is_held_out(everything, observations)
+    groups["observed_data"] = data_group(model, observations, labels, ~is_held)
     if inputs.held_out:
         scores = held_out_scores(onwards, everything, observations.time.max(), free, errors)
-        groups["held_out_data"] = data_group(model, inputs.held_out).assign(scores)
+        groups["held_out_data"] = data_group(model, inputs.held_out, labels, is_held).assign(scores)
     posterior: dict[str, Any] = {"chain": coords["chain"], "draw": np.arange(length)}
     if len(system.conditions) > 1:
         posterior["condition"] = axes["condition"]
@@ -146,13 +151,16 @@ def _solver_attrs(checked: CheckedSolver, attrs: dict[str, Any]) -> dict[str, st
     return added
 
 
-def data_group(model: Model, rows: Observations) -> xr.Dataset:
-    """Return the rows as a store's group of data."""
+def data_group(
+    model: Model, rows: Observations, more: Mapping[str, np.ndarray] | None = None, own: Any = None
+) -> xr.Dataset:
+    """Return the rows as a store's group of data. Of each of `more` labels, they `own` a part."""
     labels = {
         "time": rows.time,
         "condition": np.array(list(model.conditions))[rows.condition],
         "observable": np.array(list(model.observables))[rows.observable],
         "censoring": rows.censoring,
+        **{name: x[own] for name, x in (more or {}).items()},
     }
     coords = {name: ("observation", x) for name, x in labels.items()}
     return xr.Dataset({"value": ("observation", rows.value)}, coords)

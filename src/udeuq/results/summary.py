@@ -187,7 +187,9 @@ def summarise(method: str, store: xr.DataTree, colour: str, record: Any) -> Summ
         predicted_draws=expected.sizes["chain"] * expected.sizes["draw"],
         scalars=scalars,
         curves=curves,
-        observables=read_observables(noise_free, groups["predictive"], data),
+        observables=read_observables(
+            noise_free, groups["predictive"], data, groups.get("trials", xr.Dataset())
+        ),
         learned=read_learned_terms(groups),
         responses=read_learned_terms(groups, "against_"),
         priors=read_term_priors(groups),

@@ -71,6 +71,7 @@ def read_question(inputs: Inputs, settings: Formulas, document: Document) -> Que
                 f"the model calls {name} at other inputs, and formulas replace only a term that is "
                 "used by its name alone. Declare a term for each use."
             )
+        _require_independent(inputs.model)
         _require_small(inputs, terms)
         known = {k: x for k, x in NAMES.items() if _constants(x) <= model.constants.keys()}
         names = known | named_nodes(model)
@@ -106,6 +107,15 @@ def _term(model: Model, name: str) -> str:
         if name == term or model.outputs.get(name) in each.outputs:
             return term
     raise InputError(f"'{name}' is no network or function of the model. {suggest(name, learned)}")
+
+
+def _require_independent(model: Model) -> None:
+    """Refuse a prior that names parameters, since each candidate's evidence assumes none."""
+    for name in model.dependent_priors:
+        raise InputError(
+            f"formulas does not support a prior that names other parameters, as that of {name} "
+            f"does. Write {name} under `expressions`, from parameters with priors of their own."
+        )
 
 
 def _require_small(inputs: Inputs, terms: tuple[str, ...]) -> None:

@@ -41,7 +41,7 @@ def minimiser(target: Target, penalty: Callable[[Array], Array], second_order: b
     def aim(fixed: Array, _: Array) -> Goal:
         assert target.noise
         # The penalty's curvature is taken to be that of a normal prior on the weights.
-        curvature = target.is_weight / prior_widths(target.prior_quantiles, target.dim) ** 2
+        curvature = target.is_weight / prior_widths(target.marginal_quantiles, target.dim) ** 2
         counted = np.ones(count, bool)
         return Goal(target.noise.observed, counted, fixed, lambda u: (penalty(u), curvature))
 

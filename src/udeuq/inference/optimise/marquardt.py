@@ -85,7 +85,7 @@ class Marquardt(Optimiser):
         self.aim, self.first_damping, in_network = aim, damping, target.in_network
         self.scoring, self.observed = target.scoring, target.noise.observed
         self.is_noise = target.noise.is_noise
-        self.widths = prior_widths(target.prior_quantiles, target.dim)
+        self.widths = prior_widths(target.marginal_quantiles, target.dim)
         # Short steps in the weights on time leave an anchored fit too smooth for its bands to hold.
         self.biases = self.scoring.biases(of_time=not anchored)
         self.ramped = anchored & in_network

@@ -33,6 +33,7 @@ class Family:
     arguments: dict[str, Constraint]
     domain = (-math.inf, math.inf)  # holds the support, whatever the arguments
     counts = False
+    has_trials = False  # whether it counts successes, and begins with the arguments n and p
     log_scale = False  # whether a parameter with this prior is on the log scale by default
 
     def log_density(self, y: Any, /, *args: Any) -> Any:
@@ -47,7 +48,7 @@ class Family:
         """Return, in JAX, log P(Y > limit) where `above`, and otherwise log P(Y < limit)."""
         nearest = limit
         if self.counts:
-            xp = _library_of(limit)
+            xp = library_of(limit)
             limit = xp.where(above, xp.floor(limit), xp.ceil(limit) - 1)
             nearest = limit + above
         tail = self.tail(jnp.asarray(above), jnp.asarray(limit), *args)
@@ -61,9 +62,9 @@ class Family:
     ) -> Any:
         """Return `log_tail` in JAX, less what is over `width` from the limit, unless that is 0."""
         near = self.log_tail(limit, above, *args)
-        if _library_of(width) is np and not width.any():
+        if library_of(width) is np and not width.any():
             return near
-        other = limit + _library_of(width).where(above, width, -width)
+        other = limit + library_of(width).where(above, width, -width)
         # The tails on the far side of the distribution keep their digits.
         ends = [self.log_tail(x, ~above, *args) for x in (other, limit)]
         flipped = (near > math.log(0.5)) & (not self.counts)
@@ -166,7 +167,7 @@ class OfLog(Family):
         return self.inner.log_density(jnp.log(y), *args) - jnp.log(y)
 
     def log_tail(self, limit: np.ndarray, above: np.ndarray, *args: Any) -> Any:
-        return self.inner.log_tail(_library_of(limit).log(limit), above, *args)
+        return self.inner.log_tail(library_of(limit).log(limit), above, *args)
 
     def curvature(self, y: Any, /, *args: Any) -> list[list[Any]]:
         return self.inner.curvature(jnp.log(y), *args)
@@ -179,7 +180,7 @@ class OfLog(Family):
 
 
 class Count(Family):
-    """A distribution of counts, whose first argument is its mean."""
+    """A distribution of counts, whose first argument is its mean unless it `has_trials`."""
 
     domain = (0.0, math.inf)
     counts = True
@@ -219,6 +220,6 @@ def log_or_lowest(y: Any) -> Any:
         return np.log(np.maximum(y, 0))
 
 
-def _library_of(limits: Any) -> Any:
-    """Return NumPy for the data's own limits, and JAX for those that a filter steps through."""
-    return jnp if isinstance(limits, jax.Array) else np
+def library_of(x: Any) -> Any:
+    """Return JAX for its own arrays, such as the limits that a filter steps through; else NumPy."""
+    return jnp if isinstance(x, jax.Array) else np

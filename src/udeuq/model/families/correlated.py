@@ -11,13 +11,25 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
 from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Family, OfLog
+from udeuq.model.families.binomial import CHANCE, chances
 from udeuq.model.families.lazy import jax, jnp, special
 
 PREFIX = "correlated "  # of such a family's name, before that of the family which it wraps
 # The families that may have such an error, by how it is integrated out.
 NORMAL = ("normal", "lognormal")
-LOG_CONCAVE = ("poisson", "negbin", "negbin_ratio", "gamma", "exponential", "rayleigh")
-OTHERS = ("laplace", "loglaplace", "student_t", "cauchy", "beta", "negbin_outliers")
+LOG_CONCAVE = ("poisson", "negbin", "negbin_ratio", "gamma", "exponential", "rayleigh", "weibull")
+OTHERS: tuple[str, ...] = (
+    "laplace",
+    "loglaplace",
+    "student_t",
+    "cauchy",
+    "beta",
+    "negbin_outliers",
+)
+OTHERS += (
+    "binomial",
+    "beta_binomial",
+)  # Newton's steps overshoot on a logit, which is flat far out
 SUPPORTED = (*NORMAL, *LOG_CONCAVE, *OTHERS)
 
 HERMITE_NODES, NEWTON_STEPS = 7, 2
@@ -47,24 +59,30 @@ class Correlated(Family):
     """Its arguments are those of `inner`, and then the error's standard deviation and time scale.
 
     The error adds to the centre: to its logarithm if it is positive, and to its logit for `beta`.
+    For a number of successes, it adds to the logit of their chance.
     """
 
     def __init__(self, name: str, inner: Family) -> None:
         self.name, self.inner = name, inner  # the name is that of `inner`
         self.arguments = inner.arguments | {"error_size": POSITIVE, "error_time": POSITIVE}
         self.domain, self.counts = inner.domain, inner.counts
+        self.has_trials = inner.has_trials
 
     def link(self, y: Any, xp: Any = np) -> Any:
-        """Return a value on the error's scale."""
+        """Return a value on the error's scale. A number of successes is given as their share."""
         if self.domain[0] < 0:
             return y
         y = xp.maximum(y, COUNT_FLOOR if self.counts else 1e-300)
-        return xp.log(y / (1 - y) if self.domain[1] == 1 else y)
+        return xp.log(y / (1 - y) if self.domain[1] == 1 or self.has_trials else y)
 
     def shifted(self, error: Any, args: Sequence[Any], xp: Any = np) -> list[Any]:
         """Return the arguments of `inner` under this error, from those without it."""
         if isinstance(self.inner, OfLog):
             return [args[0] + error, *args[1:]]
+        if self.has_trials:
+            good, bad = chances(args[1], xp)
+            moved = good / (good + bad * xp.exp(-xp.clip(error, -300, 300)))
+            return [args[0], xp.where(CHANCE.holds(args[1]), moved, xp.nan), *args[2:]]
         centre = self.inner.centre(*args)
         if self.domain[0] < 0:
             return self.inner.recentred(centre + error, *args)
@@ -80,7 +98,11 @@ class Correlated(Family):
     def guess(self, y: Any, args: Sequence[Any]) -> Guess:
         """Return, in JAX, the error that would centre the arguments of `inner` on `y`."""
         y = y + 0.5 * self.counts
-        if isinstance(self.inner, OfLog):
+        if self.has_trials:
+            (good, bad), n = chances(args[1], jnp), args[0]
+            share = jnp.minimum(y, n + 0.5) / (n + 1)
+            y, error = share * n, self.link(share, jnp) - jnp.log(good / bad)
+        elif isinstance(self.inner, OfLog):
             error = jnp.log(y) - args[0]
         else:
             error = self.link(y, jnp) - self.link(self.inner.centre(*args), jnp)

@@ -16,14 +16,8 @@ class NegativeBinomial(Count):
     arguments = {"mean": POSITIVE, "size": POSITIVE}
 
     def log_density(self, y: Any, mean: Any, size: Any) -> Any:
-        gammaln = jax_special.gammaln
         mean, size = jnp.maximum(mean, COUNT_FLOOR), jnp.minimum(size, MAX_SIZE)
-        # log[Γ(y + size) / (Γ(size) size^y)]. Near the Poisson limit the direct form is rounding
-        # noise, which an optimiser would climb; Stirling's series is exact to 1e-14 there.
-        small, large = jnp.minimum(size, 2e4), jnp.maximum(size, 5e3)
-        direct = gammaln(y + small) - gammaln(small) - y * jnp.log(small)
-        series = (large + y - 0.5) * jnp.log1p(y / large) - y - y / (12 * large * (large + y))
-        ratio = jnp.where(size < 1e4, direct, series)
+        ratio, gammaln = log_rising(y, size), jax_special.gammaln
         value = ratio + y * jnp.log(mean) - (size + y) * jnp.log1p(mean / size) - gammaln(y + 1)
         return jnp.where(size > 0, value, jnp.nan)
 
@@ -61,6 +55,18 @@ class NegativeBinomial(Count):
 
     def valid(self, mean: Any, size: Any) -> Any:
         return super().valid(mean, np.minimum(size, MAX_SIZE))
+
+
+def log_rising(y: Any, size: Any) -> Any:
+    """Return, in JAX, log[Γ(y + size) / (Γ(size) size^y)].
+
+    For a large size the direct form is rounding noise, which an optimiser would climb. Stirling's
+    series is exact to 1e-14 there.
+    """
+    small, large = jnp.minimum(size, 2e4), jnp.maximum(size, 5e3)
+    direct = jax_special.gammaln(y + small) - jax_special.gammaln(small) - y * jnp.log(small)
+    series = (large + y - 0.5) * jnp.log1p(y / large) - y - y / (12 * large * (large + y))
+    return jnp.where(size < 1e4, direct, series)
 
 
 FAMILY = NegativeBinomial()

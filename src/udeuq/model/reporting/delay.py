@@ -1,7 +1,7 @@
 """A delay's distribution, as weights on lags that are whole multiples of a step.
 
 The weights are integrals of the density, by a fixed quadrature that is then normalised. So they are
-smooth in the delay's arguments, and need no special function.
+smooth in the delay's arguments, and need no special function. A table states the weights itself.
 """
 
 import functools
@@ -11,16 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from udeuq.model.families.base import library_of
+from udeuq.model.graph import Node, apply
+from udeuq.model.parser import TABLE
+
 
 class DelayDensity(NamedTuple):
-    """The log density of log d is `factors` times `features`, and a constant. d is in steps."""
+    """The log density of log d is z = `factors` times `features`, and a constant. d is in steps."""
 
     features: Callable[[np.ndarray], list[np.ndarray]]  # of log d
     factors: Callable[..., list[Any]]  # of 1, the step and the arguments, as nodes or as arrays
+    is_extreme: bool = False  # if so it is z - exp(z), as for an extreme value
 
 
 def _gamma_features(log: np.ndarray) -> list[np.ndarray]:
     return [log, -np.exp(log)]
+
+
+def _log(x: Any) -> Any:
+    return apply("log", x) if isinstance(x, Node) else library_of(x).log(x)
 
 
 FORMS = {
@@ -30,10 +39,16 @@ FORMS = {
         lambda one, step, mean, sd: [(mean - math.log(step)) / (sd * sd), one / (sd * sd)],
     ),
     "exponential": DelayDensity(_gamma_features, lambda one, step, rate: [one, rate * step]),
+    "weibull": DelayDensity(
+        lambda log: [log, -np.ones_like(log)],
+        lambda one, step, shape, scale: [shape, shape * _log(scale / step)],
+        is_extreme=True,
+    ),
 }
 # The first step is cut at these values of -log d, since a gamma's density may be infinite at 0.
 NEAR_ZERO = (0, 0.7, 2, 5, 13, 34, 90, 240)
 FEWEST_POINTS = 4
+HIGHEST_Z = 20  # beyond it, exp(z - exp(z)) is nothing. `cheap/delays.h` has this too
 STENCIL = 4  # lags that share each point's mass
 # Before its start a curve is an exponential, whose rate is read so many steps after the start.
 NEAR, FAR = 1, 3
@@ -54,14 +69,25 @@ class Delay(NamedTuple):
 
     @property
     def lags(self) -> int:
+        if self.is_table:
+            return int(self.reach) + 1
         return int(quadrature(self).first.max()) + STENCIL
+
+    @property
+    def is_table(self) -> bool:
+        """Whether its arguments are the weights themselves, so that it has no quadrature."""
+        return self.family == TABLE
+
+    @property
+    def is_extreme(self) -> bool:
+        return FORMS[self.family].is_extreme
 
     def factors(self, one: Any, args: Sequence[Any]) -> list[Any]:
         return FORMS[self.family].factors(one, self.step, *args)
 
 
 class Quadrature(NamedTuple):
-    """A point's mass is the softmax of `factors @ features + log_width`."""
+    """A point's mass is the softmax of its log density plus `log_width`."""
 
     features: np.ndarray  # [2, point]
     log_width: np.ndarray  # [point]

@@ -16,10 +16,10 @@ from udeuq.model.facts import NAMES
 from udeuq.model.families import FAMILIES
 from udeuq.model.graph import TIME, Node, apply, evaluate_numpy, node, ordered, rewrite
 from udeuq.model.parameters import Parameter
-from udeuq.model.parser import REPORTING
+from udeuq.model.parser import REPORTING, TABLE
 from udeuq.model.reporting.delay import FORMS, Delay
 from udeuq.model.reporting.share import counts_beside, reported_share, windows
-from udeuq.model.reporting.sizing import is_learned, prior_draws, size_delay
+from udeuq.model.reporting.sizing import is_learned, prior_draws, size_delay, size_table
 from udeuq.model.reporting.weekday import USUAL_SD, Week
 from udeuq.model.scope import Scope
 from udeuq.model.symbolic import Model, Observable
@@ -94,6 +94,7 @@ class Reporting:
         with self.scope.document.at(keys):
             if option <= 0:
                 what = "sd of the weekdays' prior" if new.op == "weekday" else "longest delay"
+                what = "step of the table" if new.op != "weekday" and new.label == TABLE else what
                 raise InputError(f"the {what} is {option:g}. Make it positive.")
             if new.op == "weekday":
                 return self._weekday(name, new.label, option if option < math.inf else USUAL_SD)
@@ -140,9 +141,12 @@ class Reporting:
     def _delay(self, observable: str, parsed: Node, unit: float, longest: float) -> Delay:
         scope, binned = self.scope, parsed.op == "reported"
         family, args = parsed.label, parsed.args[not binned : -1]
-        if family not in FORMS:
-            raise InputError(f"a delay cannot be '{family}'. Use one of {', '.join(FORMS)}.")
-        if len(args) != len(wanted := FAMILIES[family].arguments):
+        if family not in (*FORMS, TABLE):
+            raise InputError(
+                f"a delay cannot be '{family}'. Use one of {', '.join(FORMS)}, or a table such as "
+                "[0.1, 0.5, 0.4]."
+            )
+        if family in FORMS and len(args) != len(wanted := FAMILIES[family].arguments):
             raise InputError(
                 f"the delay has {len(args)} argument(s). Write {family}({', '.join(wanted)})."
             )
@@ -152,6 +156,14 @@ class Reporting:
                 "Use constants and parameters."
             )
         draws = prior_draws(args, self.priors, scope.constants, self.conditions.values())
+        if family == TABLE:  # its last argument is its step
+            if longest == math.inf and not 2 / 3 < unit < 3 / 2:
+                scope.notes.append(
+                    f"The table in `{parsed.op}` is read as delays of 0, 1, 2, … in the unit of t, "
+                    f"and a row of {observable} spans {unit:g}. If the table counts in rows, give "
+                    f"`{parsed.op}` {unit:g} as its last argument; and otherwise 1."
+                )
+            return size_table(draws, longest if longest < math.inf else 1.0, binned)
         delay, cut = size_delay(family, draws, unit, longest, binned)
         if longest == math.inf and cut > 0.05:
             scope.notes.append(

@@ -10,7 +10,8 @@ from udeuq.errors import InputError
 from udeuq.model.conditions import Condition
 from udeuq.model.families import FAMILIES
 from udeuq.model.graph import Node, evaluate_numpy, ordered
-from udeuq.model.parameters import Parameter
+from udeuq.model.parameters import Parameter, stratified_draws
+from udeuq.model.parser import TABLE
 from udeuq.model.reporting.delay import FEWEST_POINTS, Delay
 
 DRAWS = 1000
@@ -18,6 +19,7 @@ LONGEST_STEP = 2  # days, over which a cubic still follows a fast epidemic
 MOST_PARTS = 7  # of the time between rows
 USUAL_LAGS, MOST_LAGS = 200, 2000  # without and with a longest delay from the user
 MOST_POINTS, POINTS_IN_ALL = 64, 2000
+ROUNDING = 0.03  # by which a table's sum may differ from 1
 
 
 def prior_draws(
@@ -27,11 +29,7 @@ def prior_draws(
     conditions: Iterable[Condition],
 ) -> np.ndarray:
     """Return draws `[argument, condition, draw]` from the prior, the same on every call."""
-    known = {}
-    for i, (name, x) in enumerate(parameters.items()):
-        q = (np.random.default_rng(i).permutation(DRAWS) + 0.5) / DRAWS
-        known[name] = x.transform.natural(x.free_quantile(q))
-    draws = []
+    known, draws = stratified_draws(parameters, DRAWS), []
     for condition in conditions:
         values: dict[str, Any] = {**constants, **known}
         for name, root in condition.overrides.items():
@@ -48,6 +46,24 @@ def _value(root: Node, values: Mapping[str, Any]) -> Any:
 
 def is_learned(roots: Iterable[Node]) -> bool:
     return any(x.op in ("network", "weight", "weights") for x in ordered(roots))
+
+
+def size_table(draws: np.ndarray, step: float, binned: bool) -> Delay:
+    """Return the delay of a table of probabilities, whose entries have `draws[entry, ...]`."""
+    if len(draws) > MOST_LAGS:
+        raise InputError(f"the delay's table has over {MOST_LAGS:,} entries. Use a longer step.")
+    if not (is_valid := np.isfinite(draws) & (draws >= 0)).all():
+        raise InputError(
+            f"an entry of the delay's table can be {draws[~is_valid][0]:.3g}. Each is a "
+            "probability, so make it 0 or more."
+        )
+    totals = draws.sum(axis=0).ravel()
+    if abs((total := totals[np.abs(totals - 1).argmax()]) - 1) > ROUNDING + 1e-9:
+        raise InputError(
+            f"the delay's table adds up to {total:.3g}. Divide each entry by their sum; and if "
+            "some cases are never reported, multiply by that share outside."
+        )
+    return Delay(TABLE, step, len(draws) - 1, 0, binned)
 
 
 def size_delay(

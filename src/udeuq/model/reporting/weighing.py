@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from udeuq.model.graph import Node
-from udeuq.model.reporting.delay import FAR, MOST_RISE, NEAR, Delay, quadrature
+from udeuq.model.reporting.delay import FAR, HIGHEST_Z, MOST_RISE, NEAR, Delay, quadrature
 
 
 def convolve(each: Node, lagged: Array, early: np.ndarray, *args: Any) -> Array:
@@ -37,8 +37,17 @@ def known_share(each: Node, age: Any, *args: Any) -> Array:
 
 
 def _weigh(delay: Delay, args: tuple[Any, ...], values: Array) -> Array:
-    rule = quadrature(delay)
-    factors = jnp.stack(jnp.broadcast_arrays(*delay.factors(1.0, args), 1.0), axis=-1)
-    masses = jax.nn.softmax(factors @ np.vstack([rule.features, rule.log_width]))
-    weights = masses @ rule.matrix()
+    weights = _weights(delay, args)
     return values @ weights if weights.ndim == 1 else (values * weights).sum(-1)
+
+
+def _weights(delay: Delay, args: tuple[Any, ...]) -> Array:
+    """Return the weight `[..., lag]` of each lag."""
+    if delay.is_table:
+        table = jnp.stack(jnp.broadcast_arrays(*args), axis=-1)
+        return table / table.sum(-1, keepdims=True)
+    rule = quadrature(delay)
+    z = jnp.stack(jnp.broadcast_arrays(*delay.factors(1.0, args)), axis=-1) @ rule.features
+    if delay.is_extreme:
+        z = (z := jnp.minimum(z, HIGHEST_Z)) - jnp.exp(z)
+    return jax.nn.softmax(z + np.broadcast_to(rule.log_width, z.shape)) @ rule.matrix()

@@ -40,6 +40,7 @@ def needs_free_value(parameter: Parameter) -> bool:
     """Return whether PEtab has a parameter's prior only for its free value."""
     return (
         parameter.prior_on_free
+        and not parameter.dependent
         and not _on_natural_scale(parameter)
         and bool(_spelt(parameter.prior))
     )
@@ -48,6 +49,8 @@ def needs_free_value(parameter: Parameter) -> bool:
 def _on_natural_scale(parameter: Parameter) -> tuple[str, list[str]] | None:
     """Return PEtab's name and arguments for the prior of a parameter's natural value, if any."""
     prior, transform = parameter.prior, parameter.transform
+    if parameter.dependent:
+        return None
     if not parameter.prior_on_free:
         return _spelt(prior)
     if not transform.bounded:  # PEtab's families on the whole line have a location and a scale

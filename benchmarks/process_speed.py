@@ -1,6 +1,6 @@
 """The particle filter against pypomp's, on one core and at an equal variance.
 
-    python benchmarks/process_speed.py DATA PYTHON [--runs 12]
+    python benchmarks/process_speed.py DATA PYTHON [--runs 50]
 
 DATA has the folders `dacca` and `measles_he2010`, with the tables that `yardsticks.py` reads.
 PYTHON is an interpreter that has pypomp, which brings its own copy of both. The variance of the
@@ -25,7 +25,9 @@ from udeuq.engines.particles.system import Effort
 from udeuq.problem.build import central_point
 from udeuq.problem.process.estimator import Estimator
 
-CASES = {"dacca": ("dacca", 2048), "measles": ("measles_he2010", 2048)}
+PARTICLES = 2048
+# Each one's folder, and its multiple of `--runs`.
+CASES = {"dacca": ("dacca", 3), "measles": ("measles_he2010", 1)}
 PYPOMP = """
 import json, sys, time
 import jax, numpy as np, pypomp
@@ -60,27 +62,37 @@ def ours(name: str, folder: Path, particles: int, runs: int) -> tuple[float, lis
     return (time.process_time() - began) / runs, logs
 
 
+def resampled_variances(logs: list[float], rng: np.random.Generator) -> np.ndarray:
+    """Return the variances of many bootstrap samples of the runs."""
+    return rng.choice(logs, (4000, len(logs))).var(axis=1, ddof=1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("python")
-    parser.add_argument(
-        "--runs", type=int, default=12, help="of pypomp; udeuq makes four times more"
-    )
-    args = parser.parse_args()
+    parser.add_argument("--runs", type=int, default=50, help="of pypomp; udeuq makes 3 times more")
+    args, rng = parser.parse_args(), np.random.default_rng(0)
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    for name, (folder, particles) in CASES.items():
-        command = [args.python, "-c", PYPOMP, name, str(particles), str(args.runs)]
+    for name, (folder, multiple) in CASES.items():
+        runs = args.runs * multiple
+        command = [args.python, "-c", PYPOMP, name, str(PARTICLES), str(runs)]
         results = {
-            "udeuq": ours(name, args.data / folder, particles, 4 * args.runs),
+            "udeuq": ours(name, args.data / folder, PARTICLES, 3 * runs),
             "pypomp": json.loads(subprocess.check_output(command).splitlines()[-1]),
         }
         for tool, (seconds, logs) in results.items():
-            spread = f"mean {np.mean(logs):.1f}, variance {np.var(logs, ddof=1):.2f}"
-            print(f"{name}, {tool}: {seconds:.3f} s for {particles} particles; {spread}")
-        own, theirs = ((x, x * np.var(logs, ddof=1)) for x, logs in results.values())
+            spread = f"mean {np.mean(logs):.2f}, variance {np.var(logs, ddof=1):.2f}"
+            print(f"{name}, {tool}: {len(logs)} runs of {seconds:.3f} s; {spread}")
+        (own_time, own), (their_time, theirs) = results.values()
+        faster = their_time / own_time
+        equal = faster * np.var(theirs, ddof=1) / np.var(own, ddof=1)
+        ratios = faster * resampled_variances(theirs, rng) / resampled_variances(own, rng)
+        low, high = np.quantile(ratios, [0.025, 0.975])
         print(
-            f"  {theirs[0] / own[0]:.1f} times as fast; {theirs[1] / own[1]:.1f} at equal variance"
+            f"  {faster:.1f} times as fast; {equal:.1f} at an equal variance "
+            f"(95% interval {low:.1f} to {high:.1f})",
+            flush=True,
         )
 
 

@@ -87,9 +87,11 @@ class EnsembleMethod(Method):
     def more_groups(
         self, inputs: Inputs, prepared: "Prepared", store: Path, solve: Any, axes: Any
     ) -> dict[str, "xr.Dataset"]:
+        from udeuq.methods.ensemble.best_fit import best_fit_group
         from udeuq.methods.ensemble.levels import level_groups
 
-        return level_groups(store, solve, [*inputs.model.initial, *inputs.model.outputs], axes)
+        names = [*inputs.model.initial, *inputs.model.outputs]
+        return level_groups(store, solve, names, axes) | best_fit_group(inputs, prepared, store)
 
     def check_groups(
         self, inputs: Inputs, prepared: "Prepared", store: Path, solve: Any, axes: Any

@@ -26,6 +26,7 @@ class Starts:
     levels: xr.Dataset
     best: xr.Dataset
     check: xr.Dataset
+    best_fit: xr.Dataset  # by the particle filter, with process noise
 
     @property
     def failed(self) -> int:

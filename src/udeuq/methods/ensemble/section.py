@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import xarray as xr
 
+from udeuq.methods.ensemble.best_fit_section import best_fit_concerns, best_fit_table, why_misled
 from udeuq.methods.ensemble.record import Starts
 from udeuq.methods.ensemble.settings import FEWEST_MEMBERS
 from udeuq.report.presenter import Check, Place, Presenter
@@ -80,7 +81,11 @@ class EnsemblePresenter(Presenter):
             levels=groups.get("levels", xr.Dataset()).compute(),
             best=groups.get("best_members", xr.Dataset()).compute(),
             check=groups.get("check", xr.Dataset()).compute(),
+            best_fit=groups.get("best_fit", xr.Dataset()).compute(),
         )
+
+    def is_usable(self, fit: Summary) -> bool:
+        return not why_misled(fit.record.best_fit)
 
     def size(self, fit: Summary) -> str:
         return f"{fit.record.kept.sum():,} of {count(fit.record.nll.size, 'start')} kept"
@@ -90,7 +95,8 @@ class EnsemblePresenter(Presenter):
 
     def concerns(self, fit: Summary) -> list[Concern]:
         checks = (_few_members, _failed_starts, _parted)
-        return [concern for check in checks for concern in check(fit, fit.record)]
+        own = [concern for check in checks for concern in check(fit, fit.record)]
+        return [*own, *best_fit_concerns(fit.method, fit.record.best_fit)]
 
     def tables(self, fit: Summary) -> list[ReportTable]:
         starts: Starts = fit.record
@@ -120,7 +126,8 @@ class EnsemblePresenter(Presenter):
             )
         if starts.check and not (starts.check["parting"] > 1).any():
             note += " Short exact chains from the members stayed with them."
-        return [ReportTable.keyed("Starts", rows, text=1, note=note)]
+        judged = [best_fit_table(starts.best_fit)] if starts.best_fit else []
+        return [ReportTable.keyed("Starts", rows, text=1, note=note), *judged]
 
     def figures(self, fit: Summary, place: Place) -> Iterable[Figure]:
         from udeuq.methods.ensemble.level_figure import draw_levels

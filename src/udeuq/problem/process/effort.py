@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from udeuq.data.clock import to_dates
 from udeuq.engines.particles.system import Effort, StochasticSystem
@@ -106,6 +107,15 @@ def choose_effort(
                 fewer = run(Effort(whole_blocks(max(count * share, fewest)), level))
                 pilot = fewer if fewer.variance <= MOST_VARIANCE else pilot
             return pilot._replace(steps_suffice=steps_suffice)
+
+
+def log_mean_likelihood(logs: np.ndarray) -> tuple[float, float]:
+    """Return the logarithm of the mean likelihood of some runs, and its standard error."""
+    # By the jackknife, as in pomp's `logmeanexp`.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        others = special.logsumexp(logs, b=1 - np.eye(len(logs)), axis=1)
+        error = np.sqrt((len(logs) - 1) * others.var())
+        return float(special.logsumexp(logs, b=1 / len(logs))), float(error)
 
 
 def whole_blocks(particles: float) -> int:

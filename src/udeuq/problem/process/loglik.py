@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from udeuq.engines.particles.system import StochasticSystem
 from udeuq.errors import InputError
-from udeuq.problem.process.effort import choose_effort, trouble
+from udeuq.problem.process.effort import choose_effort, log_mean_likelihood, trouble
 from udeuq.problem.process.estimator import Estimator
 
 GROUPS = 4  # of repeated runs; the more runs, the better their spread is known
@@ -24,9 +23,6 @@ def estimate_loglik(
         raise InputError(reason)
     # Fresh runs, since the pilot's were kept for their small spread.
     logs = np.array([estimator(u, pilot.effort, x)[0] for x in range(pilot.log_likelihoods.size)])
-    whole = special.logsumexp(logs, b=1 / len(logs))
-    # By the jackknife, as in pomp's `logmeanexp`.
-    others = special.logsumexp(logs, b=1 - np.eye(len(logs)), axis=1)
-    error = np.sqrt((len(logs) - 1) * others.var())
+    value, error = log_mean_likelihood(logs)
     count = pilot.effort.particles
-    return {"loglik": float(whole), "error": float(error), "particles": count, "runs": len(logs)}
+    return {"loglik": value, "error": error, "particles": count, "runs": len(logs)}

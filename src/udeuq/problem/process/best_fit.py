@@ -96,22 +96,25 @@ def _guide(target: Target, has_stated_steps: bool) -> Guide:
         return target.log_likelihood(u) + target.log_prior(u)
 
     low, high = target.prior_quantiles(np.tile([[0.16], [0.84]], target.dim))
-    value, both = (
+    batch, both = (
         jax.jit(x, compiler_options=FAST_COMPILE_FLAGS)
-        for x in (density, jax.value_and_grad(density))
+        for x in (jax.vmap(density), jax.value_and_grad(density))
     )
 
     def values(points: np.ndarray) -> np.ndarray:
-        return np.array([float(value(x)) for x in points])
+        width = target.dim + 1  # a batch costs little more than one point
+        batches = np.resize(points, (-(-len(points) // width), width, target.dim))
+        return np.concatenate([batch(x) for x in batches])[: len(points)]
 
     def value_and_gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
         if not has_stated_steps:
             here, gradient = both(u)
             return float(here), np.asarray(gradient)
         # No solver adds noise to these differences, and the gradient is slow to compile.
-        steps, here = DIFFERENCE * (high - low), float(value(u))
+        steps = DIFFERENCE * (high - low)
+        here, *moved = values(np.vstack([u, u + np.diag(steps)]))
         with np.errstate(invalid="ignore"):
-            return here, (values(u + np.diag(steps)) - here) / steps
+            return here, (np.array(moved) - here) / steps
 
     widths = np.where(np.asarray(target.is_scale), 0, (high - low) / 2)
     return Guide(values, value_and_gradient, widths)

@@ -1,6 +1,5 @@
 """Good fits of the Gaussian filter, judged and then polished by the particle filter."""
 
-from collections.abc import Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -53,7 +52,7 @@ class BestFits(NamedTuple):
 def best_fits(
     system: StochasticSystem,
     target: Target,
-    members: Sequence[np.ndarray],
+    members: np.ndarray,
     rng: np.random.Generator,
     polish: bool,
 ) -> BestFits:

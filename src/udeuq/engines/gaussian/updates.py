@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from udeuq.engines.gaussian.amounts import LEAST_AMOUNT, WIDEST, Innovation, update_amounts
 from udeuq.engines.gaussian.derivatives import substitute
 from udeuq.engines.gaussian.moments import Assignments, Moments, vanishes
@@ -13,6 +15,7 @@ from udeuq.model.symbolic import Observable
 LEAST_COUNT = (
     1e-3  # the mean of a predicted count, so that a surprise costs no more than a few nats
 )
+LEAST_CHANCE = 1e-6  # of either outcome of a predicted trial
 KEPT_SHARE = 0.05  # an update leaves at least this share of the mean of a count
 
 
@@ -58,6 +61,29 @@ def _rounded(mean: Node, sd: Node) -> Measurement:
     return _count(mean, lambda x: apply("max", sd * sd - x, 0) / (x * x))
 
 
+def _successes(n: Node, p: Node, size: Node | None = None) -> Measurement:
+    """Return a binomial count, or with a `size` a beta-binomial one."""
+    chance = apply("min", apply("max", p, LEAST_CHANCE), 1 - LEAST_CHANCE)
+    of_trial = chance * (ONE - chance)
+    correlation = ZERO if size is None else ONE / (size + 1)
+    variance = n * of_trial * (apply("max", n - 1, 0) * correlation + 1)
+    if "state" in n.uses:  # the filter's n is a mean, and so no limit to the count
+        mean = apply("max", n * chance, 0) + LEAST_COUNT
+
+        def predictive(spread: Node) -> Observable:
+            inverse = apply("max", variance + spread - mean, 0) / (mean * mean)
+            return Observable("negbin", (mean, ONE / (inverse + 1e-8)))
+
+    else:
+
+        def predictive(spread: Node) -> Observable:
+            added = apply("min", spread / (apply("max", n * n, 1) * of_trial), 0.9)
+            both = correlation + (ONE - correlation) * apply("max", added, 0)
+            return Observable("beta_binomial", (n, chance, ONE / (both + 1e-10) - 1))
+
+    return Measurement(n * p, apply("max", variance, LEAST_COUNT), predictive)
+
+
 _lognormal = _location_scale("lognormal", 1, on_log_scale=True)
 MEASUREMENTS: dict[str, Callable[..., Measurement]] = {
     "normal": _location_scale("normal", 1),
@@ -70,10 +96,16 @@ MEASUREMENTS: dict[str, Callable[..., Measurement]] = {
         apply("log", apply("max", shape / rate, 1e-30)) - ONE / (shape * 2),
         apply("sqrt", ONE / shape),
     ),
+    "weibull": lambda shape, scale: _lognormal(
+        apply("log", apply("max", scale, 1e-30)) - ONE / shape * np.euler_gamma,
+        ONE / shape * (np.pi / np.sqrt(6)),
+    ),
     "poisson": lambda mean: _count(mean, lambda _: ZERO),
     "negbin": lambda mean, size: _count(mean, lambda _: ONE / size),
     "negbin_ratio": lambda mean, ratio: _count(mean, lambda x: (ratio - 1) / x),
     "rounded_normal": _rounded,
+    "binomial": _successes,
+    "beta_binomial": _successes,
 }
 
 
@@ -120,7 +152,8 @@ def update(
     for pool in moments.pools if is_relative else ():
         after |= update_amounts(moments, pool, after, Innovation(shared, gain, surprise))
     family, args = measured.predictive(spread)
-    args = args if measured.dispersion else (*args[:-2], args[-2] + shift, args[-1])
+    if is_relative and not measured.dispersion:
+        args = (*args[:-2], args[-2] + shift, args[-1])
     composed = dict(zip(after, substitute(list(after.values()), before), strict=True))
     return before | composed, Observable(family, tuple(substitute(args, before)))
 

@@ -20,7 +20,7 @@ from udeuq.inference.optimise.bfgs import Reading
 from udeuq.inference.optimise.driver import FitBlock
 from udeuq.inference.optimise.marquardt import Goal
 from udeuq.inference.outcomes import BLOCK
-from udeuq.inference.target import Noise, Run, Target, to_numpy
+from udeuq.inference.target import Dependence, Noise, Run, Target, to_numpy
 from udeuq.methods.ensemble.multistart import BlockRun, Stream, multistart
 from udeuq.methods.ensemble.optimiser import RecipeDriver
 from udeuq.methods.ensemble.settings import Ensemble
@@ -70,7 +70,7 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
     rounds = 1 if bootstrap else ROUNDS
     moving = np.flatnonzero(noise.is_noise & (not bootstrap))
     scores = normal_scores(target)
-    loss, goal = partial(_loss, noise, scores), partial(_goal, scores)
+    loss, goal = partial(_loss, noise, scores), partial(_goal, scores, target.dependence)
     driver = RecipeDriver(target, settings, loss, goal, anchored=True)
 
     @jax.jit
@@ -154,8 +154,9 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
 
 def normal_scores(target: Target) -> Callable[[Array], Array]:
     """Return the map under which the prior is a standard normal, so that it can be re-centred."""
-    knots = target.prior_quantiles(np.repeat(ndtr(SCORES)[:, None], target.dim, axis=1))
-    low, centre, high = target.prior_quantiles(np.repeat(ndtr([[-1], [0], [1]]), target.dim, 1))
+    quantiles = target.marginal_quantiles
+    knots = quantiles(np.repeat(ndtr(SCORES)[:, None], target.dim, axis=1))
+    low, centre, high = quantiles(np.repeat(ndtr([[-1], [0], [1]]), target.dim, 1))
     sd = (high - low) / 2
     curved = np.flatnonzero(np.abs((knots - centre) / sd - SCORES[:, None]).max(axis=0) > 1e-4)
     # Far out, quantiles may round onto a bound and so onto one another.
@@ -164,7 +165,8 @@ def normal_scores(target: Target) -> Callable[[Array], Array]:
 
     def scores(u: Array) -> Array:
         z = (u - centre) / sd
-        return z.at[curved].set(jax.vmap(read)(u[curved], tables.T)) if curved.size else z
+        z = z.at[curved].set(jax.vmap(read)(u[curved], tables.T)) if curved.size else z
+        return target.dependence.scores(u, z) if target.dependence else z
 
     return scores
 
@@ -179,12 +181,22 @@ def _loss(
     return loss, Reading(nll, status)
 
 
-def _goal(scores: Callable[[Array], Array], task: PerturbedData, strengths: Array) -> Goal:
+def _goal(
+    scores: Callable[[Array], Array],
+    dependence: Dependence | None,
+    task: PerturbedData,
+    strengths: Array,
+) -> Goal:
     """Return the same loss, summed, with each coordinate's prior at some strength."""
 
     def penalty(u: Array) -> tuple[Array, Array]:
-        z, slopes = jax.jvp(scores, (u,), (jnp.ones_like(u),))
-        return strengths @ (z - task.anchor) ** 2 / 2, strengths * slopes**2
+        still = jax.lax.stop_gradient(u)
+        curvature = strengths * jax.jvp(scores, (still,), (jnp.ones_like(u),))[1] ** 2
+        if dependence:
+            at = dependence.coupled
+            jacobian = jax.jacfwd(lambda x: scores(still.at[at].set(x))[at])(still[at])
+            curvature = curvature.at[at].set(strengths[at] @ jacobian**2)
+        return strengths @ (scores(u) - task.anchor) ** 2 / 2, curvature
 
     return Goal(task.data, np.ones(len(task.data), bool), task.fixed, penalty)
 

@@ -133,7 +133,7 @@ def test_doubtful_models_get_a_note(tmp_path, old, new, note):
         ("normal(2, 1)", "norml(2, 1)", 8, "Did you mean 'normal'"),
         ("normal(2, 1)", "normal(2)", 8, r"Write normal\(mean, sd\)"),
         ("normal(2, 1)", "normal(2, -1)", 8, "sd of normal is -1. Make it positive"),
-        ("normal(2, 1)", "normal(S, 1)", 8, "must be a constant. Use"),
+        ("normal(2, 1)", "normal(S, 1)", 8, "a prior cannot use t, an input, a state"),
         ("normal(2, 1)", "poisson(2)", 8, "for counts. Use a continuous"),
         ("normal(2, 1)", "uniform(2, 1)", 8, "low must be below high. Swap"),
         ("normal(2, 1)", "uniform(-2, -1)", 8, "outside the bounds.*Change"),

@@ -91,7 +91,12 @@ def observable_grid_query(
         )
     windows = {each: np.concatenate([part[each] for part in parts]) for each in parts[0]}
     query = grid_query(model.observables[name].args, times, conditions)
-    return query._replace(variants=np.concatenate(variants), windows=windows)
+    return query._replace(variants=for_curves(model, np.concatenate(variants)), windows=windows)
+
+
+def for_curves(model: Model, variants: np.ndarray) -> np.ndarray:
+    """Return the variants that a curve over time takes. It follows an input's usual values."""
+    return np.where(variants < len(model.variants), variants, 0)
 
 
 def _schedule(rows: Observations) -> np.ndarray:

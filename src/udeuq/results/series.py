@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from udeuq.data.observations import Observations
-from udeuq.data.queries import Query, observed_query
+from udeuq.data.queries import Query, for_curves, observed_query
 from udeuq.engines.system import System
 from udeuq.evaluation.bands import STATISTICS, band
 from udeuq.model.families import FAMILIES
@@ -60,6 +60,7 @@ def series_group(
     latent = varying(model)
     queries = [Query(list(latent.values()), np.concatenate(times), where, 0 * where, {})]
     rows = _scheduled_rows(rows, schedule, len(names))
+    rows = replace(rows, variant=for_curves(model, rows.variant))
     observed = {
         k: measured
         for i, k in enumerate(model.observables)

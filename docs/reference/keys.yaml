@@ -19,7 +19,7 @@ solver.method: "`auto` is implicit where the model is [stiff](engines.md#stiff-m
 predict: "What the bands cover. A change refits nothing"
 predict.until: "Where the bands end, as a value of the time column. By default the last observation"
 predict.draws: "The most draws whose trajectories are stored and make up the bands"
-predict.scenarios: "[Predictions](../guides/experiments.md#predictions) under other constants or initial states, by name"
+predict.scenarios: "[Predictions](../guides/experiments.md#predictions) under other constants, initial states or `inputs`, by name"
 predict.against: "[Figures](../guides/figures.md#against-a-state) of a quantity against one state or a list of them, as `response: prey`"
 
 ensemble: "The [ensemble](../guides/ensemble.md)"
@@ -96,6 +96,7 @@ problems.*.data.condition: "The column that gives each row's [condition](../guid
 problems.*.data.columns: "`observable: heading` or `covariate: heading`, where the two differ"
 problems.*.data.holdout: "Rows that are [scored, not fitted](../guides/data.md#held-out-rows)"
 problems.*.data.holdout.after: "Rows later than this value of the time column are held out"
+problems.*.data.holdout.conditions: "Conditions or subjects whose rows are all held out"
 problems.*.data.impossible: "With `skip`, values that an observable's distribution cannot give are left out, with a note"
 problems.*.data.irregular: "With `true`, the value after a gap in a regular series counts the whole gap, under an `increment` without a window"
 problems.*.data.split: "A column whose every value is [fitted on its own](../guides/forecasts.md#series-and-vintages)"

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from gradients import TIGHT, cheap_arguments, cheap_gradient, errors, hamiltonian_of
+from gradients import TIGHT, cheap_arguments, cheap_gradient, errors, exact_gradient, hamiltonian_of
 from problems import load, model_of
 from scipy import integrate, optimize, special, stats
 
@@ -29,6 +29,8 @@ DELAYS = {
     "gamma(2000, 380)": stats.gamma(2000, scale=1 / 380),
     "lognormal(1.2, 0.6)": stats.lognorm(0.6, scale=np.exp(1.2)),
     "exponential(4)": stats.expon(scale=0.25),
+    "weibull(2.3, 6)": stats.weibull_min(2.3, scale=6),
+    "weibull(0.7, 0.3)": stats.weibull_min(0.7, scale=0.3),
 }
 
 
@@ -93,6 +95,48 @@ def test_a_delay_is_the_continuous_convolution_on_any_grid(window, engine):
     assert np.array_equal(times[np.isfinite(cut)], rows)
     wanted = convolved(rows, window, DELAYS["gamma(shape, 0.8)"], 6.3)
     np.testing.assert_allclose(cut[np.isfinite(cut)], wanted, rtol=0.01)
+
+
+def test_a_table_weighs_whole_steps_and_its_gradient_is_cheap():
+    table, rows = np.array([0.1, 0.5, 0.4]), np.arange(1.0, 41)
+    means = ["delayed(increment(C, 1), [0.1, 0.5, 0.4])", "delayed(C, [r, 0, 1 - r], 2.5)"]
+    means += ["increment(C, 1) * reported([0.1, 0.5, 0.4])"]
+    means += ["delayed(increment(C, 1), weibull(8 * r, 2 / r))"]
+    problem = wave(means, rows, solver=TIGHT)
+    counted, stepped, known, _ = expected(problem, [0.3], rows)
+    daily = total(rows[:, None] - np.arange(3)) - total(rows[:, None] - np.arange(3) - 1)
+    np.testing.assert_allclose(counted[2:], daily[2:] @ table, rtol=1e-7)
+    np.testing.assert_allclose(counted[:2], daily[:2] @ table, rtol=1e-3)  # it reaches before t = 0
+    np.testing.assert_allclose(stepped[4:], 0.3 * total(rows[4:]) + 0.7 * total(rows[4:] - 5))
+    np.testing.assert_allclose(known / daily[:, 0], [*[1] * 38, 0.6, 0.1], rtol=1e-6)
+    system, u = hamiltonian_of(problem), np.array([[0.28], [0.31]])
+    assert not system.refusal
+    assert errors(cheap_gradient(system, u), exact_gradient(system, u)).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("[1, 5, 4]", "adds up to 10"),
+        ("[r, 0.2]", "adds up to 0.4"),
+        ("[-0.1, 1.1]", "can be -0.1"),
+        ("[]", "wrong arguments"),
+        ("[0.5, 0.5", "wrong arguments"),
+        ("[C, 1]", "cannot use t, a state"),
+        ("[1], 0", "step of the table is 0"),
+    ],
+)
+def test_a_table_must_hold_probabilities(table, message):
+    with pytest.raises(InputError, match=message):
+        wave([f"delayed(C, {table})"], [1, 2])
+
+
+def test_a_table_beside_weekly_rows_is_asked_for_its_step():
+    notes = [
+        wave([f"delayed(increment(C, 7), [0.6, 0.4]{step})"], [7, 14, 21])._system.model.notes
+        for step in ("", ", 7")
+    ]
+    assert "give `delayed` 7 as its last argument" in notes[0][0] and not notes[1]
 
 
 GROWTH = WAVE | {"states": {"I": 100, "C": 0}, "equations": {"I": "r * I", "C": "I"}}

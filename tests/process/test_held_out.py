@@ -38,7 +38,7 @@ def test_held_out_rows_have_their_conditional_normal_densities(tmp_path, process
     # The last bits of a draw seed its filter.
     free = np.resize([0.55, 0.7], (128, 1)) + 1e-12 * np.arange(128)[:, None]
     everything, errors = rows.joined(problem._inputs.held_out), ErrorForecast(system, rows, free)
-    found = held_out_scores(system, everything, FITTED, free, errors)
+    found = held_out_scores(system, everything, rows, free, errors)
 
     def exact(later):
         covariance = PROCESSES[process] + 0.09 * np.eye(8)

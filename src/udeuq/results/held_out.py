@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
+from udeuq.data.holdout import is_held_out
 from udeuq.data.observations import Observations
 from udeuq.engines.particles.system import Effort, StochasticSystem, stochastic_system
 from udeuq.engines.system import System
@@ -19,14 +20,18 @@ FILTERED_DRAWS = 256  # under which a particle filter runs on through the held-o
 
 
 def held_out_scores(
-    system: System, rows: Observations, last_fitted: float, free: np.ndarray, errors: ErrorForecast
+    system: System,
+    rows: Observations,
+    fitted: Observations,
+    free: np.ndarray,
+    errors: ErrorForecast,
 ) -> xr.Dataset:
-    """Return the densities of those `rows` that come after the fitted ones, from `free[draw, dim]`.
+    """Return the densities of those `rows` that are not `fitted`, from `free[draw, dim]`.
 
     `log_density` is given the fitted rows. `joint_log_density` is given the earlier held-out times
     too, so its sum is that of all together. A failed solve gives density zero.
     """
-    later = rows.time > last_fitted
+    later = is_held_out(rows, fitted)
     # Under an error that persists, each of these terms is given the earlier rows of its series.
     terms = alone = in_blocks(lambda u: pointwise_log_likelihood(system, rows, u)[0])(free)
     if system.model.correlated:

@@ -117,7 +117,7 @@ def complete_store(
     is_held = is_held_out(everything, observations)
     groups["observed_data"] = data_group(model, observations, labels, ~is_held)
     if inputs.held_out:
-        scores = held_out_scores(onwards, everything, observations.time.max(), free, errors)
+        scores = held_out_scores(onwards, everything, observations, free, errors)
         groups["held_out_data"] = data_group(model, inputs.held_out, labels, is_held).assign(scores)
     posterior: dict[str, Any] = {"chain": coords["chain"], "draw": np.arange(length)}
     if len(system.conditions) > 1:

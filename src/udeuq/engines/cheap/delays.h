@@ -9,12 +9,19 @@ struct Abscissa {
   int first;
 };
 
-// Fills `y` with the weights, and after them each point's mass.
-template <int LAGS, int POINTS>
+// Fills `y` with the weights, and after them each point's mass. If the log density is EXTREME,
+// that is z - exp(z) and not z, its slope in z at each point follows those.
+template <int LAGS, bool EXTREME, int POINTS>
 DEVICE void weigh(const Abscissa (&rule)[POINTS], V a, V b, V* __restrict y) {
   V *mass = y + LAGS, top = all(-INF), total{};
   for (int i = 0; i < POINTS; ++i) {
-    mass[i] = a * rule[i].feature[0] + b * rule[i].feature[1] + rule[i].log_width;
+    V z = a * rule[i].feature[0] + b * rule[i].feature[1];
+    if constexpr (EXTREME) {
+      z = lower(z, all(20));
+      const V hazard = op_exp(upper(z, all(-30)));
+      z -= hazard, mass[POINTS + i] = 1 - hazard;
+    }
+    mass[i] = z + rule[i].log_width;
     top = upper(mass[i], top);
   }
   // Masses that cannot matter are made zero, since products with denormal results are slow.
@@ -28,19 +35,23 @@ DEVICE void weigh(const Abscissa (&rule)[POINTS], V a, V b, V* __restrict y) {
   }
 }
 
-template <int LAGS, int POINTS>
+template <int LAGS, bool EXTREME, int POINTS>
 DEVICE void weigh_vjp(const Abscissa (&rule)[POINTS], const V* y, const V* y_bar,
                       V* __restrict x_bar) {
   // Each slope is a covariance. Both of its sides are centred, or rounding would swamp it.
   const V* mass = y + LAGS;
+  const auto feature = [&](int i, int f) -> V {
+    if constexpr (EXTREME) return mass[POINTS + i] * rule[i].feature[f];
+    else return all(rule[i].feature[f]);
+  };
   V mean{}, centre[2] = {}, slope[2] = {};
   for (int j = 0; j < LAGS; ++j) mean += y[j] * y_bar[j];
   for (int i = 0; i < POINTS; ++i)
-    UNROLL for (int f = 0; f < 2; ++f) centre[f] += mass[i] * rule[i].feature[f];
+    UNROLL for (int f = 0; f < 2; ++f) centre[f] += mass[i] * feature(i, f);
   for (int i = 0; i < POINTS; ++i) {
     V bar = -mean;
     UNROLL for (int j = 0; j < 4; ++j) bar += y_bar[rule[i].first + j] * rule[i].share[j];
-    UNROLL for (int f = 0; f < 2; ++f) slope[f] += mass[i] * bar * (rule[i].feature[f] - centre[f]);
+    UNROLL for (int f = 0; f < 2; ++f) slope[f] += mass[i] * bar * (feature(i, f) - centre[f]);
   }
   x_bar[0] = slope[0], x_bar[1] = slope[1];
 }

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from udeuq.engines.compiler.printer import Printer
-from udeuq.model.graph import ONE, Node, apply, node, ordered
+from udeuq.model.graph import ONE, ZERO, Node, apply, node, ordered
 from udeuq.model.reporting.delay import Delay, quadrature
 from udeuq.model.vectors import pick, recur
 
@@ -17,6 +17,9 @@ from udeuq.model.vectors import pick, recur
 def weight_row(each: Node) -> Node:
     """Return the weights of a node `delayed` or `reported`."""
     delay = each.label
+    if delay.is_table:
+        total = sum(each.args[1:], ZERO)
+        return node("row", tuple(x / total for x in each.args[1:]))
     whole = node("quadrature", tuple(delay.factors(ONE, each.args[1:])), delay)
     return node("row", tuple(node("item", (whole,), j) for j in range(delay.lags)))
 
@@ -56,15 +59,17 @@ class DelayPrinter(Printer):
         if whole.op != "quadrature":
             return super()._define(each)
         lags, rule = whole.label.lags, _rule(whole.label)[0]
-        row = self.memo.reserve(whole, lags + len(quadrature(whole.label).first))
+        is_extreme = whole.label.is_extreme
+        row = self.memo.reserve(whole, lags + len(quadrature(whole.label).first) * (1 + is_extreme))
+        form = f"<{lags}, {is_extreme:d}>"
         if each is whole:
             if self.fills_memo:
                 factors = ", ".join(self.names[x] for x in each.args)
-                self.do(f"weigh<{lags}>({rule}, {factors}, memo[{row}])")
+                self.do(f"weigh{form}({rule}, {factors}, memo[{row}])")
             return f"(memo + {row})"
         name = f"g{len(self.lines)}"
         self.lines.append(f"V {name}[2][1], {name}_seeds[{lags}] = {{}};")
         for j, seed in zip(each.label, each.args[1:], strict=True):
             self.do(f"{name}_seeds[{j}] = {self.names[seed]}")
-        self.do(f"weigh_vjp<{lags}>({rule}, memo[{row}], {name}_seeds, {name}[0])")
+        self.do(f"weigh_vjp{form}({rule}, memo[{row}], {name}_seeds, {name}[0])")
         return name

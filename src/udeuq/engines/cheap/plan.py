@@ -156,7 +156,8 @@ def make_tables(
                 table.append([*entry, row, *read])
             else:
                 sources += [*entry, np.searchsorted(source_entries, row), *read]
-            inputs = [condition.covariates[name].at(reads[row]) for name in model.inputs]
+            courses = (condition.covariates[name] for name in model.inputs)
+            inputs = [x.at(reads[row], entries.variants[row]) for x in courses]
             nondiff.append(rows.value[row] if row < len(rows) else 0)
             nondiff += [*np.column_stack([reads[row], *inputs]).ravel()]
         delays[len(conditions)] = len(delays)

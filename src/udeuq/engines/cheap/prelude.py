@@ -5,7 +5,7 @@ condition, with a variant of its rows or None. Numbers are data and not code, so
 constants and priors need no other kernel.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from udeuq.engines.compiler.printer import Printer
 from udeuq.engines.compiler.tracing import slopes
 from udeuq.engines.system import System
 from udeuq.model.calculus import pull_back
-from udeuq.model.graph import ONE, ZERO, Node, apply, node, number, rebuild, rewrite
+from udeuq.model.graph import ONE, ZERO, Node, apply, node, number, rebuild, replaced, rewrite
 from udeuq.model.parameters import Transform
 from udeuq.model.symbolic import Model
 from udeuq.model.vectors import unroll
@@ -76,7 +76,7 @@ def in_context(
     for name, root in list(system.conditions.values())[condition].overrides.items():
         if name in model.constants:
             (values[name],) = rewrite([root], substitute)
-    chosen = {} if variant is None else model.variants[variant]
+    chosen = {} if variant is None else model.variant(variant)
     values |= dict(zip(chosen, rewrite(list(chosen.values()), substitute), strict=True))
     return rewrite(roots, substitute)
 
@@ -105,16 +105,40 @@ def _print_prior(model: Model, numbers: list[float]) -> str:
     for count, parameter in runs:
         transform = Transform() if parameter.prior_on_free else parameter.transform
         value = transform.constrain(free)
-        seeds = [
-            (value, slopes(parameter.prior.log_density, [value])[0]),
-            (transform.log_jacobian(free), ONE),
-        ]
-        (slope,) = rewrite([pull_back(seeds, lambda x: x is free)[0][free]], cheapen)
-        # Far out, a value rounds onto a bound. A NaN there would close that region to the chain.
-        finite = apply("where", apply("lt", apply("abs", slope), np.inf), slope, 0)
+        seeds = [(transform.log_jacobian(free), ONE)]
+        if not parameter.dependent:
+            seeds.insert(0, (value, slopes(parameter.prior.log_density, [value])[0]))
+        slope = pull_back(seeds, lambda x: x is free)[0].get(free, ZERO)
         printer = Printer({free: "p[i]"})
-        printer.assign("y[i]", _with_data([finite], numbers))
+        printer.assign("y[i]", _with_data([_finite(slope)], numbers))
         head = f"for (int i = {first}; i < {first + count}; ++i)"
         loops.append(f"  {head} {{\n{printer.body()}\n  }}")
         first += count
-    return "\n".join(loops)
+    return "\n".join([*loops, *_print_dependent(model, numbers)])
+
+
+def _print_dependent(model: Model, numbers: list[float]) -> Iterator[str]:
+    """Yield statements that add the slopes of the priors that name other parameters."""
+    free = {name: node("state", label=i) for i, name in enumerate(model.parameters)}
+    total = node("mode", label="so far")
+    for name, prior in model.dependent_priors.items():
+        natural = {
+            x: model.parameters[x.label].transform.constrain(free[x.label])
+            for x in (*prior.parents, node("parameter", label=name))
+        }
+        own = natural[node("parameter", label=name)]
+        args = [free[name] if model.parameters[name].prior_on_free else own]
+        args += replaced(prior.args, natural)
+        seeds = list(zip(args, slopes(prior.log_density, args), strict=True))
+        cotangents = pull_back(seeds, lambda x: x.op == "state")[0]
+        for leaf in filter(cotangents.__contains__, free.values()):
+            printer = Printer({x: f"p[{x.label}]" for x in free.values()} | {total: "y[i]"})
+            printer.assign("y[i]", _with_data([total + _finite(cotangents[leaf])], numbers))
+            yield f"  {{\n    const int i = {leaf.label};\n{printer.body()}\n  }}"
+
+
+def _finite(slope: Node) -> Node:
+    """Return a prior's slope, made cheap, and zero where it is not finite."""
+    (slope,) = rewrite([slope], cheapen)
+    # Far out, a value rounds onto a bound. A NaN there would close that region to the chain.
+    return apply("where", apply("lt", apply("abs", slope), np.inf), slope, 0)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from udeuq.data.observations import Observations
+from udeuq.data.row_inputs import trials_of
 from udeuq.evaluation.serial import spacing_of
 from udeuq.model.correlated import SIZE, TIME, ErrorPrior, entries_by_name, whole_name
 from udeuq.model.families import FAMILIES
@@ -45,7 +46,11 @@ def prior_facts(model: Model, rows: Observations, names: Iterable[str]) -> dict[
             wrapper = FAMILIES[PREFIX + family.removeprefix(PREFIX)]
             assert isinstance(wrapper, Correlated)
             chosen = rows.subset(numbers)
-            values = wrapper.link(chosen.value + 0.5 * wrapper.counts)
+            values = chosen.value + 0.5 * wrapper.counts
+            if wrapper.has_trials:
+                trials = np.fmax(trials_of(model, chosen), chosen.value)
+                values = values / (trials + 1)
+            values = wrapper.link(values)
             spread = float(values.std()) or float(np.abs(values).max()) or 1.0
             _, gap, span = spacing_of(series_labels(chosen), chosen.time)
             sd = max(math.log(span / gap) / 4, LEAST_SD_OF_LOG)

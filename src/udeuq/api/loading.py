@@ -49,11 +49,12 @@ def load_dataset(config: str | Path, regression: str) -> "Dataset":
 
 def define(
     model: str | Path | Mapping[str, Any],
-    data: "str | Path | pd.DataFrame",
+    data: "str | Path | pd.DataFrame | None" = None,
     name: str = "problem",
     *,
     solver: Mapping[str, Any] | None = None,
     predict: Mapping[str, Any] | None = None,
+    design: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> "Problem":
     """Build a problem without a config file. This turns on float64 in JAX.
@@ -64,9 +65,10 @@ def define(
         The path of a model file, or its sections as a dict.
     data
         The path of a table, or a DataFrame. An index of dates, or one with a name, is a column.
+        It may be left out if there is a `design`, which is then made under the prior.
     name
         With the seed, it sets every random stream, as a problem's name in a config does.
-    solver, predict
+    solver, predict, design
         The keys of these sections of a config.
     keys
         The keys of a config's `data` section, such as `time`, `origin` and `columns`.
@@ -85,13 +87,15 @@ def define(
             keys |= {"separator": "comma", "encoding": "utf-8"}
             keys.setdefault("decimal", "point")
         for what, given, other in (("model", model, "dict"), ("data", data, "DataFrame")):
-            if not isinstance(given, str | Path):
+            is_spared = what == "data" and given is None and design is not None and not keys
+            if not (is_spared or isinstance(given, str | Path)):
                 raise InputError(f"define: give {what} as a path or a {other}.")
         entry = {
             "model": model,
-            "data": keys | {"file": data},
+            "data": None if data is None else keys | {"file": data},
             "solver": solver,
             "predict": predict,
+            "design": design,
         }
         try:
             document = Document(Path("define"), "", as_written({"problems": {name: entry}}), {})

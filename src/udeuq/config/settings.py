@@ -166,6 +166,11 @@ class ProblemBase(Sections):
         """Whether the config lists `methods`, which the report then sets side by side."""
         return "methods" in self.model_fields_set
 
+    @property
+    def lacks_data(self) -> bool:
+        """Whether there is nothing to fit, so that the problem is only designed under its prior."""
+        return not (self.petab or self.data or self.simulate)
+
     def section(self, name: str) -> Any:
         """Return the settings of a method or an analysis."""
         return getattr(self, name)
@@ -196,7 +201,7 @@ class ProblemBase(Sections):
             raise ValueError("a model is required. Add `model:`, or `petab:` for a PEtab problem.")
         elif self.networks:
             raise ValueError("`networks` here is for `petab`. Move it to the model file.")
-        elif (self.data is None) == (self.simulate is None):
+        elif (self.data and self.simulate) or (self.lacks_data and not getattr(self, "design", 0)):
             raise ValueError("give exactly one of `data` (a table) and `simulate` (a truth model).")
         if len(set(self.methods)) < len(self.methods):
             raise ValueError("a method is listed twice. Keep one.")

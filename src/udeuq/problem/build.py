@@ -55,12 +55,13 @@ def assemble(
     if engine is not None and engine not in ENGINES:
         raise InputError(f"there is no engine called '{engine}'. {suggest(engine, ENGINES)}")
     engine = engine or inputs.settings.solver.engine
-    observations = inputs.observations or withdraw(simulate(inputs, engine), inputs.window)
+    if (observations := inputs.observations) is None:
+        observations = withdraw(simulate(inputs, engine), inputs.window)
     system = build_system(inputs, observations, engine=engine)
     # The native engine notices stiffness fit by fit. For diffrax, one trial decides for all.
     # It is not under jit, where XLA would spend minutes evaluating it as a constant.
     undecided = system.engine.name == "diffrax" and system.engine.solver.method == "auto"
-    undecided &= not system.model.process
+    undecided &= bool(observations) and not system.model.process
     if (
         undecided
         and log_likelihood_terms(system, observations, central_values(system, given))[1]

@@ -22,6 +22,7 @@ from udeuq.errors import InputError, suggest
 from udeuq.indices import read_model_document
 from udeuq.model.against import read_against
 from udeuq.model.conditions import Condition, Knots, require_covered
+from udeuq.model.correlated import SIZE, TIME
 from udeuq.model.extrapolation import why_no_forecast
 from udeuq.model.load import build_model, with_facts
 from udeuq.model.scenarios import build_scenarios, input_files
@@ -40,6 +41,7 @@ ALGORITHM_VERSION = 5
 # Fields of `Observations` that no job gets, and those that only describe the rows. Any other is
 # frozen, and is part of the identity of each fit.
 AS_READ, DESCRIPTIVE = ("spelling", "tally"), ("origin", "source", "notes")
+NEEDS_DATA = "this needs data, and the problem has none. Remove it, or add `data` or `simulate`."
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Inputs:
     seed: int
     settings: ProblemBase
     model: Model
-    observations: Observations | None  # None if they are yet to be simulated
+    observations: Observations | None  # None if they are yet to be simulated; empty without data
     truth: Model | None
     until: float
     held_out: Observations | None = None  # scored, not fitted
@@ -77,7 +79,7 @@ class Inputs:
     def scale(self) -> float:
         """The smallest size of a state or an observable that the solver must resolve."""
         rows, simulate = self.observations, self.settings.simulate
-        last = rows.time.max() if rows else simulate and simulate.times.stop
+        last = rows.time.max() if rows else simulate.times.stop if simulate else self.until
         states = smallest_scale(self.model, list(self.conditions.values()), last or 1.0)
         return min(states, observed_scale(self.model, rows)) if rows else states
 
@@ -93,7 +95,7 @@ class Inputs:
     @property
     def posterior(self) -> str:
         """Return a hash of the model and the data that it is fitted to."""
-        if rows := self.observations:
+        if (rows := self.observations) is not None:
             data: list[Any] = [row_fields(rows, *DESCRIPTIVE) | {"covariates": fitted_inputs(rows)}]
         else:
             assert self.truth and self.settings.simulate
@@ -117,6 +119,12 @@ def simulated_times(settings: Simulate | None) -> np.ndarray:
     assert settings
     times = settings.times
     return np.linspace(times.start, times.stop, times.count, endpoint=times.endpoint)
+
+
+def require_data(inputs: Inputs, caller: str) -> None:
+    """Refuse a problem that is only designed under its prior."""
+    if inputs.settings.lacks_data:
+        raise InputError(f"{caller}: the problem {inputs.name} has no data. Give it some.")
 
 
 class Source(NamedTuple):
@@ -159,7 +167,7 @@ def read_inputs(config: Config, name: str) -> Inputs:
     """Return a problem's checked inputs, from the user's files."""
     settings, keys = config.problem(name), ("problems", name)
     read = _from_petab if settings.petab else _from_table if settings.data else _from_truth
-    inputs = read(config, name)
+    inputs = (_without_data if settings.lacks_data else read)(config, name)
     model, observations = inputs.model, inputs.observations
     origin, spelling = (
         (observations.origin, observations.spelling) if observations else ("0", PLAIN)
@@ -255,6 +263,46 @@ def _from_truth(config: Config, name: str) -> Inputs:
         design = rough_data(model, truth, times, settings.simulate.seed)
     model = scale_to_data(documents[0], model, design, {})
     return Inputs(name, config.seed, settings, model, None, truth, float(times.max()))
+
+
+def _without_data(config: Config, name: str) -> Inputs:
+    """Return a problem that has no rows. The feasible times of its design stand in for theirs."""
+    settings, keys = config.problem(name), ("problems", name)
+    with config.document.at((*keys, "design", "times")):
+        times = settings.section("design").times.on_clock()
+    for key in ("withdraw", "methods"):
+        if key in settings.model_fields_set:
+            raise config.document.error((*keys, key), NEEDS_DATA)
+    document = read_model_document(config.file(settings.model, (*keys, "model")))
+    model, until = build_model(document), float(times[-1]) or 1.0
+    with config.document.at((*keys, "model")):
+        _require_listed(document, model)
+        _require_own_priors(document, model)
+    times = np.union1d(times, until)
+    timed = collect({"observable": -1, "time": times, "value": 0 * times}, "0", "none")
+    model = scale_to_data(document, model, timed, {})
+    return Inputs(name, config.seed, settings, model, timed.subset(slice(0)), None, until)
+
+
+def _require_own_priors(document: Document, model: Model) -> None:
+    """Check that a model without data takes nothing from them, other than their times."""
+    if model.inputs:
+        raise InputError("an input is read from a table. Write it as an expression of t instead.")
+    for name, term in model.terms.items():
+        if term.outputs_to_size or (term.needs_ranges and model.states_in(term.inputs)):
+            keys = (
+                "`weight_prior`" if name in model.networks else "`level`, `amplitude` and `range`"
+            )
+            raise InputError(
+                f"the prior of {name} is scaled to the data, and there are none. Give its {keys}."
+            )
+    for name in model.parameters:
+        is_added = model.correlated and name not in (document.data.get("parameters") or ())
+        if is_added and name.endswith((SIZE, TIME)):
+            raise InputError(
+                f"the prior of {name} is scaled to the data, and there are none. Declare it as a "
+                "parameter or a constant."
+            )
 
 
 def _within_reach(inputs: Inputs, last: float) -> Inputs:

@@ -148,6 +148,8 @@ STATED = "prior: {range: [0, 3], level: 0.1, amplitude: 0.2, length_scale: 2}"
         pytest.param(f"inputs: [y], hidden: [3, 2], {STATED}", marks=pytest.mark.long),
         pytest.param("inputs: [t], bounds: [0, inf]", marks=pytest.mark.long),
         pytest.param("inputs: [y, t], hidden: []", marks=pytest.mark.long),
+        pytest.param("inputs: [y], hidden: [3], through: [0, 0]", marks=pytest.mark.long),
+        pytest.param("inputs: [t], hidden: [3], period: 2", marks=pytest.mark.long),
     ],
 )
 def test_a_prior_on_a_networks_output_is_kept(tmp_path, entry):
@@ -207,6 +209,8 @@ def test_the_nominal_values_are_the_best_fit(tmp_path):
         (DECAY, "time,y\n1,<0.5\n2,1", "censored values"),
         (DECAY.replace("-k * y", "-k * lgamma(3 + y)"), DECAY_TABLE, "`lgamma`"),
         (DECAY + "functions:\n  f: {kind: gp, inputs: [t]}", DECAY_TABLE, "the function f"),
+        (DECAY + "networks: {f: {inputs: y, monotone: increasing}}", DECAY_TABLE, "`monotone`"),
+        (DECAY + "networks: {f: {inputs: y, through: [[0, 0], [1, 1]]}}", DECAY_TABLE, "`through`"),
     ],
 )
 def test_what_petab_cannot_say_is_refused_by_name_and_nothing_is_written(

@@ -20,7 +20,7 @@ from udeuq.model.unknowns import term_sections
 DECLARING = ("constants", "states", "parameters", "expressions", "inputs", "flows")
 # Keys of a parameter's, a term's or an event's entry whose values are not formulas.
 WORDS = {"prior_on", "scale", "per", "kind", "kernel", "trend", "reverts", "activation", "outputs"}
-WORDS |= {"interpolation", "column", "observe", "conditions", "hidden", "size"}
+WORDS |= {"interpolation", "column", "observe", "conditions", "hidden", "size", "monotone"}
 MAX_IN_MODEL = 500_000  # entries, over all keys
 
 

@@ -9,6 +9,7 @@ from udeuq.model.calculus import runs_with_time
 from udeuq.model.changes import DRAWN, Change
 from udeuq.model.graph import Node, evaluate_numpy, ordered, weight
 from udeuq.model.symbolic import Model
+from udeuq.model.terms.base import Term
 
 FARTHEST = 5  # spans past the data, beyond which a function's knots are too far apart
 
@@ -16,7 +17,7 @@ FARTHEST = 5  # spans past the data, beyond which a function's knots are too far
 def beyond_the_data(model: Model, last: float, until: float) -> Iterator[str]:
     """Yield warnings for predictions up to the time `until`, from data up to `last`."""
     for name, term in model.terms.items():
-        timed = any(runs_with_time(x, model.constants) for x in term.inputs)
+        timed = any(runs_with_time(term.inputs[i], model.constants) for i in _open_ended(term))
         if term.unseen and timed and until > (1 + FARTHEST) * last:
             yield (
                 f"Past t = {(1 + FARTHEST) * last:g}, which is {FARTHEST} spans of the data beyond "
@@ -30,10 +31,10 @@ def why_no_forecast(model: Model, last: float, replaced: Collection[str] = ()) -
     The outputs that are `replaced` play no part there.
     """
     unused = {model.outputs[x] for x in replaced if x in model.outputs}
-    for name, network in model.networks.items():
-        if network.forecasts or not network.size or unused.issuperset(network.outputs):
+    for name, term in model.terms.items():
+        if term.forecasts or not term.size or unused.issuperset(term.outputs):
             continue
-        if any(_leaves_its_range(model, x, last) for site in network.sites for x in site):
+        if any(_leaves_its_range(model, x[i], last) for x in term.sites for i in _open_ended(term)):
             return (
                 f"{name} is a network of time whose band would not widen past the data, so nothing "
                 f"is predicted after t = {last:g}. To forecast, give it only `inputs: [t]` and any "
@@ -70,13 +71,13 @@ def overreaches(model: Model, change: Change, last: float, until: float) -> Iter
 
     for name, site in dict.fromkeys(change.calls):
         term = model.terms[name]
-        for i in (i for i, x in enumerate(term.inputs) if runs_with_time(x, model.constants)):
+        for i in (x for x in _open_ended(term) if runs_with_time(term.inputs[x], model.constants)):
             own = [each[i] for each in term.sites]
             (low, high), (first, final) = extent(own, np.array([0, last])), extent([site[i]], times)
-            slack, network = 1e-9 * (high - low), model.networks.get(name)
+            slack = 1e-9 * (high - low)
             said = f"The data inform {name} from {low:g} to {high:g}, and this change reads it"
             if final > extent(own, np.array([0, until]))[1] + slack:
-                if network and network.size and not network.forecasts:
+                if term.size and not term.forecasts:
                     yield Overreach(
                         f"{said} up to {final:g}. There its band does not widen as it should.",
                         f"Hold its last value, with min(…, {high:g}) in the call, or give it only "
@@ -88,6 +89,11 @@ def overreaches(model: Model, change: Change, last: float, until: float) -> Iter
                 held = term.kind in ("spline", "random_walk")
                 how = "it keeps its first value" if held else "it is an extrapolation"
                 yield Overreach(f"{said} from {first:g}. There {how}.")
+
+
+def _open_ended(term: Term) -> list[int]:
+    """Return the positions of the inputs that have no period, and so can pass the data."""
+    return [i for i in range(len(term.inputs)) if not term.constraints.repeats(i)]
 
 
 def _leaves_its_range(model: Model, root: Node, last: float) -> bool:

@@ -17,7 +17,7 @@ def resolution_notes(system: System, free: np.ndarray, times: np.ndarray) -> Ite
     """Yield a warning for each such term, from `free[draw, dim]` at the observed `times`."""
     model = system.model
     for name, term in model.terms.items():
-        network = name in model.networks
+        network = term.section == "networks"
         size, stated = ("hidden", "prior: {{range: {}}}") if network else ("size", "range: {}")
         for key, finest in term.finest:
             column = free[:, list(model.parameters).index(key)]
@@ -37,7 +37,8 @@ def resolution_notes(system: System, free: np.ndarray, times: np.ndarray) -> Ite
         low, high = np.transpose(term.ranges)
         first, last = (visited.T - low) / (high - low)
         outside = np.maximum(-first, last - 1) > MOST_OUTSIDE
-        if (outside | (last - first < LEAST_COVERED)).any():
+        repeats = np.array([term.constraints.repeats(i) for i in range(len(low))])
+        if ((outside | (last - first < LEAST_COVERED)) & ~repeats).any():
             used, wanted = (
                 ", ".join(f"[{a:.3g}, {b:.3g}]" for a, b in x) for x in (term.ranges, visited)
             )

@@ -1,6 +1,7 @@
 """Learned functions. Start with `base.Term`, which says what a new kind must give.
 
-`network` is one kind, and `function` is what the others share. The rest is their default priors.
+`network` is one kind, and `function` is what the others share. `constraints` reads what is known of
+a term's shape, and `through` and `monotone` hold it. The rest is their default priors.
 """
 
 from importlib import import_module

@@ -6,9 +6,26 @@ constants are PyTorch's defaults.
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
+from udeuq.model.graph import NUMPY, apply
+
 Operations = Mapping[str, Callable[..., Any]]
+
+ON_GRAPHS = {op: partial(apply, op) for op in NUMPY}
+# Those that never fall.
+RISING = (
+    "tanh",
+    "sigmoid",
+    "softsign",
+    "softplus",
+    "relu",
+    "leaky_relu",
+    "elu",
+    "selu",
+    "identity",
+)
 
 
 def _elu(f: Operations, x: Any, depth: float = 1) -> Any:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from udeuq.config.document import Schema
 from udeuq.config.fields import OneOrMore
 from udeuq.model.calls import Site, Template
 from udeuq.model.distributions import Distribution
@@ -16,14 +15,16 @@ from udeuq.model.graph import ZERO, Node
 from udeuq.model.parameters import Parameter, Transform
 from udeuq.model.schema import ParameterEntry
 from udeuq.model.scope import Scope
+from udeuq.model.terms.constraints import ConstraintKeys, Constraints
 from udeuq.model.terms.sizes import OutputSize, Sizes
 
 MAX_FREE = 100_000  # in a whole model
+STANDARD = Distribution("normal", (0.0, 1.0))
 
 Priors = tuple[tuple[int, Distribution], ...]
 
 
-class TermEntry(Schema):
+class TermEntry(ConstraintKeys):
     """What a model file says of one term, less its `kind`."""
 
     inputs: Annotated[list[str], Field(min_length=1), OneOrMore]
@@ -74,6 +75,7 @@ class Term:
     Entry: ClassVar[type[TermEntry]]
     # What an engine must declare to solve a model with this term. See `model/features.py`.
     needs: ClassVar[frozenset[str]] = frozenset()
+    holds: ClassVar[tuple[str, ...]] = ()  # the keys of `constraints.py` that `build` heeds
 
     inputs: tuple[Node, ...]
     outputs: tuple[Node, ...]  # in the order of `Entry.output_names`
@@ -95,6 +97,8 @@ class Term:
         tuple[float, ...], ...
     ] = ()  # of each input, within which the term has its detail
     bounds: tuple[tuple[float, float], ...] = ()  # of each output
+    constraints: Constraints = Constraints()  # noqa: RUF009
+    forecasts: bool = True  # whether its band widens for the time past the data
 
     # What its prior takes from the data. See `problem/scaling`.
     follows_data: bool = False  # whether it takes anything
@@ -109,7 +113,7 @@ class Term:
     features: tuple[Node, ...] = ()  # each output less that level, before the map into its bounds
 
     @classmethod
-    def build(cls, scope: Scope, name: str, entry: Any, inputs: tuple[Node, ...]) -> Self:
+    def build(cls, scope: Scope, name: str, entry: Any, inputs: tuple[Node, ...]) -> "Term":
         """Expand an entry into graph nodes.
 
         `graph.weight(name, i)` is weight `i`, and `scope.names` holds the hyperparameters.

@@ -13,7 +13,7 @@ import numpy as np
 from udeuq.model.calculus import runs_with_time
 from udeuq.model.graph import ONE, ZERO, Node, apply
 from udeuq.model.scope import Scope
-from udeuq.model.terms.hyperpriors import LENGTH_SD, length_names, positive
+from udeuq.model.terms.hyperpriors import LENGTH_SD, positive
 from udeuq.model.terms.output_prior import (
     SLOPE_SD,
     TURNING_SD,
@@ -32,6 +32,7 @@ LOOSE, BUMPS = (SLOPE_SD, 1, 0.5), (0.1, 0.5, 0.3)
 # to turn often.
 DEPTH_GAIN = 0.5
 FEWEST_TO_FORECAST = 16  # bumps
+AROUND = 3.0  # length scales across the circle of an input with a period, at the prior's median
 
 
 def are_bumps(widths: Sequence[int], activations: Sequence[str]) -> bool:
@@ -47,19 +48,24 @@ def finest_length(span: float, units: int) -> float:
 def estimated_lengths(
     scope: Scope,
     name: str,
+    keys: Sequence[str],
     inputs: Sequence[Node],
     ranges: Sequence[Sequence[float]],
     widths: Sequence[int],
     activations: Sequence[str],
 ) -> FirstLayer:
-    """Return a first layer whose units each turn over one length scale, evenly over the range."""
+    """Return a first layer whose units each turn over one length scale, evenly over the range.
+
+    `keys` names each input's length scale. The cosine and the sine of one with a period share it.
+    """
     count, units, bumps = len(inputs), widths[1], are_bumps(widths, activations)
     timed = [runs_with_time(x, scope.constants) for x in inputs]
     # Length scales in the range, at the prior's median. A rate turns many times in the course of
     # the data, and a response to the states about once.
     usual = [float(np.clip(sum(widths[1:-1]) / 3, 2, 8)) if x else 2 / min(count, 2) for x in timed]
+    usual = [AROUND if keys.count(key) > 1 else x for key, x in zip(keys, usual, strict=True)]
     factors, scaled, reaches = [], [], []
-    for i, (key, (low, high)) in enumerate(zip(length_names(name, count), ranges, strict=True)):
+    for i, (key, (low, high)) in enumerate(zip(keys, ranges, strict=True)):
         scope.priors[key] = positive((high - low) / usual[i], LENGTH_SD)
         factors.append(ONE / scope.names[key])
         # As facts and not numbers, so that data of any span share a compiled kernel.

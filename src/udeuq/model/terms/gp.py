@@ -18,6 +18,7 @@ import numpy as np
 
 from udeuq.model.graph import ONE, ZERO, Node, apply, evaluate_numpy, number
 from udeuq.model.scope import Scope
+from udeuq.model.terms.constraints import CONSTRAINTS, on_circle
 from udeuq.model.terms.function import Function, FunctionEntry, InputAxis, Shape
 from udeuq.model.vectors import numbers, pick, total, weights
 
@@ -47,6 +48,7 @@ class Frequencies(NamedTuple):
 @dataclass(frozen=True)
 class GaussianProcess(Function):
     kind, Entry = "gp", GpEntry
+    holds = CONSTRAINTS
 
     @classmethod
     def shape(cls, scope: Scope, name: str, entry: Any, axes: Sequence[InputAxis]) -> Shape:
@@ -55,7 +57,7 @@ class GaussianProcess(Function):
         if _is_graded(axes):
             grids = [_graded(TOP_FREQUENCY * size, lengths[0, 1])]
         else:
-            units = (number(2 * math.pi) / (x.length * _gap(size) + 1) for x in axes)
+            units = (number(2 * math.pi) / (x.length * _gap(size, [x]) + 1) for x in axes)
             grids = [Frequencies(np.ones(size // 2), np.ones(size // 2 + 1), x) for x in units]
         # Along each input come a constant, and then a cosine and a sine at each frequency.
         each, variances = 2 * len(grids[0].steps) + 1, ONE
@@ -72,20 +74,40 @@ class GaussianProcess(Function):
         series = [pick(values, number(i), count) for i in range(count)]
         for axis, grid in zip(axes[::-1], grids[::-1], strict=True):
             turns = [_turn((axis.place - 0.5) * grid.unit * x) for x in grid.steps.tolist()]
-            waves = _waves(turns)
+            # Whole turns in a period, and so the waves repeat exactly.
+            waves = _waves([on_circle(axis.place, 1)] * len(turns) if axis.repeats else turns)
             terms = [x * waves[i % each] for i, x in enumerate(series)]
             series = [sum(terms[i : i + each], ZERO) for i in range(0, len(terms), each)]
         stretches = any("parameter" in x.unit.uses for x in grids)
         finest = [_finest(entry, axes, size)] * len(axes)
         return Shape(series[0], count, 0, finest, None if stretches else factors)
 
+    @classmethod
+    def log_slopes(
+        cls, name: str, entry: Any, places: np.ndarray, length: Node
+    ) -> tuple[Node, int]:
+        """Return a sum of cosines over the knots. It has no constant, which changes no curve."""
+        inside = np.count_nonzero((places > 0) & (places <= 1))
+        orders = np.arange(1, len(places) // 2 + 1)
+        scaled = numbers(np.pi * orders * inside / len(places)) * length
+        variances = _spectrum(entry.kernel, scaled * scaled)
+        factors = apply("sqrt", variances / (total(variances) + 0.5))
+        values = weights(name, 0, len(orders)) * factors
+        waves = np.cos(np.outer(orders, np.pi * (np.arange(len(places)) + 0.5) / len(places)))
+        terms = (
+            numbers(x.round(9) * math.sqrt(2)) * pick(values, number(i), len(orders))
+            for i, x in enumerate(waves)
+        )
+        return sum(terms, ZERO), len(orders)
+
 
 def _lengths(scope: Scope, name: str, entry: Any, axes: Sequence[InputAxis]) -> np.ndarray:
     """Return `[input, 2]`: the median of each length scale's prior, and its 99% quantile."""
     given = entry.length_scale if isinstance(entry.length_scale, list) else [entry.length_scale]
     quantiles = []
-    for axis, key, text in zip(axes, entry.length_names(name), given * len(axes), strict=False):
-        known = {}
+    for axis in axes:
+        known, key = {}, entry.length_names(name)[axis.position]
+        text = given[axis.position % len(given)]
         if "parameter" in axis.length.uses:
             keys = (Function.section, name, "length_scale")
             prior = scope.distribution(text, keys) if text else scope.priors[key].prior
@@ -125,8 +147,8 @@ def _is_graded(axes: Sequence[InputAxis]) -> bool:
     return len(axes) == 1 and axes[0].is_time
 
 
-def _gap(size: int) -> float:
-    return float(np.clip(0.4 * size, *GAPS))
+def _gap(size: int, axes: Sequence[InputAxis]) -> float:
+    return 0.0 if all(x.repeats for x in axes) else float(np.clip(0.4 * size, *GAPS))
 
 
 def _finest(entry: Any, axes: Sequence[InputAxis], size: int) -> float:
@@ -134,7 +156,7 @@ def _finest(entry: Any, axes: Sequence[InputAxis], size: int) -> float:
     resolved = RESOLVED[entry.kernel] if len(axes) == 1 else ROUGHLY_RESOLVED
     if _is_graded(axes):
         return resolved / (TOP_FREQUENCY * size)
-    return 1 / max(math.pi * (size // 2 * 2 + 1) / resolved - _gap(size), 1)
+    return 1 / max(math.pi * (size // 2 * 2 + 1) / resolved - _gap(size, axes), 1)
 
 
 def _graded(top: float, longest: float) -> Frequencies:

@@ -11,6 +11,7 @@ from udeuq.model.graph import ONE, ZERO, Node, apply, number
 from udeuq.model.vectors import numbers, pick, recur, total
 
 FAR = 1e6  # a gap over which all memory is lost
+STEEPEST = 8  # the largest logarithm of a monotone curve's slope, over its usual slope
 
 
 class Knots(NamedTuple):
@@ -69,17 +70,54 @@ def damped_trend(places: np.ndarray, length: Node, shocks: Node) -> Node:
     return centred_sum(places, slopes * apply("sqrt", lengths * apply("tanh", lengths / 2) * 2))
 
 
-def polygon(values: Node, count: int, position: Node) -> Node:
+def circular_memory(count: int, length: Node, shocks: Node) -> Node:
+    """Return the same as `memory`, at `count` even points around a circle of circumference 1."""
+    kept, once_around = apply("exp", number(-1 / count) / length), apply("exp", -ONE / length)
+    ahead = recur(kept, apply("sqrt", ONE - kept * kept) * shocks)
+    # The value before the first is the last, which so comes round again and again.
+    last = total(ahead * numbers(np.arange(count) == count - 1)) / (ONE - once_around)
+    values = ahead + apply("exp", -numbers(np.arange(1, count + 1) / count) / length) * last
+    return values * apply("sqrt", (ONE - once_around) / (ONE + once_around))
+
+
+def closed_walk(count: int, steps: Node) -> Node:
+    """Return the centred running sum of `count` steps, less the drift that would keep it open."""
+    return centred_sum(np.zeros(count), steps - total(steps) / count)
+
+
+def circular_trend(count: int, length: Node, shocks: Node) -> Node:
+    """Return the same as `damped_trend`, around a circle of circumference 1."""
+    return closed_walk(count, circular_memory(count, length, shocks) / (length * count))
+
+
+def rising_sum(places: np.ndarray, log_slopes: Node) -> Node:
+    """Return a curve with these slopes, but for a factor, that goes from -1 to 1 over the range."""
+    gaps = np.diff(places, prepend=2 * places[0] - places[1])
+    # Softly limited, since slopes far past the range would overflow.
+    steps = apply("exp", apply("tanh", log_slopes / STEEPEST) * STEEPEST) * numbers(gaps)
+    before, inside = numbers(places <= 0), numbers((places > 0) & (places <= 1))
+    return (recur(ONE, steps) - total(steps * before)) * (number(2) / total(steps * inside)) - 1
+
+
+def _entries(values: Node, count: int, index: Node, many: int, wraps: bool) -> list[Node]:
+    """Return so `many` entries from `index` on. If it `wraps`, the first follows the last."""
+    indices = [index + i for i in range(many)]
+    if wraps:
+        indices = [x - apply("knot", (x + 0.5) / count) * count for x in indices]
+    return [pick(values, x, count) for x in indices]
+
+
+def polygon(values: Node, count: int, position: Node, wraps: bool = False) -> Node:
     """Return straight lines between `count` values. The solver stops at each corner."""
     index = apply("floor", position)
-    left, right = (pick(values, index + i, count) for i in range(2))
+    left, right = _entries(values, count, index, 2, wraps)
     return left + (right - left) * (position - index)
 
 
-def cubic(values: Node, count: int, position: Node) -> Node:
+def cubic(values: Node, count: int, position: Node, wraps: bool = False) -> Node:
     """Return the uniform B-spline on `count` coefficients, the first a knot before 0."""
     index = apply("knot", position)
-    a, b, c, d = (pick(values, index + i, count) for i in range(4))
+    a, b, c, d = _entries(values, count, index, 4, wraps)
     x, bend = position - index, a - b * 2 + c
     third = (d - a + (b - c) * 3) * x + bend * 3
     return b + (bend + ((c - a) * 3 + third * x) * x) * number(1 / 6)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, pairwise
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -15,19 +15,26 @@ from udeuq.config.fields import Count, OneOrMore
 from udeuq.errors import suggest
 from udeuq.model.calculus import runs_with_time
 from udeuq.model.families.lazy import jnp
-from udeuq.model.graph import NUMPY, Node, apply, node
+from udeuq.model.graph import Node, node
 from udeuq.model.schema import ParameterEntry
 from udeuq.model.scope import Scope
-from udeuq.model.terms.activations import ACTIVATIONS
+from udeuq.model.terms.activations import ACTIVATIONS, ON_GRAPHS
 from udeuq.model.terms.base import MAX_FREE, Priors, Term, TermEntry
+from udeuq.model.terms.constraints import CONSTRAINTS, on_circle, read_constraints
 from udeuq.model.terms.hyperpriors import length_names
+from udeuq.model.terms.monotone import refuse_what_points_fix
+from udeuq.model.terms.monotone_network import (
+    ScaledMonotoneNetwork,
+    require_monotone_layers,
+    with_weight_prior,
+)
 from udeuq.model.terms.output_prior import OutputPrior, one_each
 from udeuq.model.terms.scaled_network import ESTIMATED, ScaledNetwork, count_weights
+from udeuq.model.terms.through import Through
 
 # How much a first-layer unit's input changes over the span of the data, in a spread start.
 GENTLEST, STEEPEST = 4, 20
 USUAL_PRIOR, FIXED = "normal(0, sqrt(3))", "fixed"
-ON_GRAPHS = {op: partial(apply, op) for op in NUMPY}
 
 
 class NetworkEntry(TermEntry):
@@ -62,18 +69,21 @@ class NetworkEntry(TermEntry):
         if self.hidden is not None:
             return self.hidden
         of_states = min(max(4 * len(self.inputs), 8), 32)
+        if self.period or self.is_monotone:
+            return [max(of_states, 16 * bool(timed or self.period))]
         return [24 * (1 + self.sizes.long) if timed else of_states]
 
     def usual_activation(self, timed: bool) -> str:
         """Return `rbf` for one layer on time, which must turn often. Else `tanh` samples best."""
         prior = self.output_prior
-        tuned = prior and prior.length_scale and self.hidden
+        tuned = (prior and prior.length_scale and self.hidden) or self.period or self.is_monotone
         return "rbf" if timed and prior and self.depth == 1 and not tuned else "tanh"
 
     def hyperparameters(self, name: str) -> dict[str, ParameterEntry]:
         names, prior = list[str](), self.output_prior
         if prior and not prior.amplitude:
-            names += [f"{x}_{key}" for x in self.output_names(name) for key in ESTIMATED]
+            estimated = [x for x in ESTIMATED if x not in self.points_fix]
+            names += [f"{x}_{key}" for x in self.output_names(name) for key in estimated]
         if prior and not prior.length_scale and self.depth:
             names += length_names(name, len(self.inputs))
         return dict.fromkeys(names, ParameterEntry(prior=""))
@@ -85,17 +95,17 @@ class Network(Term):
 
     section = "networks"
     Entry = NetworkEntry
+    holds = CONSTRAINTS
 
     # Inputs, hidden layers and raw outputs. A prior on the output may add to the first and last.
     widths: tuple[int, ...]
     activations: tuple[str, ...]  # of each hidden layer, and then of the outputs
     stated: bool = False  # whether the prior is on the output
-    forecasts: bool = False  # whether it has units for the time past the data
     given: tuple[float, ...] = ()  # all weights' nominal values, if they have any
     frozen: tuple[int, ...] = ()  # the places of those that keep them
 
     @classmethod
-    def build(cls, scope: Scope, name: str, entry: NetworkEntry, inputs: tuple[Node, ...]) -> Self:
+    def build(cls, scope: Scope, name: str, entry: NetworkEntry, inputs: tuple[Node, ...]) -> Term:
         keys, outputs = (cls.section, name), entry.output_names(name)
         bounds = entry.bounds or ["-inf", "inf"]
         pairs = bounds if all(isinstance(pair, list) for pair in bounds) else [bounds]
@@ -114,18 +124,36 @@ class Network(Term):
             raise scope.document.error(
                 keys, f"{size:,} free values; the limit is {MAX_FREE:,}. Use fewer units."
             )
+        constraints = read_constraints(scope, keys, entry, inputs, fields["bounds"])
+        _refuse_conflicts(scope, keys, entry)
+        if entry.is_monotone:
+            require_monotone_layers(scope, keys, size, activations)
         if prior := entry.output_prior:
-            _refuse_conflicts(scope, keys, entry)
-            scaled = ScaledNetwork(scope, keys, prior, entry.sizes, inputs, widths, activations)
+            given = (scope, keys, prior, entry.sizes, inputs, constraints)
+            if entry.is_monotone:
+                layers = (widths[1:-1], activations, bool(entry.shift))
+                return ScaledMonotoneNetwork(*given).term(outputs, transforms, *layers)
+            scaled = ScaledNetwork(*given, widths, activations)
             fields |= scaled.fields(outputs, transforms, shifted=bool(entry.shift))
             _require_weights(scope, keys, entry, count_weights(fields["widths"]))
             return cls(inputs, stated=True, **fields)
+        # An input with a period gives way to its cosine, and its sine follows the other inputs.
+        circles = {
+            x: on_circle(x, y) for x, y in zip(inputs, constraints.periods, strict=True) if y
+        }
+        read = (*(circles.get(x, [x])[0] for x in inputs), *(x for _, x in circles.values()))
+        size = count_weights(widths := (len(read), *widths[1:]))
         priors, frozen = _weight_priors(scope, keys, entry, widths)
-        raw = [node("item", (node("network", inputs, name),), i) for i in range(len(outputs))]
+        # As written, a network suits inputs of about 1.
+        through = Through(constraints.over([(0, 1)] * len(inputs)), inputs)
+        if entry.is_monotone:
+            return with_weight_prior(name, through, read, widths, activations, transforms, priors)
+        raw = [node("item", (node("network", read, name),), i) for i in range(len(outputs))]
         last = partial(ACTIVATIONS[activations[-1]], ON_GRAPHS)
         if not frozen:
             fields |= {"pivots": tuple(range(size - len(raw), size)), "features": tuple(raw)}
-        bounded = tuple(x.constrain(last(y)) for x, y in zip(transforms, raw, strict=True))
+        bounded = tuple(through.output(i, x, last(raw[i])) for i, x in enumerate(transforms))
+        fields |= {"constraints": through.constraints, "forecasts": False}
         return cls(inputs, bounded, priors, widths, frozen=frozen, **fields)
 
     @property
@@ -185,7 +213,8 @@ class Network(Term):
         if self.stated:
             return u
         biases = n_in * n_out + np.arange(n_out)
-        for i, course in enumerate(courses):
+        for i, given in enumerate(courses):
+            course = np.array([-1, 1]) if self.constraints.repeats(i) else given
             if course is not None and 0 < (span := np.ptp(course)) < math.inf:
                 weights = i + n_in * np.arange(n_out)
                 signed = 2 * q[..., weights] - 1
@@ -237,11 +266,18 @@ def _require_weights(scope: Scope, keys: Keys, entry: NetworkEntry, count: int) 
 
 
 def _refuse_conflicts(scope: Scope, keys: Keys, entry: NetworkEntry) -> None:
-    if isinstance(entry.activation, list) and len(entry.activation) > entry.depth:
+    ends_bent = isinstance(entry.activation, list) and len(entry.activation) > entry.depth
+    if ends_bent and (entry.prior or entry.through):
+        key = "prior" if entry.prior else "through"
         raise scope.document.error(
-            (*keys, "activation"), "`prior` allows the outputs no activation. Give them `bounds`."
+            (*keys, "activation"), f"`{key}` allows the outputs no activation. Give them `bounds`."
         )
-    if entry.weight_prior:
+    if entry.weights and entry.is_monotone:
+        raise scope.document.error(
+            (*keys, "weights"), "`monotone` changes what weights mean. Keep one of the two."
+        )
+    refuse_what_points_fix(scope, (*keys, "prior"), entry.points_fix, entry.prior)
+    if entry.weight_prior and entry.prior:
         raise scope.document.error(
             (*keys, "weight_prior"), "`prior` sets the prior of the weights. Keep one of the two."
         )

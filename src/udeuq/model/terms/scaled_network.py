@@ -17,6 +17,7 @@ from udeuq.model.parameters import Transform
 from udeuq.model.scope import Scope
 from udeuq.model.terms import output_prior
 from udeuq.model.terms.base import Affine
+from udeuq.model.terms.constraints import Constraints, on_circle
 from udeuq.model.terms.estimated_lengths import are_bumps, estimated_lengths, finest_length
 from udeuq.model.terms.hyperpriors import (
     free_level,
@@ -27,6 +28,7 @@ from udeuq.model.terms.hyperpriors import (
 )
 from udeuq.model.terms.output_prior import FirstLayer, OutputPrior, stated_values
 from udeuq.model.terms.sizes import OutputSize, Sizes
+from udeuq.model.terms.through import Through
 
 ESTIMATED = ("level", "amplitude")  # of each output
 USUAL_AMPLITUDE = 0.7  # on the log or logit scale
@@ -56,6 +58,7 @@ class ScaledNetwork:
         prior: OutputPrior,
         sizes: Sizes,
         inputs: tuple[Node, ...],
+        constraints: Constraints,
         widths: Sequence[int],
         activations: Sequence[str],
     ) -> None:
@@ -66,6 +69,14 @@ class ScaledNetwork:
         self.seconds = {i: widths[-1] + k for k, i in enumerate(per_capita)}
         widths = (*widths[:-1], widths[-1] + len(per_capita))
         self.ranges = self._ranges()
+        self.constraints = constraints.over(self.ranges.tolist())
+        require_ranges(scope, keys, self.constraints.ranges, "prior: {range: [low, high]}")
+        self.through = Through(
+            self.constraints, inputs, lambda k, x: scope.fact(f"{keys[1]} {k}", x)
+        )
+        # The position of the input behind each that the network reads. One with a period gives two.
+        self.owners = [*range(len(inputs)), *filter(constraints.repeats, range(len(inputs)))]
+        widths = (len(self.owners), *widths[1:])
         self.first = self._first_layer(widths, activations)
         self.widths = (len(self.first.inputs), *widths[1:])
         self.bumps = are_bumps(widths, activations)
@@ -109,7 +120,8 @@ class ScaledNetwork:
             "follows_data": bool(outputs_to_size or lengths) or not prior.range,
             "needs_ranges": not prior.range,
             "outputs_to_size": tuple(outputs_to_size),
-            "may_be_per_capita": not (prior.level or prior.amplitude),
+            "may_be_per_capita": not (prior.level or prior.amplitude or self.constraints.stated),
+            "constraints": self.constraints,
             "noncentred": (*columns, *(x for each in outputs for x in each.noncentred)),
             "pivots": tuple(x.pivot for x in outputs),
             "features": tuple(x.feature for x in outputs),
@@ -125,19 +137,25 @@ class ScaledNetwork:
         if given := self.prior.range:
             at = (*self.keys, "range")
             return output_prior.input_ranges(self.scope, at, given, len(self.inputs))
-        require_ranges(self.scope, self.keys[:-1], self.sizes.ranges, "prior: {range: [low, high]}")
         # Placeholders must not put a stated length scale out of the network's reach.
         unit = self._lengths()[:, None] if self.prior.length_scale and not self.sizes.known else 1
         return np.array(self.sizes.ranges) * unit
 
     def _first_layer(self, widths: Sequence[int], activations: Sequence[str]) -> FirstLayer:
+        read, ranges = [self.inputs[i] for i in self.owners], self.ranges[self.owners]
+        for k, i in enumerate(self.owners):
+            if period := self.constraints.periods[i]:
+                # On a circle of this circumference, a length scale keeps the input's units.
+                radius = period / (2 * math.pi)
+                read[k], ranges[k] = on_circle(read[k], period)[k != i] * radius, (-radius, radius)
         if len(widths) == 2:
-            return output_prior.straight_line(self.inputs, self.ranges)
+            return output_prior.straight_line(read, ranges)
         if self.prior.length_scale:
-            shape = (self.inputs, self.ranges, widths, activations)
-            return output_prior.stated_lengths(self.scope, self.keys, self._lengths(), *shape)
-        ranges = self.ranges.tolist()
-        return estimated_lengths(self.scope, self.name, self.inputs, ranges, widths, activations)
+            shape = (self._lengths()[self.owners], read, ranges, widths, activations)
+            return output_prior.stated_lengths(self.scope, self.keys, *shape)
+        keys = [length_names(self.name, len(self.inputs))[i] for i in self.owners]
+        pairs = ranges.tolist()
+        return estimated_lengths(self.scope, self.name, keys, read, pairs, widths, activations)
 
     def _fixed(
         self, i: int, transform: Transform, level: float | None, amplitude: float
@@ -146,7 +164,7 @@ class ScaledNetwork:
         centre, size = output_prior.free_scale(self.scope, self.keys, transform, level, amplitude)
         factor = number(size) / self.first.size
         factor = number(output_prior.rounded(factor.label)) if factor.op == "number" else factor
-        value = transform.constrain(self.raw[i] * factor + centre)
+        value = self.through.output(i, transform, self.raw[i] * factor + centre)
         return NetworkOutput(
             value, self.places[i][-1], self.raw[i], [Affine(self.places[i], factor)]
         )
@@ -173,5 +191,5 @@ class ScaledNetwork:
             second = self.raw[self.seconds[i]] * (factor * scope.fact(f"{name} rest", rest))
             level, feature = level * share, feature * share + second
             noncentred.append(Affine(self.places[self.seconds[i]], factor))
-        value = Transform(transform.low, transform.high).constrain(level + feature)
+        value = self.through.output(i, Transform(transform.low, transform.high), level + feature)
         return NetworkOutput(value, pivot, feature, noncentred)

@@ -8,6 +8,7 @@ from udeuq.model.calls import Callee, Template, slots_for
 from udeuq.model.graph import node
 from udeuq.model.scope import Scope
 from udeuq.model.terms.base import Term, TermEntry
+from udeuq.model.terms.constraints import CONSTRAINTS
 
 
 def build_term(scope: Scope, keys: Keys, kind: type[Term], entry: TermEntry) -> Term:
@@ -16,6 +17,10 @@ def build_term(scope: Scope, keys: Keys, kind: type[Term], entry: TermEntry) -> 
     From then on, the formulas that `scope` parses may call it.
     """
     name, count = str(keys[1]), len(entry.output_names(""))
+    for key in (x for x in CONSTRAINTS if getattr(entry, x) and x not in kind.holds):
+        raise scope.document.error(
+            (*keys, key), f"a term of the kind {kind.kind} cannot hold `{key}`. Use another kind."
+        )
     rows = [
         tuple(scope.expression(text, (*keys, "inputs")) for text in texts)
         for texts in entry.entries.values() or [entry.inputs]

@@ -8,8 +8,8 @@ import numpy as np
 
 from udeuq.model.graph import Node, number
 from udeuq.model.parameters import Parameter, Transform
-from udeuq.model.terms.activations import ACTIVATIONS
-from udeuq.model.terms.network import ON_GRAPHS, Network
+from udeuq.model.terms.activations import ACTIVATIONS, ON_GRAPHS
+from udeuq.model.terms.network import Network
 
 # PyTorch's call for each activation that is not the function of the same name.
 _CALLS: dict[str, tuple[str, str, dict[str, str]]] = {

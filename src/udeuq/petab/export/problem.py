@@ -39,6 +39,14 @@ def require_expressible(model: Model, rows: Observations | None) -> None:
         raise inexpressible("`correlated_errors`")
     if model.subjects:
         raise inexpressible("subjects: `per: condition`, `covariates` and `doses`")
+    for name, term in model.terms.items():
+        if "monotone" in term.constraints.stated:
+            raise inexpressible(f"`monotone`, which {name} has")
+        # Such a term is also evaluated at its points, and SciML gives a network one set of inputs.
+        reads = [x for x in ordered(term.template.roots) if x.op == "network" and x.label == name]
+        if len(reads) > 1:
+            remedy = "It can hold points on a bound, or one point of a network with one input."
+            raise inexpressible(f"`through` as {name} has it", remedy)
     for name in model.terms.keys() - model.networks.keys():
         raise inexpressible(f"the function {name}", "Make it a network, or a formula.")
     for name in (k for k, x in model.terms.items() if x.calls):

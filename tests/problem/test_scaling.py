@@ -6,13 +6,15 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from problems import load
+from problems import load, write_problem
 from scipy import stats
 from scipy.integrate import solve_ivp
 
 import udeuq
 from udeuq import InputError
 from udeuq.model.prior import log_prior, prior_quantiles
+from udeuq.pipeline.config import load_config
+from udeuq.pipeline.plan import read_folders
 from udeuq.problem.interweaving import interweaving
 from udeuq.problem.scaling.scan import scan
 
@@ -174,3 +176,17 @@ def test_sizes_far_past_those_that_suit_the_data_do_not_count(between):
 
     with np.errstate(all="ignore"):
         assert 0.5 < scan(predict).magnitude < 4
+        assert 0.25 < scan(lambda x: predict(1 / x), divides=True).magnitude < 2
+
+
+def test_a_term_that_divides_gets_the_inverse_of_the_size_of_one_that_multiplies(shared, tmp_path):
+    """In millions of people, a huge Rt or a tiny inverse empties S within one rough step."""
+    text, found = (shared / "cases/kikwit/model.yaml").read_text(), []
+    rows = (shared / "cases/kikwit/data.csv").read_text()
+    for use in ("f", "1 / f"):
+        model = text.replace("R0 * exp(-k * max(t - tc, 0))", use)
+        model += "networks: {f: {inputs: [t], bounds: [0, inf]}}\n"
+        path = write_problem(tmp_path, model, rows, data={"time": "date", "origin": "1995-02-28"})
+        level = read_folders(load_config(path))["case"].inputs.model.parameters["f_level"]
+        found.append(float(level.free_quantile(0.5)))
+    assert abs(found[0]) < 1.5 and found[1] == pytest.approx(-found[0], abs=0.01)

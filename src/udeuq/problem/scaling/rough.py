@@ -1,6 +1,7 @@
 """A rough solution of one condition in NumPy, for many values of the learned terms at once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 
@@ -51,11 +52,16 @@ def numpy_function(roots: Sequence[Node]) -> Callable[[Mapping[Node, np.ndarray]
 class RoughModel:
     """One condition at central parameter values, on an even grid of `times`.
 
-    The terms' `outputs` are leaves. Other terms are constant, at the centre of their prior.
+    Each of the terms' `outputs` is a leaf, times the share that it maps to. Other terms
+    are constant, at the centre of their prior.
     """
 
     def __init__(
-        self, model: Model, condition: Condition, times: np.ndarray, outputs: Sequence[Node] = ()
+        self,
+        model: Model,
+        condition: Condition,
+        times: np.ndarray,
+        outputs: Mapping[Node, Node] = MappingProxyType({}),
     ) -> None:
         self.model, self.times = model, times
         self.states = [node("state", label=name) for name in model.initial]
@@ -70,6 +76,8 @@ class RoughModel:
         for name, root in condition.overrides.items():
             (value,) = self.fold([root])
             self._values |= {node(kind, label=name): value for kind in ("constant", "parameter")}
+        shares = zip(outputs, self.fold(list(outputs.values())), strict=True)
+        self._values |= {x: term_leaf(x) * share for x, share in shares}
         self.rates = self.fold(list(model.equations.values()))
         self.initial = self.fold([condition.overrides.get(k, x) for k, x in model.initial.items()])
         due = [

@@ -21,15 +21,17 @@ class Size(NamedTuple):
     mean: float  # with its sign
 
 
-def scan(predict: Predictor, signs: Sequence[int] = (1,)) -> Size | None:
+def scan(predict: Predictor, signs: Sequence[int] = (1,), divides: bool = False) -> Size | None:
     """Return the typical size under Jeffreys's prior, or None if no size has any effect.
 
     Where the data ask for some size, that is the answer. Where they would do without the term, it
-    is about the size at which the term begins to matter.
+    is about the size at which the term begins to matter. If it `divides`, then large sizes are
+    those at which little happens.
     """
     centre = 0.0
     for grid in (COARSE, FINE, FINE):
-        sizes = np.outer(signs, np.exp(centre + grid))
+        # From the sizes at which the model is slowest.
+        sizes = np.outer(signs, np.exp(centre + (-grid if divides else grid)))
         weights = _weights(predict(sizes.ravel()), sizes.shape, grid is COARSE)
         if not weights.sum() > 1e-9:
             return None

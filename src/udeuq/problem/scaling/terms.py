@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,11 @@ from udeuq.model.parameters import Transform
 from udeuq.model.symbolic import Model
 from udeuq.model.terms.output_prior import rounded
 from udeuq.model.terms.sizes import OutputSize, PerCapita, Sizes
+from udeuq.model.terms.through import Through
 from udeuq.problem.scales import CONDITIONS
 from udeuq.problem.scaling.measurements import Measurements
 from udeuq.problem.scaling.rough import RoughModel, numpy_function, term_leaf
-from udeuq.problem.scaling.scan import scan
+from udeuq.problem.scaling.scan import COARSE, scan
 
 FEW_TIMES = 45  # beyond so many, a term of time gets more detail
 POINTS = 129
@@ -56,12 +56,15 @@ class Scaling:
         }
         self.sized = dict.fromkeys(self.entries, OutputSize())
         self.trials = {key: CandidateSizes(self._natural(key, np.zeros(1))) for key in self.entries}
+        self.shares = {x: ONE for each in self.entries.values() for x in each}
         self._experiments: dict[int, ScalingExperiment] = {}
 
     def sizes(self) -> dict[str, Sizes]:
         """Return the sizes of each term that follows the data."""
         with np.errstate(all="ignore"):
             self._size_outputs()
+            if self._find_shares():
+                self._size_outputs()
             return {
                 name: Sizes(
                     self._ranges(name),
@@ -81,16 +84,34 @@ class Scaling:
             condition = list(self.model.conditions.values())[index]
             inputs = self.rows.covariates[index] if self.rows.covariates else {}
             condition = replace(condition, covariates={**condition.covariates, **inputs})
-            outputs = [x for each in self.entries.values() for x in each]
-            rough = RoughModel(self.model, condition, self.times, outputs)
+            rough = RoughModel(self.model, condition, self.times, self.shares)
             rows = self.rows.subset(self.rows.condition == index)
             self._experiments[index] = ScalingExperiment(rough, Measurements(rough, rows))
         return self._experiments[index]
 
-    @cached_property
+    @property
     def _sampled(self) -> list[ScalingExperiment]:
         observed = np.unique(self.rows.condition).tolist()
         return [self._experiment(i) for i in observed[:: -(-len(observed) // CONDITIONS)]]
+
+    def _find_shares(self) -> bool:
+        """Let outputs vanish where `through` says, given the ranges so far. Return whether any do.
+
+        Otherwise a constant uptake would empty a state that is not measured, and go on below 0.
+        """
+        for (name, i), outputs in self.entries.items():
+            term = self.model.terms[name]
+            if not any(x.values[i] == 0 for x in term.constraints.points):
+                continue
+            ranges, constraints = self._ranges(name), term.constraints
+            if all(low < high for low, high in ranges):
+                constraints = constraints.over(ranges) if ranges else constraints
+                for output, site in zip(outputs, term.sites, strict=True):
+                    bounded = self._transform((name, i)).bounded
+                    self.shares[output] = Through(constraints, site).share(i, bounded)
+        if vanish := any(x is not ONE for x in self.shares.values()):
+            self._experiments.clear()
+        return vanish
 
     def _transform(self, key: tuple[str, int]) -> Transform:
         return Transform(*self.model.terms[key[0]].bounds[key[1]])
@@ -117,13 +138,14 @@ class Scaling:
         """Set an output's size, and return whether it has any effect."""
         transform = self._transform(key)
         if transform.bounded:
-            if size := scan(self._predictor(key, lambda x: CandidateSizes(self._natural(key, x)))):
+            predict = self._predictor(key, lambda x: CandidateSizes(self._natural(key, x)))
+            if size := scan(predict, divides=self._divides(key)):
                 free = math.log(size.magnitude) / (1 + transform.two_sided)
                 self.sized[key] = OutputSize(round(free, 3), 1.0)
                 self.trials[key] = CandidateSizes(transform.natural(np.array([free])))
             return bool(size)
         self.sized[key] = self.sized[key]._replace(per_capita=self._per_capita(key))
-        if not (size := scan(self._predictor(key, CandidateSizes), signs=(1, -1))):
+        if not (size := scan(self._predictor(key, CandidateSizes), (1, -1), self._divides(key))):
             return False
         level = np.array([size.mean])
         wave = scan(self._predictor(key, lambda x: CandidateSizes(level, x)), signs=(1, -1)) or size
@@ -132,6 +154,20 @@ class Scaling:
         )
         self.trials[key] = CandidateSizes(level)
         return True
+
+    def _divides(self, key: tuple[str, int]) -> bool:
+        """Return whether the rates are faster for a tiny output than for a huge one.
+
+        That is so for a duration or a volume. The two are so far apart that any states will do.
+        """
+        rough, rng = self._sampled[0].rough, np.random.default_rng(0)
+        leaves = [x for x in ordered(rough.rates) if not x.args and x.op != "number"]
+        given = {x: rng.uniform(0.1, 0.9, (POINTS, 1)) for x in leaves} | rough.given
+        ends = self._natural(key, np.exp(COARSE[[0, -1]]))
+        given |= {term_leaf(x): ends for x in self.entries[key]}
+        rates = np.abs(np.broadcast_arrays(ends, *numpy_function(rough.rates)(given))[1:])
+        tiny, huge = np.fmax.reduce(rates.reshape(-1, 2))
+        return bool(tiny > huge)
 
     def _solve(
         self, experiment: ScalingExperiment, trials: Mapping[tuple[str, int], CandidateSizes]

@@ -1,9 +1,9 @@
 """Learned terms called at other inputs, and increments in expressions."""
 
-
 import jax
 import numpy as np
 import pytest
+import xarray as xr
 from gradients import TIGHT, cheap_gradient, exact_gradient, hamiltonian_of
 from numpy.testing import assert_allclose
 from problems import DECAY, load, model_of, write_problem
@@ -21,6 +21,8 @@ from udeuq.model.intervention import intervene
 from udeuq.pipeline.config import load_config
 from udeuq.pipeline.plan import read_folders
 from udeuq.problem.scoring import ProblemScoring
+from udeuq.results.learned import slice_group
+from udeuq.results.learned_summary import read_function
 
 MODEL = """\
 states: {{S: 2, A: 1 + f(1.5) / 10}}
@@ -142,6 +144,18 @@ def test_a_terms_range_covers_its_calls(tmp_path):
     text = DECAY.replace("-k * y", "-k * f(t + 5) * y") + "functions: {f: {kind: gp, inputs: t}}"
     model = read_folders(load_config(write_problem(tmp_path, text)))["case"].inputs.model
     assert model.terms["f"].ranges == ((0, 8),)
+
+
+def test_a_terms_figure_covers_and_marks_its_calls(tmp_path):
+    model, times = model_of(tmp_path, text_of("plain")), np.array([1.0, 2])
+    paths = {"S": np.array([[[2, 1.9]]]), "A": np.array([[[5.0, 6]]])}
+    system, coords = System(model, None, model.conditions), {"chain": [0], "draw": [0]}
+    group = slice_group(system, None, "f", point(model)[None], paths, times, coords)
+    assert group["grid_S"].min() <= 0.5 and group["grid_S"].max() >= 12
+    rows = xr.Dataset({"time": ("row", times), "condition": ("row", ["a", "a"])})
+    expected = xr.Dataset(coords={"time": times, "condition": ["a"]})
+    (cut,) = read_function("f", group, {"observed_data": rows, "expected": expected}).slices
+    assert_allclose(cut.spans, [(0.5, 1), (1.5, 1.5), (1.9, 2), (5, 6), (10, 12)])
 
 
 def test_setting_a_term_changes_its_calls_too_or_is_refused(tmp_path):

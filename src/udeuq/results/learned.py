@@ -15,8 +15,9 @@ from udeuq.evaluation.bands import STATISTICS, band
 from udeuq.model.against import can_slice
 from udeuq.model.conditions import Condition
 from udeuq.model.evaluate import evaluate
-from udeuq.model.graph import TIME, Node, node, ordered
+from udeuq.model.graph import TIME, Node, evaluate_numpy, node, ordered
 from udeuq.model.prior import prior_quantiles
+from udeuq.model.symbolic import Model
 from udeuq.results.trajectories import in_blocks
 from udeuq.results.truth import true_quantities
 from udeuq.runtime.streams import stream
@@ -81,7 +82,9 @@ def slice_group(
     system = replace(system, conditions={condition: system.conditions[condition]})
     variables, attrs = _other_inputs(system, root, fitted, times)
     variables |= {f"visited_{x}": ("point", visited[x]) for x in states}
-    grids = {x: widened(visited[x]) for x in varied or states}
+    called = _called(system.model, root, visited, fitted, times)
+    variables |= {f"called_{k}": (("call", "point"), x) for k, x in called.items()}
+    grids = {x: widened(np.append(visited[x], called.get(x, []))) for x in varied or states}
     true = true_quantities(truth.model).get(name) if truth else None
     for state, grid in grids.items():
         along = _at(system, root, free, centre | {state: grid})
@@ -97,6 +100,32 @@ def slice_group(
         variables["surface"] = (("statistic", *axes), [surface.mean(0), surface.std(0)])
         axes["statistic"] = ["mean", "sd"]
     return xr.Dataset(variables, {**coords, **axes}, attrs)
+
+
+def _called(
+    model: Model,
+    root: Node,
+    visited: Mapping[str, np.ndarray],
+    fitted: Sequence[Condition],
+    times: np.ndarray,
+) -> dict[str, np.ndarray]:
+    """Return the arguments `[call, point]` of a term's calls, by the state that each stands for.
+
+    Only a term of plain states has any, and only for calls whose arguments the paths determine.
+    """
+    term = next((x for x in model.terms.values() if root in x.outputs), None)
+    if not term or term.other_inputs or any(x.op != "state" for x in term.inputs):
+        return {}
+    known = {node("state", label=k): x for k, x in visited.items()}
+    clock, set_apart = np.tile(times, len(fitted)), {k for x in fitted for k in x.overrides}
+    sites = [
+        [evaluate_numpy(x, model.constants, clock, known) + 0 * clock for x in site]
+        for site in term.calls
+        if all(x.uses <= {"state", "time", "constant"} for x in site)
+        and not any(x.op == "constant" and x.label in set_apart for x in ordered(site))
+    ]
+    sites = [x for x in sites if np.isfinite(x).all()]
+    return {x.label: np.array(sites)[:, i] for i, x in enumerate(term.inputs) if sites}
 
 
 def _other_inputs(

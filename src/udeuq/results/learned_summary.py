@@ -39,6 +39,7 @@ class LearnedTerm:
     """A function of states. `surface` is the mean and the sd over its two slices' grids.
 
     Each of `paths` is a state's median (conditions, times), NaN where it is not near the `cut`.
+    The arguments of the function's calls follow, as further conditions.
     """
 
     name: str
@@ -74,6 +75,9 @@ def read_function(name: str, group: xr.Dataset, groups: Groups) -> LearnedTerm:
     if "alike" in group:
         counted &= group["alike"].to_numpy().astype(bool).reshape(counted.shape)
     paths = {k: np.where(counted, x.reshape(counted.shape), np.nan) for k, x in visited.items()}
+    for state, calls in _with_prefix(group.data_vars, "called_").items():
+        further = np.where(counted, calls.to_numpy().reshape(-1, *counted.shape), np.nan)
+        paths[state] = np.vstack([paths[state], *further])
     states, slices = list(_with_prefix(group.data_vars, "along_")), []
     for state in states:
         grid = group[f"grid_{state}"].to_numpy()

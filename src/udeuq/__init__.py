@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from udeuq.errors import InputError
 
 if TYPE_CHECKING:
-    from udeuq.api.analyses import calibrate, forecast, formulas, profile
+    from udeuq.api.analyses import calibrate, design, forecast, formulas, profile
     from udeuq.api.answer import summary
     from udeuq.api.comparing import compare
     from udeuq.api.fitting import fit
@@ -29,6 +29,7 @@ __all__ = [
     "calibrate",
     "compare",
     "define",
+    "design",
     "fit",
     "forecast",
     "formulas",
@@ -59,6 +60,7 @@ _MODULES = {
     **dict.fromkeys(("probability", "peak", "total", "averted", "ask"), "questions"),
     "forecast": "analyses",
     "formulas": "analyses",
+    "design": "analyses",
     "profile": "analyses",
     "calibrate": "analyses",
     "load_dataset": "loading",

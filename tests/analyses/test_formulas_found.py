@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.integrate import solve_ivp
 from scipy.special import logsumexp
 
+import udeuq
 from udeuq.analyses.formulas.visits import value_of
 from udeuq.pipeline.config import load_config
 from udeuq.problem.build import central_point
@@ -59,7 +60,7 @@ def test_a_saturating_rate_is_recovered_with_its_numbers(saturating):
     np.testing.assert_allclose(found, 0.8 * y / (1 + y), rtol=0.06)
     terms = pd.read_csv(saturating.folder / "formulas/terms.csv")
     assert terms["term"][0] == "y / (K + y)" and terms["probability"][0] > table["probability"][0]
-    assert len(saturating.section.figures) == 4 and not saturating.section.concerns
+    assert len(saturating.section.figures) == 3 and not saturating.section.concerns
 
 
 def test_the_evidence_is_the_integral_over_the_prior(saturating):
@@ -119,3 +120,15 @@ def test_no_formula_is_trusted_if_the_network_cannot_follow_the_data_either(shar
     assert pd.read_csv(config.results / NAME / "formulas.csv")["probability"].sum() < 0.001
     concern, *_ = read_section(config.results / NAME / "formulas").concerns
     assert "does not follow the data" in concern.text
+
+
+@pytest.mark.long
+@pytest.mark.filterwarnings("ignore:.*(approximation|could not be solved)")
+def test_a_design_tells_formulas_apart_where_they_differ(saturating):
+    """Saturating formulas agree on the data, and part at a dose that is ten times as high."""
+    problem = udeuq.load(saturating.config.document.path, NAME)
+    store, keys = saturating.folder / "ensemble.nc", {"conditions": {"high": {"y": 40}}, "add": 2}
+    found = udeuq.design(problem, store, "formulas", times=[1, 6, 12], progress=False, **keys)
+    shares = saturating.formulas["probability"]
+    assert set(found.design["condition"]) == {"high"} and found.bands.empty
+    assert 0.2 < found.design["gain"].iloc[-1] / stats.entropy(shares) <= 1

@@ -7,6 +7,7 @@ plans its work without JAX, and names the function `run` that does it.
 from udeuq.analyses.base import Analysis
 from udeuq.analyses.calibration import CalibrationAnalysis
 from udeuq.analyses.compare import CompareAnalysis
+from udeuq.analyses.design import DesignAnalysis
 from udeuq.analyses.embed import EmbedAnalysis
 from udeuq.analyses.forecast import ForecastAnalysis
 from udeuq.analyses.formulas import FormulasAnalysis
@@ -22,6 +23,7 @@ ANALYSES: list[Analysis] = [
     ForecastAnalysis(),
     ScenariosAnalysis(),
     FormulasAnalysis(),
+    DesignAnalysis(),
     WithdrawalAnalysis(),
     EmbedAnalysis(),
     CalibrationAnalysis(),

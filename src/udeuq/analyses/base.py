@@ -26,6 +26,7 @@ class Analysis(ABC):
 
     name: ClassVar[str]
     settings: ClassVar[Any] = None  # the schema of a problem's section of this name, if it has one
+    needs_data: ClassVar[bool] = True
 
     def problems(self, config: Config) -> list[str]:
         """Return the problems that ask for it. Refits share their settings, but are left out."""

@@ -1,4 +1,4 @@
-"""`udeuq.formulas`, `forecast`, `profile` and `calibrate`: each is a section of a config."""
+"""`udeuq.formulas`, `design`, `forecast`, `profile` and `calibrate`: sections of a config."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ import xarray as xr
 from udeuq.api.answer import NO_ANSWER, answer_of, open_result, require_store, summarise_result
 from udeuq.api.findings import (
     CalibrationFindings,
+    DesignFindings,
     Files,
     ForecastFindings,
     FormulaFindings,
@@ -18,6 +19,7 @@ from udeuq.api.findings import (
     read_table,
 )
 from udeuq.api.fitting import fit
+from udeuq.api.loading import as_written
 from udeuq.api.problem import Problem, require_problem
 from udeuq.api.settings import with_sections
 from udeuq.api.stored import as_stored
@@ -62,9 +64,7 @@ def formulas(
     """
     require_problem(problem, "formulas")
     if term is None and not problem._inputs.settings.section("formulas"):
-        term = [name for name, x in problem._inputs.model.learned_terms.items() if x.size]
-        if not term:
-            raise InputError("formulas: the model learns no term. Add a network or a function.")
+        term = _learned(problem, "formulas")
     given = _sections("formulas", keys, term=term)
     section, files = _of_fit("formulas", "formulas", problem, result, given, seed, progress)
     text = ("output", "formula", "term")
@@ -72,6 +72,65 @@ def formulas(
     ranked, terms, candidates = (read_table(files[Path(x)], *text) for x in tables)
     model = parse_document(Path("model"), files[Path("formulas/model.yaml")].decode()).data
     return FormulaFindings(section, files, ranked, terms, candidates, model)
+
+
+def design(
+    problem: Problem,
+    result: Given = None,
+    target: str | Sequence[str] | None = None,
+    *,
+    add: int | None = None,
+    times: Any = None,
+    seed: int | None = None,
+    progress: bool = True,
+    **keys: Any,
+) -> DesignFindings:
+    """Choose the feasible measurements that are expected to tell most about a target.
+
+    Parameters
+    ----------
+    problem
+        From `define` or `load`, which bring any section `design`. One without data is designed
+        under its prior.
+    result
+        Its fit: from `fit`, or a path that `load_result` takes. By default it is fitted first.
+    target
+        Parameters, expressions of them and learned terms; or `"formulas"`. By default all
+        parameters and terms.
+    add
+        How many measurements; by default 5.
+    times
+        Those that are feasible: a list of times or dates, or a dict with `start`, `stop` and
+        `count`.
+    seed
+        By default the result's, or else the problem's.
+    progress
+        Whether to say how far it is.
+    keys
+        The other keys of the section `design`, such as `conditions` and `observables`; and for the
+        target `"formulas"`, the keys of that section, as in `formulas={"max_terms": 3}`.
+    """
+    require_problem(problem, "design", needs_data=False)
+    inputs, search = problem._inputs, keys.pop("formulas", {})
+    given = _sections("design", keys, target=target, add=add, times=times)
+    if (
+        search or as_written(target) in ("formulas", ["formulas"])
+    ) and not inputs.settings.lacks_data:
+        if not inputs.settings.section("formulas"):
+            search = {"term": _learned(problem, "design"), **search}
+        given["formulas"] = search
+    if not inputs.settings.lacks_data:
+        section, files = _of_fit("design", "design", problem, result, given, seed, progress)
+    elif result is not None:
+        raise InputError("design: the problem has no data, so it has no fit. Leave out `result`.")
+    else:
+        inputs = with_sections(problem, given, seed, "design")
+        check_analysis("design", problem, inputs, "design")
+        section, files = run_analysis("design", problem, inputs, {}, progress)
+    text = ("condition", "observable", "quantity", "against", "source")
+    tables = ("design.csv", "design/gains.csv", "design/bands.csv")
+    chosen, gains, bands = (read_table(files[Path(x)], *text) for x in tables)
+    return DesignFindings(section, files, _with_dates(chosen), gains, bands)
 
 
 def forecast(
@@ -206,6 +265,13 @@ def calibrate(
     )
 
 
+def _learned(problem: Problem, caller: str) -> list[str]:
+    """Return the terms that a problem learns, and refuse one that has none."""
+    if not (terms := [name for name, x in problem._inputs.model.learned_terms.items() if x.size]):
+        raise InputError(f"{caller}: the model learns no term. Add a network or a function.")
+    return terms
+
+
 def _sections(name: str, keys: Mapping[str, Any], **named: Any) -> dict[str, Any]:
     """Return a call's keywords as sections of a config: the analysis's own, and the methods'."""
     own = {key: x for key, x in keys.items() if key not in METHODS}
@@ -239,8 +305,8 @@ def _of_fit(
             problem, given, store.attrs["seed"] if seed is None else seed, caller
         )
         check_analysis(name, problem, inputs, caller)
-        # Only the search for formulas reads the draws.
-        stores = {str(store.attrs["method"]): store} if name == "formulas" else {}
+        # Only these two read the draws.
+        stores = {str(store.attrs["method"]): store} if name in ("formulas", "design") else {}
         if stores and not answer_of(summarise_result(store, caller)):
             raise InputError(f"{caller}: {NO_ANSWER}")
         return run_analysis(name, problem, inputs, stores, progress)

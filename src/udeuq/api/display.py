@@ -111,6 +111,8 @@ def as_html(section: Section, footer: str) -> str:
 
 def _facts(inputs: Inputs, rows: Observations, engine: str) -> dict[str, str]:
     """Return what a problem has besides its model's formulas."""
+    if not rows:
+        return {"Data": "none", "Unknowns": count(inputs.model.dim, "free value"), "Engine": engine}
     ends = float(rows.time.min()), float(rows.time.max())
     dates = to_dates(rows.origin, ends)
     span = f"t = {number(ends[0])} to {number(ends[1])}"

@@ -53,6 +53,15 @@ class FormulaFindings(Findings):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
+class DesignFindings(Findings):
+    """What `design` returns."""
+
+    design: pd.DataFrame  # a row for each measurement, with the gain up to it
+    gains: pd.DataFrame  # beside that of evenly spaced measurements
+    bands: pd.DataFrame  # the target's, now and as expected afterwards
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class ForecastFindings(Findings):
     """What `forecast` returns."""
 

@@ -25,7 +25,7 @@ from udeuq.model.conditions import DEFAULT_CONDITION, require_covered
 from udeuq.model.prior import log_prior
 from udeuq.problem.accuracy import Doubt
 from udeuq.problem.checks import PredictionChecker
-from udeuq.problem.inputs import Inputs
+from udeuq.problem.inputs import Inputs, require_data
 from udeuq.problem.likelihood import log_likelihood
 from udeuq.problem.prepared import Prepared, make_prepared
 from udeuq.problem.process.gaussian import smooth_system
@@ -70,6 +70,7 @@ class Problem:
         A failed solve gives -inf, with a NaN gradient. With process noise it is the Gaussian
         filter's, which is exact only for a linear model.
         """
+        require_data(self._inputs, "log_likelihood")
         return log_likelihood(self._smooth, self._observations, self._vector(u))
 
     @cached_property
@@ -161,12 +162,14 @@ class Problem:
         return vector
 
 
-def require_problem(given: object, caller: str) -> None:
+def require_problem(given: object, caller: str, needs_data: bool = True) -> None:
     if not isinstance(given, Problem):
         raise InputError(
             f"{caller}: the first argument is a {type(given).__name__}. Give a problem from "
             "udeuq.define or udeuq.load."
         )
+    if needs_data:
+        require_data(given._inputs, caller)
 
 
 def warn_of_failures(status: ArrayLike, doubt: Doubt | None) -> None:

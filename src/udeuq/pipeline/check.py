@@ -51,6 +51,10 @@ def describe(
             f"  model    {inputs.settings.model or inputs.settings.petab}: {len(model.initial)} "
             f"states, {len(model.parameters)} parameters, {weights} weights{subjects}"
         )
+        if inputs.settings.lacks_data:
+            yield "  data     none, so it is designed under its prior"
+            yield from (*_priors(system), *prices.lines(name), *_analyses(config, folder), "")
+            continue
         yield f"  data     {observations.source}; t = 0 is {observations.origin}"
         if observations.tally:
             yield f"  rows     {observations.tally}"
@@ -82,9 +86,7 @@ def describe(
         if _may_fit_again(folder, observations, prices):
             second_fits += (seconds := prices.second_fit(folder))
             yield f"  refit    about {core_hours(seconds)} more, if the residuals are correlated"
-        for analysis in ANALYSES:
-            if name in analysis.problems(config):
-                yield from analysis.describe(config, folder)
+        yield from _analyses(config, folder)
         if status.any():
             yield f"  warning  {np.count_nonzero(status)} of {BLOCK} trial starts failed."
             yield f"           {explain_failures(status)}"
@@ -105,6 +107,12 @@ def describe(
         yield f"Second fits, if all are needed, add about {core_hours(second_fits)}."
     if prices.remaining():
         yield "These prices are rough. Chains that are slow to converge take many times as long."
+
+
+def _analyses(config: Config, folder: ProblemFolder) -> Iterator[str]:
+    for analysis in ANALYSES:
+        if folder.inputs.name in analysis.problems(config):
+            yield from analysis.describe(config, folder)
 
 
 def _may_fit_again(folder: ProblemFolder, observations: Observations, prices: PriceList) -> bool:

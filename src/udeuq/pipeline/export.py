@@ -18,7 +18,7 @@ from udeuq.model.facts import split_canonical
 from udeuq.problem.accuracy import tighten
 from udeuq.problem.build import assemble, central_point
 from udeuq.problem.checks import OF_VALUES, LikelihoodCheck
-from udeuq.problem.inputs import Inputs, read_inputs
+from udeuq.problem.inputs import Inputs, read_inputs, require_data
 from udeuq.problem.likelihood import log_likelihood
 from udeuq.results import agreement
 from udeuq.runtime.files import atomic
@@ -31,7 +31,7 @@ def export_problem(config: Config, name: str, folder: Path) -> str:
         raise InputError("export needs python-libsbml. In udeuq's checkout: pip install '.[petab]'")
     from udeuq.petab.export.problem import INDEX, Export, require_expressible
 
-    inputs = read_inputs(config, name)
+    require_data(inputs := read_inputs(config, name), "export")
     with config.document.at(("problems", name)):
         require_expressible(inputs.model, inputs.observations)
         system, rows = assemble(inputs)

@@ -35,7 +35,7 @@ OF_A_NAME = (
     *("formulas", "new_states", "withdrawal", "models/*.npz", "section.json"),
     *(f"{x}.nc" for x in ("ensemble", "hmc", "nuts", "tempering", "vi", "predictions")),
     *(f"{x}.csv" for x in ("answer", "answer_series", "checks", "summary", "bands", "metrics")),
-    *("extinction.csv", "questions", "questions.csv"),
+    *("extinction.csv", "questions", "questions.csv", "design", "design.csv"),
     *(f"{x}.csv" for x in ("data", "forecasts", "scenarios", "formulas", "withdrawal")),
     *(f"{x}.csv" for x in ("comparison", "subsets", "calibration", "tests", "verdicts")),
 )

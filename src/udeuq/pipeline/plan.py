@@ -13,6 +13,7 @@ from udeuq.methods import METHODS, has_chains
 from udeuq.methods.ensemble import first_shards
 from udeuq.methods.unfinished import find_snapshot
 from udeuq.problem.folder import ProblemFolder, problem_folder
+from udeuq.problem.inputs import NEEDS_DATA
 from udeuq.problem.widening import refit_marker, wider_path
 from udeuq.regression.plan import read_regressions
 from udeuq.runtime.placement import Placement
@@ -38,6 +39,9 @@ def read_folders(config: Config) -> dict[str, ProblemFolder]:
                 ("problems", name, "model"), "nothing to estimate. Add a parameter or a network."
             )
     for analysis in ANALYSES:
+        for name in analysis.problems(config) if analysis.needs_data else ():
+            if config.problems[name].lacks_data:
+                raise config.document.error(("problems", name, analysis.name), NEEDS_DATA)
         analysis.check(config, folders)
     return folders
 
@@ -57,8 +61,12 @@ def make_plan(
     left_out = [f"{x} for {name}" for name in asked for x in asked[name] if x not in shards[name]]
     works: list[Work] = []
     stores, analyses = {}, [(x, set(x.problems(config))) for x in ANALYSES if not partial]
-    for name in filter(shards.get, shards):
-        folder, timed = folders[name], placement.local_cores is None
+    for name, folder in folders.items():
+        if folder.inputs.settings.lacks_data and not partial:
+            works.append(folder.preparation)
+        if not shards[name]:
+            continue
+        timed = placement.local_cores is None
         results = [_store(folder, method, fits) for method, fits in shards[name].items()]
         if partial:
             results = [_partial(folder, x, asked[name][x.place["kind"]], left_out) for x in results]
@@ -90,7 +98,7 @@ def make_plan(
 
 def method_work(folder: ProblemFolder, placement: Placement) -> dict[str, list[Work]]:
     """Return the shards of each of a problem's methods."""
-    methods = folder.inputs.settings.methods
+    methods = [] if folder.inputs.settings.lacks_data else folder.inputs.settings.methods
     ensemble = METHODS["ensemble"].work(folder, placement, ()) if "ensemble" in methods else []
     first = first_shards(folder, ensemble)
     return {

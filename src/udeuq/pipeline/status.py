@@ -32,7 +32,7 @@ def status_lines(config: Config, placement: Placement) -> Iterator[str]:
     # Only a cluster has a queue.
     shown = [x for x in STATES if x != "queued" or (x, "") in states.values()]
     width = max(map(len, ["problem", *shards, *(x.name + WIDER for x in refitting(works))]))
-    wide = max(9, *(len(kind) for kinds in shards.values() for kind in kinds))
+    wide = max([9, *(len(kind) for kinds in shards.values() for kind in kinds)])
     yield f"{'problem':{width}}  {'method':{wide}}" + "".join(f"{state:>9}" for state in shown)
     for name, kinds in shards.items():
         for kind, units in kinds.items():

@@ -24,7 +24,7 @@ from udeuq.model.symbolic import Model
 from udeuq.problem.accuracy import solver_changes, tighten, with_solver
 from udeuq.problem.build import assemble, central_point, central_values
 from udeuq.problem.checks import OF_VALUES, LikelihoodCheck
-from udeuq.problem.inputs import Inputs
+from udeuq.problem.inputs import Inputs, require_data
 from udeuq.problem.likelihood import log_likelihood_terms
 from udeuq.problem.process.gaussian import is_gaussian_exact, smooth_system
 from udeuq.problem.process.loglik import estimate_loglik
@@ -45,6 +45,7 @@ def loglik(
     With `posterior`, the result has the priors too, and the gradient is of the log posterior.
     With process noise it is an estimate from so many `particles`, unless the model is linear.
     """
+    require_data(inputs, "loglik")
     model, given = inputs.model, {compact(name): x for name, x in given.items()}
     _require_parameters(model, given)
     labels = model.subjects.labels

@@ -47,7 +47,7 @@ def make_prepared(system: System, observations: Observations) -> Prepared:
 
     Only a formula of t can hide a pulse, so other models are spared the compiling.
     """
-    if is_forced(system.model) and system.model.dim and not system.model.process:
+    if observations and is_forced(system.model) and system.model.dim and not system.model.process:
         count = TRIAL_POINTS if system.engine.name == "native" else BLOCK
         starts = trial_starts(build_target(system, observations), count - 1)
         points = np.vstack([central_point(system.model), starts])
@@ -67,14 +67,14 @@ def prepare(folder: ProblemFolder, timed: bool = False) -> None:
         with warnings.catch_warnings(action="ignore", category=FallbackWarning):
             assembled = assemble(folder.inputs)  # the report repeats that warning
         system, observations, _ = make_prepared(*assembled)
-        solver = system.engine.solver
+        solver, timed = system.engine.solver, timed and bool(observations)
         record = {
             "engine": system.engine.name,
             "method": solver.method,
             "tightened": {} if system is assembled[0] else solver.model_dump(include=TIGHTENED),
             "fallback": system.engine.fallback,
             "gradient_seconds": trial(build_target(system, observations))[0] if timed else None,
-            "simulated": None if folder.inputs.observations else vars(observations),
+            "simulated": vars(observations) if folder.inputs.truth else None,
         }
         write_text(folder.record, json.dumps(record, default=np.ndarray.tolist))
     write_frozen(folder.preparation, pack(folder.inputs))

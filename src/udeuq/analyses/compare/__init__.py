@@ -60,7 +60,9 @@ def _check_comparison(config: Config, folders: Mapping[str, ProblemFolder], name
             )
         inputs, first = folders[problem].inputs, folders[comparison.problems[0]].inputs
         fault = ""
-        if comparison.kind == "umap" and "ensemble" not in inputs.settings.methods:
+        if inputs.settings.lacks_data:
+            fault = "has no data, and so no fit. List only problems that are fitted."
+        elif comparison.kind == "umap" and "ensemble" not in inputs.settings.methods:
             fault = "has no ensemble to embed. Add ensemble to its `methods`."
         elif comparison.kind == "umap" and inputs.model.dim != first.model.dim:
             fault = (

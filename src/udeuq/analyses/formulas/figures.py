@@ -9,12 +9,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from udeuq.analyses.formulas.answer import Ranked
-from udeuq.analyses.formulas.contrast import Curves, FormulaContrast, Telling
+from udeuq.analyses.formulas.contrast import Curves, FormulaContrast
 from udeuq.model.labels import Labels, label_for
 from udeuq.report.against import cut_words, shade_unvisited
 from udeuq.report.canvas import Figure, Panel, drawable, paginate, shorten, time_axis
-from udeuq.report.curves import fill, limit, shade_span
-from udeuq.report.style import BLUE, GREY, INK, RUN_COLOURS, label
+from udeuq.report.curves import fill, limit
+from udeuq.report.style import BLUE, GREY, RUN_COLOURS, label
 from udeuq.results.learned_summary import Cut
 
 MOST_TERMS, MOST_PANELS = 10, 6
@@ -27,7 +27,6 @@ class Painter:
     """Draws the figures, on a time axis that starts at `origin`."""
 
     origin: str
-    last_fitted: float
     labels: Labels = field(default_factory=dict)
 
     def figures(
@@ -36,7 +35,6 @@ class Painter:
         name: str,
         terms: pd.DataFrame,
         contrast: FormulaContrast,
-        tellings: list[Telling],
     ) -> Iterator[Figure]:
         yield from paginate(
             f"{stem}-terms",
@@ -60,30 +58,16 @@ class Painter:
             ],
         )
         others = (len(contrast.slices) > 1) * (
-            " The other inputs are held there. Where the fit never came near, the learned term "
+            " The other inputs are held at their medians. Where the fit never came near, the term "
             "only extrapolates. Judge the fit over time, above."
         )
         yield from paginate(
             f"{stem}-inputs",
             f"Formulas for {name}, against its inputs",
-            f"The line marks where the leading formulas disagree most.{others}",
+            f"The leading formulas, against the learned term's band.{others}",
             [
                 Panel(name, partial(self._slice, name=name, curves=x, leading=leading))
                 for x in contrast.slices
-            ],
-        )
-        telling = sorted(tellings, key=lambda x: -np.nanmax(np.nan_to_num(x.spread)))
-        yield from paginate(
-            f"{stem}-next",
-            f"Where a measurement would tell the formulas for {name} apart",
-            "Each runner-up's prediction less the first formula's, in standard deviations of the "
-            "noise. The panels are in order of how much they tell.",
-            [
-                Panel(
-                    label(x.observable, x.condition, conditions),
-                    partial(self._telling, telling=x, leading=leading),
-                )
-                for x in telling[:MOST_PANELS]
             ],
         )
 
@@ -97,21 +81,8 @@ class Painter:
     def _slice(self, ax: Axes, name: str, curves: Curves, leading: Sequence[Ranked]) -> None:
         _against_band(ax, curves.x, curves, leading)
         shade_unvisited(ax, curves.x, curves.spans)
-        if len(leading) > 1:
-            ax.axvline(curves.mark, color=INK, linewidth=1.2, clip_on=False, label="furthest apart")
         ax.set_xlabel(label_for(self.labels, curves.label) + cut_words(Cut(curves.held)))
         ax.set_ylabel(label_for(self.labels, name))
-
-    def _telling(self, ax: Axes, telling: Telling, leading: Sequence[Ranked]) -> None:
-        offset = self._time(ax, telling.times[-1])
-        ax.axhline(0, color=COLOURS[0], linewidth=0.8, label="_")
-        # An increment without a window exists only at its reporting times.
-        kept = np.isfinite(telling.gaps).any(axis=0)
-        _lines(ax, telling.times[kept] + offset, telling.gaps[:, kept], leading, first=1)
-        if self.last_fitted < telling.times[-1]:
-            shade_span(ax, offset + self.last_fitted, offset + telling.times[-1], "after the data")
-        ax.set_ylabel("difference / noise")
-        ax.margins(x=0)
 
 
 def _terms(ax: Axes, terms: pd.DataFrame) -> None:
@@ -132,9 +103,7 @@ def _against_band(ax: Axes, x: np.ndarray, curves: Curves, leading: Sequence[Ran
     ax.margins(x=0)
 
 
-def _lines(
-    ax: Axes, x: np.ndarray, lines: np.ndarray, leading: Sequence[Ranked], first: int = 0
-) -> None:
-    for i, y in enumerate(lines, first):
+def _lines(ax: Axes, x: np.ndarray, lines: np.ndarray, leading: Sequence[Ranked]) -> None:
+    for i, y in enumerate(lines):
         name = f"formula {i + 1} ({leading[i].probability:.2g})"
         ax.plot(x, drawable(y), STYLES[i], color=COLOURS[i], linewidth=1.2, label=name)

@@ -51,6 +51,8 @@ class Refit(NamedTuple):
     log_evidence: float  # -inf if it could not be solved
     nll: float
     converged: bool
+    # From standard normal numbers to the short vector's distance from the optimum.
+    spread: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -166,19 +168,19 @@ class FormulaFitter:
             )
             for i in np.flatnonzero(vacant):
                 point, curvature = search.point[i], search.expansion.curvature[i]
-                evidence = self._log_evidence(loss[i], point, curvature, moving[lanes[i]])
+                evidence, spread = self._laplace(loss[i], point, curvature, moving[lanes[i]])
                 values, nll = self.slots.unpack(point), float(search.nll[i])
-                refits[lanes[i]] = Refit(values, evidence, nll, bool(converged[i]))
+                refits[lanes[i]] = Refit(values, evidence, nll, bool(converged[i]), spread)
         return [refits[i] for i in range(len(tasks))]
 
-    def _log_evidence(
+    def _laplace(
         self, loss: float, point: np.ndarray, curvature: np.ndarray, moving: np.ndarray
-    ) -> float:
-        """Return Laplace's approximation about an optimum, or -inf if there is none."""
+    ) -> tuple[float, np.ndarray | None]:
+        """Return the log evidence and the `spread` about an optimum; -inf if there is none."""
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             per_score = np.where(moving, 1 / np.abs(np.asarray(self.normal(point)[1])), 0)
             information = curvature * np.outer(per_score, per_score)
             root = np.linalg.cholesky(information + np.diag(1 + 1e-14 * np.diag(information)))
             if np.isfinite(evidence := -loss - np.log(np.diag(root)).sum()):
-                return float(evidence)
-        return -np.inf
+                return float(evidence), per_score[:, None] * np.linalg.inv(root).T
+        return -np.inf, None

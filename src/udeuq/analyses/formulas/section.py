@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from udeuq.analyses.formulas.answer import FormulaResult
-from udeuq.analyses.formulas.contrast import FormulaContrast, Telling
+from udeuq.analyses.formulas.contrast import FormulaContrast
 from udeuq.analyses.formulas.figures import Painter
 from udeuq.analyses.formulas.writing import formula
-from udeuq.data.clock import earlier, to_moment, to_text
 from udeuq.report.section import Cell, Concern, Figure, Marked, ReportTable, Section
-from udeuq.report.style import count, listing, number
+from udeuq.report.style import count, listing
 
 SHOWN, SURE = 8, 0.9
 NOTE = (
@@ -23,18 +22,15 @@ NOTE = (
 
 def formulas_section(
     answer: FormulaResult, method: str, terms: pd.DataFrame, contrasts: Sequence[FormulaContrast],
-    tellings: Sequence[list[Telling]], painter: Painter,
+    painter: Painter,
 ) -> Section:  # fmt: skip
     words, tables, figures = [_opening(answer, method)], list[ReportTable](), list[Figure]()
     for i, output in enumerate(answer.question.outputs):
         words.append(_verdict(answer, i))
-        words += filter(None, [_next_step(contrasts[i], tellings[i], painter.origin)])
         title = f"Formulas for {output.name}"
         tables.append(ReportTable.keyed(title, _rows(answer, i), 2, note=NOTE * (i == 0)))
         its_terms = terms[terms["output"] == output.name]
-        figures += painter.figures(
-            f"formulas-{i + 1}", output.name, its_terms, contrasts[i], tellings[i]
-        )
+        figures += painter.figures(f"formulas-{i + 1}", output.name, its_terms, contrasts[i])
     return Section("Formulas", words, tables, figures, list(_concerns(answer, method)))
 
 
@@ -62,28 +58,10 @@ def _verdict(answer: FormulaResult, index: int) -> str:
         return f"Probably no formula here fits. The nearest is {best}"
     if chance >= SURE:
         return f"The data support {best}"
-    return f"The data do not single out one formula. The most probable is {best}"
-
-
-def _next_step(contrast: FormulaContrast, tellings: list[Telling], origin: str) -> str:
-    parts = []
-    if {x.label for x in contrast.slices} - {"t"} and len(contrast.leading) > 1:
-        place = ", ".join(f"{x.label} = {number(x.mark, 3)}" for x in contrast.slices)
-        low, high = (number(float(f(contrast.apart)), 3) for f in (np.min, np.max))
-        parts.append(
-            f"In and near the visited ranges, the leading formulas disagree most at {place}, where "
-            f"they give from {low} to {high}. That is where to aim a new experiment."
-        )
-    if known := [x for x in tellings if np.isfinite(x.spread).any()]:
-        best = max(known, key=lambda x: np.nanmax(x.spread))
-        time = float(f"{best.times[np.nanargmax(best.spread)]:.3g}")
-        where = f" in {best.condition}" * (len({x.condition for x in tellings}) > 1)
-        parts.append(
-            f"Without a new experiment, the most telling measurement is of {best.observable}"
-            f"{where} at the time {to_text(earlier(to_moment(origin), -time))}, where their "
-            f"predictions differ by {number(float(np.nanmax(best.spread)), 2)} times the noise."
-        )
-    return " ".join(parts)
+    return (
+        f"The data do not single out one formula. The most probable is {best} A section `design` "
+        "with the target `formulas` finds the measurements that would tell them apart."
+    )
 
 
 def _rows(answer: FormulaResult, index: int) -> list[dict[str, Cell]]:

@@ -3,7 +3,7 @@
 from udeuq.analyses.draws import open_answering, ranked_fits, write_no_answer
 from udeuq.analyses.formulas import question_of
 from udeuq.analyses.formulas.answer import find_formulas
-from udeuq.analyses.formulas.contrast import contrast, tellings
+from udeuq.analyses.formulas.contrast import contrast
 from udeuq.analyses.formulas.figures import Painter
 from udeuq.analyses.formulas.section import formulas_section
 from udeuq.analyses.formulas.tables import candidates_table, formulas_table, terms_table
@@ -32,6 +32,5 @@ def run(job: Job) -> None:
     text = model_file(question, answer.slots.library, best.key, answer.slots.numbers(best))
     write_text(directory / "model.yaml", text)
     contrasts = [contrast(answer, system, i) for i in range(len(question.outputs))]
-    told = list(tellings(answer, rows, inputs.until))
-    painter = Painter(rows.origin, float(rows.time.max()), inputs.model.labels)
-    write_section(directory, formulas_section(answer, store.stem, terms, contrasts, told, painter))
+    painter = Painter(rows.origin, inputs.model.labels)
+    write_section(directory, formulas_section(answer, store.stem, terms, contrasts, painter))

@@ -24,7 +24,7 @@ def sample_series(
     if not isinstance(wrapper := FAMILIES[family], Correlated):
         return sample(family, args, rng)
     normals = rng.standard_normal(np.shape(args[0]))
-    return sample(wrapper.name, _with_errors(wrapper, args, gaps, normals), rng)
+    return sample(wrapper.name, with_error_path(wrapper, args, gaps, normals), rng)
 
 
 def at_quantiles(family: str, args: Sequence[Any], gaps: np.ndarray, quantiles: np.ndarray) -> Any:
@@ -34,10 +34,10 @@ def at_quantiles(family: str, args: Sequence[Any], gaps: np.ndarray, quantiles: 
     # A fit's own numbers seed its error, which then depends on no other fit.
     seeds = np.ascontiguousarray(quantiles).view(np.uint64)
     normals = np.stack([np.random.default_rng(x).standard_normal(len(x)) for x in seeds])
-    return wrapper.inner.ppf(quantiles, *_with_errors(wrapper, args, gaps, normals))
+    return wrapper.inner.ppf(quantiles, *with_error_path(wrapper, args, gaps, normals))
 
 
-def _with_errors(
+def with_error_path(
     family: Correlated, args: Sequence[Any], gaps: np.ndarray, normals: np.ndarray
 ) -> list[Any]:
     """Return the wrapped family's arguments along one path of the error.

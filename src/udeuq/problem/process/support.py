@@ -12,7 +12,7 @@ from udeuq.errors import InputError
 from udeuq.model.symbolic import Model
 
 METHODS = ("hmc", "ensemble", "vi")  # the last two are approximations in any case
-LEFT_OUT = ("profile", "formulas", "new_states", "forecast", "withdraw")
+LEFT_OUT = ("profile", "formulas", "new_states", "forecast", "withdraw", "design")
 # A filter costs several solves, and these only give the waterfall and the chains' starts.
 STARTS = 64
 

@@ -21,7 +21,7 @@ from udeuq.results.summary import Summary
 TITLE = "Correlated residuals"
 SMALLEST_P = 1e-6  # the test's tail is an approximation
 # By the folder of their section: the analyses that use the second fit, and those that cannot.
-FOLLOWING = ("questions", "scenarios", "formulas", "new_states")
+FOLLOWING = ("questions", "scenarios", "formulas", "design", "new_states")
 NOT_FOLLOWING = ("profile", "calibration", "withdrawal", "umap")
 
 

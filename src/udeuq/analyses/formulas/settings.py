@@ -43,10 +43,19 @@ class SoughtFunction(NamedTuple):
     inputs: tuple[tuple[str, ...], ...]  # [entry, input]
     bounds: tuple[float, float]
     own: tuple[tuple[str, ...], ...] = ()  # the user's terms: [term, entry]
+    # The learned term's constraints, in terms of `inputs`. A point is its inputs and its value.
+    signs: tuple[int, ...] = ()
+    periods: tuple[float, ...] = ()
+    points: tuple[tuple[tuple[float, ...], float], ...] = ()
 
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def offset(self) -> float:
+        """The value at its points, to which every formula adds terms that vanish there."""
+        return self.points[0][1] if self.points else 0.0
 
 
 class Question(NamedTuple):
@@ -137,12 +146,40 @@ def _outputs(model: Model, term: str, names: Mapping[str, Node]) -> list[SoughtF
     if len(entry["inputs"]) > MAX_INPUTS:
         raise InputError(f"{term} has more than {MAX_INPUTS} inputs. Give it fewer.")
     entries = entry.get("entries") or {"": entry["inputs"]}
-    inputs = tuple(tuple(_unscaled(model, x, names) for x in row) for row in entries.values())
+    lines = [[_unscaled(model, x, names) for x in row] for row in entries.values()]
+    inputs = tuple(tuple(x for x, _, _ in row) for row in lines)
+    known, (slopes, offsets) = model.terms[term].constraints, np.array([x[1:] for x in lines[0]]).T
+    if known.stated and any(
+        not np.allclose([x[1:] for x in row], np.c_[slopes, offsets], 1e-9, 0) for row in lines
+    ):
+        raise InputError(
+            f"the entries of {term} scale their inputs differently, so formulas cannot keep its "
+            f"`{known.stated[0]}`. Name the scaled inputs in `expressions`."
+        )
+    if len({x.values for x in known.points}) > 1:
+        raise InputError(
+            f"formulas can keep `through` for one point, or for several with one value, and {term} "
+            "has others. Keep one point."
+        )
+    signs = tuple(int(x * np.sign(y)) for x, y in zip(known.signs, slopes, strict=False))
+    periods = tuple(
+        float(x / abs(y)) if x else 0.0
+        for x, y in zip(known.periods or 0 * slopes, slopes, strict=True)
+    )
+    points = [(tuple(((x.inputs - offsets) / slopes).tolist()), x.values) for x in known.points]
     outputs = entry.get("outputs", [term])
     bounds = model.terms[term].bounds or [(-np.inf, np.inf)] * len(outputs)
     return [
-        SoughtFunction(tuple(x + k for k in entries), inputs, limits)
-        for x, limits in zip(outputs, bounds, strict=True)
+        SoughtFunction(
+            tuple(name + k for k in entries),
+            inputs,
+            limits,
+            (),
+            signs,
+            periods,
+            tuple((x, values[i]) for x, values in points),
+        )
+        for i, (name, limits) in enumerate(zip(outputs, bounds, strict=True))
     ]
 
 
@@ -171,8 +208,8 @@ def _short(text: str) -> str:
     return text
 
 
-def _unscaled(model: Model, text: str, names: Mapping[str, Node]) -> str:
-    """Return an input less any linear scaling, such as `x` for `(x - 5) / 10`."""
+def _unscaled(model: Model, text: str, names: Mapping[str, Node]) -> tuple[str, float, float]:
+    """Return an input less any linear scaling, and that scaling: `x`, 2, 1 for `2 * x + 1`."""
     set_apart = {name for x in model.conditions.values() for name in x.overrides}
     names = {"t": TIME, **names}
     read = {x: names[x] for x in names_in(text) if x in names}
@@ -180,15 +217,15 @@ def _unscaled(model: Model, text: str, names: Mapping[str, Node]) -> str:
         k for k, x in read.items() if not x.uses <= {"constant"} or _constants(x) & set_apart
     ]
     if len(varying) == 1:
-        grid = np.array([-1e3, -1, 0.3, 2, 1e3])
+        grid = np.array([0, 1, -1e3, -1, 0.3, 1e3])
         known = {read[varying[0]]: grid}
         values = evaluate_numpy(parse(text, names), model.constants, known=known) + 0 * grid
         with np.errstate(all="ignore"):
             slopes = np.diff(values) / np.diff(grid)
         if np.isfinite(slopes).all() and np.allclose(slopes, slopes[0], 1e-6, 0):
-            return varying[0]
+            return varying[0], float(slopes[0]), float(values[0])
     text = " ".join(text.split())
-    return compact(text) if compact(text) in names else f"({text})"
+    return compact(text) if compact(text) in names else f"({text})", 1.0, 0.0
 
 
 def _constants(root: Node) -> set[str]:

@@ -153,6 +153,7 @@ def _with_timetable(
 ) -> Condition:
     """Return the condition with the data as inputs, and with the times of the filter's events."""
     times = np.unique(np.concatenate([*(x for x, _ in timetable.observed), *timetable.openings]))
+    times = times if times.size else np.zeros(1)  # a condition without rows gets one of no weight
     columns: dict[str, np.ndarray] = {}
     for i, (own, replicates) in enumerate(timetable.observed):
         values, weights = np.zeros((2, len(times)))

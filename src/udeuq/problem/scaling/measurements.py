@@ -1,16 +1,19 @@
 """What one condition's rows say of a rough solution: some states' courses, and things to match."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from udeuq.data.observations import Observations
+from udeuq.data.row_inputs import trials_of
 from udeuq.model.calculus import jacobian
 from udeuq.model.families import FAMILIES
 from udeuq.model.families.base import OfLog
 from udeuq.model.families.correlated import PREFIX
-from udeuq.model.graph import ZERO, Node, apply, number, ordered, replaced
+from udeuq.model.graph import ONE, ZERO, Node, apply, number, ordered, replaced
 from udeuq.model.load import LOG_FLOOR
+from udeuq.model.symbolic import Model
 from udeuq.problem.scaling.rough import RoughModel
 
 BINS = 32  # dense rows are averaged over so many, or their noise would swamp their slope
@@ -41,11 +44,12 @@ class Measurements:
         for i, (name, (family, _)) in enumerate(rough.model.observables.items()):
             if not (observed := rows.subset(rows.rows(i))):
                 continue
+            if name in rough.model.trials and not (observed := _as_shares(rough.model, observed)):
+                continue
             times, values = _averaged(observed.time, observed.value)
             spacing = float(np.median(np.diff(np.unique([0, *observed.time]))) if times[-1] else 1)
-            root, *_ = rough.arguments(name, int(observed.variant[0]), spacing)
-            if isinstance(FAMILIES[family.removeprefix(PREFIX)], OfLog):
-                root = apply("exp", root)
+            args = rough.arguments(name, int(observed.variant[0]), spacing)
+            root = _typical_value(family.removeprefix(PREFIX), args)
             if len(times) > 2 and values.std():
                 speed = np.sqrt(np.mean(np.gradient(values, times) ** 2)) / values.std()
                 self.frequency = max(self.frequency, float(speed))
@@ -61,6 +65,27 @@ class Measurements:
             rate = rough.rates[rough.states.index(state)]
             self.slopes[state] = MeasuredCourse(name, rate, times, np.gradient(values, times))
             self.series.append(self.slopes[state])
+
+
+def _as_shares(model: Model, rows: Observations) -> Observations:
+    """Return counts of successes as shares of their trials, unless the states decide those."""
+    trials = trials_of(model, rows)
+    if np.isnan(trials).all():
+        return rows
+    return replace(rows, value=rows.value / np.maximum(trials, 1)).subset(trials > 0)
+
+
+def _typical_value(family: str, args: list[Node]) -> Node:
+    """Return about the centre of an observable, or of its share as `_as_shares` gives it."""
+    if isinstance(FAMILIES[family], OfLog):
+        return apply("exp", args[0])
+    if FAMILIES[family].has_trials:
+        return args[0] * args[1] if "state" in args[0].uses else args[1]
+    if family in ("gamma", "exponential"):
+        return (args[0] if family == "gamma" else ONE) / args[family == "gamma"]
+    if family == "beta":
+        return args[0] / (args[0] + args[1])
+    return args[family in ("weibull", "student_t")]
 
 
 def _averaged(times: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -101,7 +101,7 @@ class RoughModel:
     def fold(self, roots: Sequence[Node], variant: int | None = None) -> list[Node]:
         """Return `roots` with numbers for all but time, states, inputs and the terms' leaves."""
         values = dict(self._values)
-        for name, root in ({} if variant is None else self.model.variants[variant]).items():
+        for name, root in ({} if variant is None else self.model.variant(variant)).items():
             (value,) = self.fold([root])
             values |= {node(kind, label=name): value for kind in ("constant", "parameter")}
         return rewrite(roots, lambda old, new: values.get(old) or _within_a_turn(new))

@@ -266,6 +266,8 @@ class Scaling:
         inputs, values = self._inputs(name), defaultdict[int, list](list)
         roots = [x for each in inputs for x in each]
         indices = list(range(len(self.model.conditions)))
+        if self.rows.covariates or self.model.subjects:  # the table of a held-out one is not seen
+            indices = np.unique(self.rows.condition).tolist()
         if all(x.uses <= {"time"} for x in roots):
             indices = indices[:1]
         for experiment in map(self._experiment, indices):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from udeuq.analyses.formulas.constraints import constrained
 from udeuq.analyses.formulas.courses import Courses
 from udeuq.analyses.formulas.library import build_library, log_total_odds
 from udeuq.analyses.formulas.misfit import misfits
@@ -60,11 +61,13 @@ def find_formulas(
 ) -> FormulaResult:
     """Search for formulas from the draws `free` of the model `fitted`, and weigh them."""
     visits = visit(question, fitted, rows, free)
-    library, undefined = usable(build_library(question, visits.extent), visits)
+    library, breaking = constrained(question, build_library(question, visits.extent), visits)
+    library, undefined = usable(library, visits)
+    undefined += breaking
     if {x.output for x in library.terms} != set(range(len(question.outputs))):
         raise InputError(
-            "No term of the library is defined where the fit went. Check `formulas.library`, or "
-            "add `polynomial` to `formulas.builtin`."
+            "No term of the library is defined where the fit went, and keeps any `through` and "
+            "`period`. Check `formulas.library`, or add `polynomial` to `formulas.builtin`."
         )
     model = surrogate_model(question, library)
     solver = fitted.engine.solver.model_copy(update={"engine": fitted.engine.name})
@@ -78,6 +81,11 @@ def find_formulas(
     search = Search(question, system, rows, slots, courses, stream(seed, "formulas"))
     search.run(visits)
     rival, ranked = Rival(question, fitted, rows, visits.free), search.ranked()
+    if not any(x.is_allowed for x in search.candidates.values()):
+        raise InputError(
+            f"None of {len(search.candidates)} formulas is `monotone` as the learned term is. Add "
+            "terms that are to `formulas.library`."
+        )
     if not ranked:
         raise InputError(
             f"None of {len(search.candidates)} formulas could be solved. Raise solver.max_steps, "
@@ -93,7 +101,9 @@ def find_formulas(
     others = np.average(sound, weights=softmax(weights[:CONTESTED]))
     trust = held * np.append(sound, [others] * (len(ranked) - CONTESTED))
     formulas = [_of_output(slots, ranked, trust, i) for i in range(len(question.outputs))]
-    failed = [x for x in search.candidates.values() if not np.isfinite(x.log_weight)]
+    failed = [
+        x for x in search.candidates.values() if x.is_allowed and not np.isfinite(x.log_weight)
+    ]
     none_fits = float(1 - softmax(weights) @ trust)
     return FormulaResult(
         question, slots, visits, system, ranked + failed, formulas, none_fits, float(missed[0]),

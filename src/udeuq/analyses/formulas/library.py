@@ -27,6 +27,11 @@ FAMILIES = {
     "sine": 0.1,
 }
 OWN = 0.3  # of each of the user's, unless they are more than three
+HARMONICS = (
+    0.5,
+    0.15,
+    0.05,
+)  # of the cosine, and of the sine, at each multiple of a stated period's frequency
 UNDERSHOOT = 0.1  # as a share of an input's size: a fit may stray so far below zero
 
 
@@ -100,6 +105,7 @@ class Library(NamedTuple):
     terms: Sequence[LibraryTerm]
     shapes: dict[str, ShapeParameter]
     stems: Sequence[str]  # for each output, a start of names that the model does not use
+    offsets: Sequence[float]  # for each output, a number that every formula starts with
 
     def coefficient(self, i: int) -> str:
         return f"{self.stems[self.terms[i].output]}_c{i}"
@@ -111,13 +117,16 @@ class Library(NamedTuple):
 
 def build_library(question: Question, extent: Callable[[SoughtFunction, int], Extent]) -> Library:
     """Return the library. `extent` gives the range of an output's input at some position."""
-    library, terms = Library([], {}, _stems(question)), list[LibraryTerm]()
+    library = Library([], {}, _stems(question), [x.offset for x in question.outputs])
+    terms = list[LibraryTerm]()
     for i, output in enumerate(question.outputs):
         extents = [extent(output, k) for k in range(len(output.inputs[0]))]
-        varied = [k for k, x in enumerate(extents) if x.is_wide]
+        varied = [k for k, x in enumerate(extents) if x.is_wide and not output.periods[k]]
         terms += _own(question, i, library)
         if "polynomial" in question.settings.builtin:
             terms += _monomials(i, output, varied)
+        if "sine" in question.settings.builtin:
+            terms += _harmonics(i, output, varied)
         forms = [
             term
             for k, form in itertools.product(varied, FORMS)
@@ -152,8 +161,7 @@ def log_total_odds(library: Library, most: int) -> float:
 
 def _stems(question: Question) -> list[str]:
     taken, stems = [*question.names, *question.model.terms], list[str]()
-    mine = {x for term in question.terms for x in question.model.terms[term].scales}
-    mine |= {x for x in question.model.hyperparameters if x.endswith("_level")}
+    mine = set(question.model.hyperparameters)
     for output in question.outputs:
         stem = output.name.partition("[")[0]
         while stem in stems or any(x.startswith(f"{stem}_") for x in taken if x not in mine):
@@ -189,6 +197,19 @@ def _monomials(index: int, output: SoughtFunction, varied: list[int]) -> Iterato
                 for row in output.inputs
             )
             yield LibraryTerm(index, "polynomial", factors, factors, (), odds / len(choices))
+
+
+def _harmonics(index: int, output: SoughtFunction, varied: list[int]) -> Iterator[LibraryTerm]:
+    """Yield the waves of each input that has a period, alone and times each of the `varied`."""
+    for k, period in ((k, x) for k, x in enumerate(output.periods) if x):
+        waves = itertools.product(enumerate(HARMONICS, 1), ("cos", "sin"), [None, *varied])
+        for (n, odds), wave, other in waves:
+            factors = tuple(
+                ("" if other is None else f"* {row[other]} ")
+                + f"* {wave}({2 * n} * pi * {row[k]} / {period:.15g})"
+                for row in output.inputs
+            )
+            yield LibraryTerm(index, "sine", factors, factors, (), odds / (1 + len(varied)))
 
 
 def _of_form(

@@ -49,7 +49,7 @@ def from_draw(
     Points count less where the draws disagree.
     """
     library, point, names = slots.library, visits.sample(draw), question.outputs[output].names
-    target = np.concatenate([point[x] for x in names])
+    target = np.concatenate([point[x] for x in names]) - library.offsets[output]
     spread = np.concatenate([visits.thinned(visits.values[x].std(axis=0)) for x in names])
     noise = spread + np.median(spread) + 1e-3 * np.abs(target).mean() + 1e-100
     weights = np.sqrt(POINTS_WORTH / len(target)) / noise

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
+from udeuq.analyses.formulas.constraints import is_allowed
 from udeuq.analyses.formulas.courses import Courses
 from udeuq.analyses.formulas.proposals import Neighbourhood, Proposal, from_draw
 from udeuq.analyses.formulas.refit import FormulaFitter, FormulaTask, Refit, slot_target
@@ -34,6 +35,11 @@ class Candidate(NamedTuple):
 
     refit: Refit
     log_odds: float  # before the data, but for the share of it that is out of bounds
+
+    @property
+    def is_allowed(self) -> bool:
+        """Whether it keeps the learned term's constraints."""
+        return self.log_odds != -np.inf
 
     @property
     def log_weight(self) -> float:
@@ -86,7 +92,9 @@ class Search:
         inside = self.courses.log_inside([x.values for x in refits])
         for refit, log_share in zip(refits, inside.tolist(), strict=True):
             key = refit.values.key
-            new = Candidate(refit, self.slots.log_odds(key) + log_share)
+            given = (self.question, self.slots.library, self.courses.visits)
+            allowed = is_allowed(*given, key, self.slots.numbers(refit.values))
+            new = Candidate(refit, self.slots.log_odds(key) + log_share if allowed else -np.inf)
             self.candidates[key] = max(
                 self.candidates.get(key, new), new, key=lambda x: x.log_weight
             )
@@ -131,7 +139,7 @@ class Search:
         if (known := self.candidates.get(proposal.key)) is None:
             return True
         hope = centre.log_weight + proposal.gain - known.log_weight
-        return hope > PROMISE and self.attempts[proposal.key] < ATTEMPTS
+        return known.is_allowed and hope > PROMISE and self.attempts[proposal.key] < ATTEMPTS
 
 
 def _chosen(proposals: Iterable[Proposal], best: int) -> list[Proposal]:

@@ -41,7 +41,7 @@ def surrogate_model(question: Question, library: Library) -> Model:
                 for i, term in terms.items()
                 for text in [f"{library.coefficient(i)} {term.guarded[entry]}"]
             ]
-            formulas[name] = " + ".join(parts) or "0"
+            formulas[name] = " + ".join([repr(output.offset)] * bool(output.offset) + parts) or "0"
     sections, variants, facts = split_canonical(question.model.canonical)
     replace_terms(sections, question, {x: {"prior": "normal(0, 1)"} for x in names}, formulas)
     return build_model(Document(Path("the model with formulas"), "", sections, {}), variants, facts)

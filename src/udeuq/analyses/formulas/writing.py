@@ -25,7 +25,8 @@ def formula(library: Library, terms: Key, numbers: Mapping[str, float], digits: 
     It never starts with a sign, which CSV would mark with an apostrophe.
     """
     shapes = {k: _bracketed(x, digits) for k, x in numbers.items()}
-    text = ""
+    offset = library.offsets[library.terms[terms[0]].output] if terms else 0
+    text = _bracketed(offset, 15) if offset else ""
     for i in sorted(terms, key=lambda i: numbers[library.coefficient(i)] < 0):
         value = numbers[library.coefficient(i)]
         lead = f" {'+-'[value < 0]} {abs(value):.{digits}g}" if text else _bracketed(value, digits)
@@ -56,6 +57,7 @@ def model_file(question: Question, library: Library, key: Key, numbers: Mapping[
             parameters[name] = _entry(numbers[shape.name], shape.prior.support[0] >= 0)
         for entry, name in enumerate(output.names):
             parts = [f"{library.coefficient(i)} {library.terms[i].factors[entry]}" for i in terms]
+            parts = [f"{output.offset:.15g}"] * bool(output.offset) + parts
             formulas[name] = renamed(" + ".join(x.strip() for x in parts), new) or "0"
     yaml, text = YAML(), io.StringIO()
     yaml.width = 10_000

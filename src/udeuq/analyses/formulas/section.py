@@ -131,7 +131,7 @@ def _concerns(answer: FormulaResult, method: str) -> Iterator[Concern]:
         yield Concern(
             method,
             "Terms left out of the formulas",
-            f"These are zero, or somewhere undefined, where the fit went: "
-            f"{listing(answer.undefined)}.",
+            "These are zero or somewhere undefined where the fit went, or break the learned term's "
+            f"`through` or `period`: {listing(answer.undefined)}.",
             "Correct them in formulas.library, or guard them, as in sqrt(max(x, 0)).",
         )

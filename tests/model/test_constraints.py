@@ -293,12 +293,12 @@ def test_the_cheap_gradient_and_the_sensitivities_agree(tmp_path, case):
 
 
 @pytest.mark.long
-def test_the_native_filters_agree_if_the_noise_is_slight(tmp_path):
-    plain, (u, *_) = solved(tmp_path, "first", "native")
-    noisy, _ = solved(
-        tmp_path, "first", "native", "process: {diffusion: {S: 1e-9}, step: 1 / 128}\n"
-    )
+@pytest.mark.parametrize(("case", "engine"), [("first", "native"), ("chain", "diffrax")])
+def test_the_filters_agree_if_the_noise_is_slight(tmp_path, case, engine):
+    plain, (u, *_) = solved(tmp_path, case, "native")
+    noisy, _ = solved(tmp_path, case, engine, "process: {diffusion: {S: 1e-9}, step: 1 / 128}\n")
     found = noisy.predict(u, [1, 3])
     assert_allclose(found["P"], plain.predict(u, [1, 3])["P"], rtol=1e-2)
     assert not np.any(found["absent"])
-    assert_allclose(noisy.log_likelihood(u), plain.log_likelihood(u), 2e-2)  # the Gaussian filter's
+    if engine == "native":  # this is the Gaussian filter's
+        assert_allclose(noisy.log_likelihood(u), plain.log_likelihood(u), 2e-2)

@@ -253,7 +253,12 @@ def test_the_blocks_of_a_page_run(checkout, monkeypatch, page, in_full):
         ("guides/experiments.md", "```sh", "```bash", "no way to run"),
         ("guides/experiments.md", "udeuq run", "udeuqq run", "no way to run"),
         ("guides/experiments.md", "udeuq run experiments", "udeuq run experiment", "experiment.y"),
-        ("guides/experiments.md", "# Add to experiments.yaml", "# other.yaml", "no config reads"),
+        (
+            "guides/experiments.md",
+            "Add to experiments.yaml\npredict:\n  u",
+            "other.yaml\npredict:\n  u",
+            "no config reads",
+        ),
         ("guides/indices.md", "[200000, 600000,", "[200000, 500000,", "model.yaml differs"),
         ("guides/regression.md", "trees=20).fit", "tree=20).fit", "tree"),
         ("start/tutorial.md", "I: infections - gamma", "I: infections + gamma", "differs"),

@@ -29,6 +29,7 @@ PYTHON = {
     "lgamma": math.lgamma,
     "mod": lambda a, b: a % b,
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "sign": np.sign,
     "softplus": lambda x: math.log1p(math.exp(x)),
     "where": lambda test, a, b: a if test else b,
 }
@@ -52,6 +53,7 @@ TERMS = [
     "where({a} > 0.1, {a}, 0.1)",
     "where(0.5 < t <= T or q > 99, {a}, {b})",
     "floor(2 * t) * ({a}) + mod(t, 1) * mod(p, 0.7)",
+    "sign(t - T) * ({a})",
 ]
 STATES, TIMES = ("x", "y", "z"), [0, 0.7, 1.5, 2]
 PRIOR = {"prior": "normal(0, 1)"}

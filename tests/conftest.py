@@ -29,8 +29,26 @@ def shared():
     return folder
 
 
+# Slow cases of shared lists of parameters. Other cases of the same tests stay in `make test`.
+LONG_CASES = {
+    "test_the_gradient_passes_through_events_and_steady_states[diffrax]",
+    "test_both_engines_solve_coinciding_events_and_rest_at_exactly_zero[diffrax]",
+    "test_robertson_is_solved_without_naming_a_solver[diffrax]",
+    "test_an_indexed_model_is_its_twin[diffrax-False]",
+    "test_untightened_the_warning_names_max_step_which_finds_the_pulse[diffrax]",
+    "test_stiff_seir_fits_match_forward_sensitivities[diffrax]",
+    "test_the_gradient_is_on_the_natural_scale[diffrax]",
+    "test_the_engines_agree_and_gradients_match_finite_differences[spline]",
+    "test_the_blocks_of_a_page_run[docs/guides/questions.md]",
+    "test_the_blocks_of_a_page_run[docs/guides/figures.md]",
+}
+
+
 def pytest_collection_modifyitems(items):
     """Files go to workers whole. The slow ones go first, so that no worker is left with one."""
+    for item in items:
+        if item.name in LONG_CASES:
+            item.add_marker(pytest.mark.long)
     slow = "slurm code_blocks failures methods workflow analyses_run forecast engines terms"
     slow += " sciml missed hmc process_noise filters second_fit default_answer"
     slow += " engine_traps released_study formulas_found functions reference_posteriors indices"

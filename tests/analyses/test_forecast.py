@@ -197,6 +197,7 @@ def test_the_baseline_of_a_random_walk_is_normal_about_its_last_value():
     assert flat_baseline(np.array([9.0, 1, 8, 0]), 2, rng).min() == 0
 
 
+@pytest.mark.long
 def test_a_backtest_is_exact_and_blind_to_later_vintages(tmp_path):
     settings = {"methods": ["hmc"], "hmc": {"warmup": 100, "draws": 125}}
     settings["forecast"] = {"origins": "all", "horizon": 14, "hub": {"targets": {"y": "wk inc y"}}}

@@ -103,6 +103,7 @@ def test_other_settings_redo_the_formulas_and_no_fit(saturating, tmp_path):
     assert {x[0] for x in stamps() ^ stamps(library="sqrt(y)")} == {"formulas"}
 
 
+@pytest.mark.long
 def test_no_formula_is_trusted_for_a_rate_with_a_narrow_bump(tmp_path):
     model = MODEL.replace("bounds: [0, 1.2], ", "")  # the bump would press against them
     found = Found(tmp_path, lambda y: 0.8 * y / (1 + y) * (1 + np.exp(-8 * (y - 2) ** 2)), model)

@@ -39,6 +39,7 @@ def result(problem):
 
 
 @pytest.mark.optimised
+@pytest.mark.long
 def test_values_and_files_give_the_workflows_draws(tmp_path, monkeypatch):
     decay = {"model": "model.yaml", "data": {"file": "data.csv"}, "methods": ["nuts"]}
     keys = {"chains": 2, "warmup": 30, "draws": 20}

@@ -93,6 +93,7 @@ def test_a_series_too_long_for_the_grid_has_every_time(tmp_path, monkeypatch):
     assert set(series["status"]) == {"approximate"}
 
 
+@pytest.mark.long
 def test_chains_in_two_modes_stop_early_and_are_marked(tmp_path):
     keys = {"methods": None, "ensemble": {"starts": 32}, "hmc": {"max_draws": 2000}}
     read = run(write_problem(tmp_path, MIRROR, MIRROR_TABLE, **keys))
@@ -156,6 +157,7 @@ def answer_of(shared, folder, case, name):
     return answer
 
 
+@pytest.mark.long
 def test_a_rate_with_no_events_gets_its_whole_interval(shared, tmp_path):
     cfr = answer_of(shared, tmp_path, "faults-2/zero_deaths", "p").loc["cfr"]
     # Its posterior is about exponential. At an effective size of 1,000, these are 3 errors.

@@ -64,6 +64,7 @@ def assert_mean(found, values, chances):
     assert abs(found - mean) < 3.5 * np.sqrt(chances @ (values - mean) ** 2 / EFFECTIVE)
 
 
+@pytest.mark.long
 def test_the_default_answer_is_the_exact_posterior(project, exact):
     _, shares, R0, gamma, *_ = exact
     answer = project.table("answer", "small").set_index("quantity")
@@ -81,6 +82,7 @@ def test_jobs_and_plan_agree_on_the_fewer_starts():
         assert inputs.settings.ensemble.starts == 64
 
 
+@pytest.mark.long
 def test_forecasts_and_extinction_start_from_the_filtered_state(project, exact):
     equation, shares, _, _, last, later = exact
     series = project.table("answer_series", "small").query("quantity == 'I'").set_index("time")
@@ -92,6 +94,7 @@ def test_forecasts_and_extinction_start_from_the_filtered_state(project, exact):
     assert "Extinction" in report and "The credible band is the" in report
 
 
+@pytest.mark.long
 def test_the_variance_has_three_parts(project, exact):
     equation, shares, *_, later = exact
     means = later @ (expected := 0.8 * equation.I + 0.1)
@@ -103,6 +106,7 @@ def test_the_variance_has_three_parts(project, exact):
     assert parts.sel(part="epistemic") == pytest.approx(epistemic, abs=0.2 * process)
 
 
+@pytest.mark.long
 def test_scenarios_share_the_baselines_random_numbers(project):
     problem, store = udeuq.load(project.config, "small"), project.results / "small/hmc.nc"
     usual, nothing, stop = (
@@ -116,6 +120,7 @@ def test_scenarios_share_the_baselines_random_numbers(project):
     assert set(table["scenario"]) == {"nothing", "stop"}
 
 
+@pytest.mark.long
 def test_a_stores_paths_are_those_of_its_draws_filters_and_need_no_filter(project, monkeypatch):
     store, system = project.store("small", "hmc"), udeuq.load(project.config, "small")._system
     free, stored = store["unconstrained_posterior/free"].values, store["trajectories/I"][:, :3]
@@ -153,6 +158,7 @@ def test_chains_and_weighing_go_on_until_the_draws_suffice(project, tmp_path, mo
     assert_mean(arrays["unconstrained_posterior/free"][..., 0].mean(), np.log(R0), shares)
 
 
+@pytest.mark.long
 def test_a_partial_report_never_shows_draws_that_are_not_yet_weighed(project, tmp_path):
     copy = Project(shutil.copytree(project.folder, tmp_path / "copy"))
 
@@ -168,6 +174,7 @@ def test_a_partial_report_never_shows_draws_that_are_not_yet_weighed(project, tm
 
 
 @pytest.mark.parametrize("key", ["particles", "max_filters", "exact_draws"])
+@pytest.mark.long
 def test_the_filters_settings_renew_only_its_own_jobs(project, tmp_path, key):
     files = {"model.yaml": SMALL_OUTBREAK, "data.csv": SICK_TABLE}
     other = write_project(tmp_path, files, problems={"small": PROBLEM | {"hmc": {key: 4000}}})
@@ -206,8 +213,8 @@ def test_calibration_scores_each_replicate_against_its_own_path(tmp_path):
     assert (table.dropna(subset="quantity")["coverage"] > 0.8).all()
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("name", ["outbreak", "predation"])
+@pytest.mark.long
 def test_the_examples_reach_the_exact_posterior(tmp_path, name):
     project = Project(shutil.copytree(bundled(f"examples/{name}"), tmp_path / name))
     project.run()

@@ -64,6 +64,7 @@ def test_more_draws_continue_the_chain_and_touch_nothing_else(finished, copy):
     np.testing.assert_array_equal(draws[:20], earlier)
 
 
+@pytest.mark.long
 def test_more_rounds_and_another_threshold_make_one_chain_and_two_stores(copy):
     shards, stores = copy.written("decay/shards/*/*.npz"), copy.written("decay/*.nc")
     copy.configure(tempering={"rounds": 4}, ensemble={"threshold": "none"})

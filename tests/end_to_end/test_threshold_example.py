@@ -9,6 +9,7 @@ from udeuq.bundle import bundled
 
 
 @pytest.mark.filterwarnings("ignore:room, ensemble")
+@pytest.mark.long
 def test_the_thresholds_are_recovered():
     problem = udeuq.load(bundled("examples/threshold/config.yaml"), "room")
     posterior = udeuq.fit(problem, "ensemble", seed=1, starts=32)["posterior"]

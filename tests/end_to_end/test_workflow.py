@@ -179,6 +179,7 @@ def test_a_second_run_does_nothing(decay):
     assert decay.written() == before
 
 
+@pytest.mark.long
 def test_the_threshold_changes_the_members_and_refits_nothing(copy, store):
     shards = copy.written(SHARDS)
     copy.configure(ensemble={"threshold": "none"})

@@ -209,6 +209,7 @@ def test_without_a_gpu_or_nvcc_it_says_what_is_missing(problem, monkeypatch, fou
         choose.to_gpu(problem._system)
 
 
+@pytest.mark.long
 def test_a_fit_from_python_follows_the_engine_given_to_load(problem, monkeypatch):
     monkeypatch.setattr(choose, "find_gpu", lambda: None)
     with pytest.raises(InputError, match="JAX sees no NVIDIA GPU"):

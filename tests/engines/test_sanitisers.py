@@ -147,6 +147,7 @@ def run_sanitised(*cases):
     return subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
 
+@pytest.mark.long
 def test_both_methods_are_clean_and_a_planted_overflow_is_caught():
     done = run_sanitised("both_methods", "planted_fault")
     assert done.stdout.split() == ["both_methods"], done.stderr

@@ -37,6 +37,7 @@ def fit(model, table, **keys):
     return result, [str(x.message) for x in raised if "members move" in str(x.message)]
 
 
+@pytest.mark.long
 def test_a_wrong_scale_parameter_is_found_and_the_chains_give_the_right_one():
     levels = stats.norm.ppf((np.arange(GROUPS) + 0.5) / GROUPS)
     table = {"time": [1], **{f"y{i}": [x] for i, x in enumerate(levels)}}

@@ -252,6 +252,7 @@ def test_the_diffrax_engine_accepts_what_the_cheap_gradient_proposes(tmp_path):
     assert decay_error(arrays[FREE]) < 4
 
 
+@pytest.mark.long
 def test_without_a_compiler_it_takes_the_exact_gradient_and_says_why(tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.warns(FallbackWarning):

@@ -81,6 +81,7 @@ def test_the_flipped_mode_of_an_oral_dose_is_not_kept(shared):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.long
 def test_other_networks_are_tried_when_the_zero_one_blows_up(tmp_path):
     model = """
         states: {x: 1}

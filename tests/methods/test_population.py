@@ -54,6 +54,7 @@ def test_fits_with_an_inflated_spread_are_no_missed_mode(tmp_path):
     assert not missed_modes(system.model, lambda: target, fits, draws)["missed"].any()
 
 
+@pytest.mark.long
 def test_an_ensemble_gets_the_spread_and_a_new_subject_right(tmp_path):
     """Its spreads are draws of `hmc`'s sampler, so this holds for the interweaving too."""
     rng = np.random.default_rng(1)

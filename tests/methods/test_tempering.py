@@ -20,6 +20,7 @@ from udeuq.runtime.mpi import World
 # Runs are long, to keep the Monte Carlo error of the evidence well inside its tolerance.
 
 
+@pytest.mark.long
 def test_one_mode_of_a_mixture_leads_to_both_and_to_the_evidence():
     target, log_evidence = targets.mixture()
     found = targets.sample(tempering, target, Tempering(rounds=14), [-4, -4])
@@ -41,6 +42,7 @@ def test_a_linear_model_has_its_closed_form_posterior_and_evidence():
     assert found["log_evidence"][-1] == pytest.approx(log_evidence, abs=0.1)
 
 
+@pytest.mark.long
 def test_failed_solves_have_zero_density_in_draws_and_evidence():
     target, log_evidence = targets.half_failing()
     found = targets.sample(tempering, target, Tempering(temperatures=4, rounds=14), [0.5])

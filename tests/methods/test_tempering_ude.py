@@ -37,6 +37,7 @@ def problem(tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore:.*(R-hat|effective)")  # so few draws
+@pytest.mark.long
 def test_the_evidence_of_a_ude_is_the_mean_likelihood_under_its_prior(problem):
     draws = np.random.default_rng(0).normal(size=(100_000, problem.dim))
     weights = np.asarray(jax.jit(jax.vmap(problem.log_likelihood))(draws))

@@ -173,6 +173,7 @@ def test_the_cheap_gradient_is_the_exact_one_and_other_data_share_both_kernels(t
 @pytest.mark.parametrize(
     ("method", "keys"), [("hmc", {"draws": 200}), ("ensemble", {"starts": 512, "check": False})]
 )
+@pytest.mark.long
 def test_bands_inside_and_past_the_data_are_the_exact_posteriors(tmp_path, method, keys):
     """A walk is observed directly, so that only its amplitude needs a quadrature."""
     rng, times = np.random.default_rng(3), np.arange(2.0, SPAN + 1, 2)

@@ -297,6 +297,7 @@ conditions:
 """
 
 
+@pytest.mark.long
 def test_gradients_with_conditions_against_differences_and_the_cheap_one(tmp_path):
     rng, times = np.random.default_rng(0), [0, *range(2, 10), 10.5, 12]
     rows = [
@@ -340,7 +341,7 @@ observables:
     [
         ("delayed(C, gamma(t, 1))", "cannot use t, a state"),
         ("reported(exponential(C))", "cannot use t, a state"),
-        ("delayed(C, weibull(1, 2))", "cannot be 'weibull'. Use one of gamma, lognormal, exp"),
+        ("delayed(C, beta(1, 2))", "cannot be 'beta'. Use one of gamma, .*weibull"),
         ("delayed(C, gamma(2))", r"Write gamma\(shape, rate\)"),
         ("delayed(C, 3)", r"Write it like delayed\(increment"),
         ("delayed(C)", r"Write it like delayed\(increment"),

@@ -102,6 +102,7 @@ def write_hybrid(
     return write_petab_2(folder, INDEX_2 + sciml, **tables | parts)
 
 
+@pytest.mark.long
 def test_a_network_with_modules_for_activations_is_solved_and_can_be_fitted(tmp_path):
     def rate(t, y):
         x = ARRAYS["a/weight"] @ [y[0], t / 2]

@@ -10,6 +10,7 @@ from problems import load, model_of
 from scipy import stats
 
 from udeuq.data.observations import collect
+from udeuq.engines.cheap.kernel import CheapGradient
 from udeuq.errors import InputError
 from udeuq.model.families import FAMILIES
 from udeuq.problem.build import build_target
@@ -87,7 +88,7 @@ def test_the_likelihood_and_its_gradients_are_the_multivariate_normals(problem):
         information += slope @ slope / 0.3**2
     assert_allclose(expansion.curvature[0, 0], information, rtol=1e-5)
     assert target.noise.is_noise.tolist() == [False, *[True] * 4]
-    assert "errors persist" in target.structure.cheap_gradient()
+    assert isinstance(target.structure.cheap_gradient(), CheapGradient)
 
 
 def test_a_forecast_is_the_conditional_normal(problem):

@@ -114,6 +114,7 @@ def test_only_a_term_that_vanishes_with_its_state_is_taken_to_be_per_capita(tmp_
     assert rest("f * x") is None  # 0.5 (1 - x)
 
 
+@pytest.mark.long
 def test_the_band_of_a_default_network_widens_past_the_data(tmp_path):
     problem = growth(tmp_path, ("networks", {"inputs": ["t"]}, "f * x"), methods=None)
     result = udeuq.fit(problem, "ensemble", starts=64, check=False, progress=False)

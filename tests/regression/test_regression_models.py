@@ -167,6 +167,7 @@ def test_a_constant_or_copied_epistemic_variance_fails(assessed, report, fools_t
     assert found.tests["published"].any() == fools_the_published_tests
 
 
+@pytest.mark.long
 def test_the_placebo_seldom_passes(assessed):
     passes = 0
     for run in range(20):

@@ -39,6 +39,7 @@ LONG_CASES = {
     "test_stiff_seir_fits_match_forward_sensitivities[diffrax]",
     "test_the_gradient_is_on_the_natural_scale[diffrax]",
     "test_the_engines_agree_and_gradients_match_finite_differences[spline]",
+    "test_the_blocks_of_a_page_run[docs/start/python.md]",
     "test_the_blocks_of_a_page_run[docs/guides/questions.md]",
     "test_the_blocks_of_a_page_run[docs/guides/figures.md]",
 }

@@ -186,6 +186,7 @@ def said(run, job):
 
 
 @pytest.mark.parametrize("method", ["ensemble", "tempering"])
+@pytest.mark.long
 def test_the_bits_are_those_of_an_undisturbed_local_run(run, tmp_path_factory, method):
     assert_same_bits(run.project, undisturbed(tmp_path_factory), method)
 

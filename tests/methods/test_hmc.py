@@ -323,6 +323,7 @@ class TestPlacement:
         assert_same_bits(found[0], whole)
 
 
+@pytest.mark.long
 def test_ranks_partial_reports_and_max_draws_in_the_workflow(tmp_path):
     keys = {"chains": 18, "warmup": 1, "max_draws": 210, "max_leapfrogs": 1}
     project = write_project(tmp_path, problems=PROBLEMS, hmc=keys)

@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,10 +42,21 @@ class Toolchain(NamedTuple):
 
 def build(source: str) -> Path:
     """Return the shared library that is compiled from `source` for this processor."""
-    key = repr((source, os.environ.get("CXX"), FLAGS))
+    return builder()(source)
+
+
+def builder() -> Callable[[str], Path]:
+    """Return `build` with the compiler that is named now, for libraries that must match."""
+    named, headers = os.environ.get("CXX"), _headers()
     missing = "no C++ compiler was found. Install g++ or clang++, or name one in CXX"
     tools = Toolchain(find_compiler(), [*FLAGS, "-x", "c++"], "CXX", missing, "C++17 compiler")
-    return compile_once(source, key, tools)
+
+    def build_matching(source: str) -> Path:
+        if _headers() != headers:
+            raise BuildError("udeuq's files changed while it ran. Start it again")
+        return compile_once(source, repr((source, named, tools.flags)), tools)
+
+    return build_matching
 
 
 def compile_once(source: str, key: str, tools: Toolchain) -> Path:
@@ -52,8 +64,7 @@ def compile_once(source: str, key: str, tools: Toolchain) -> Path:
 
     `key` says all that the library depends on, apart from udeuq's headers and XLA's.
     """
-    headers = [(x.parent.name, x.name, x.read_bytes()) for x in sorted(HEADERS.rglob("*.h"))]
-    name = _digest(repr((key, headers, jaxlib.__version__)).encode())
+    name = _digest(repr((key, _headers(), jaxlib.__version__)).encode())
     caches = cache_folders("kernels")
     # Several may be there: one that was built under another compiler module may not load here.
     for library in (x for cache in caches for x in sorted(cache.glob(f"{name}-*.so"))):
@@ -93,6 +104,11 @@ def compile_once(source: str, key: str, tools: Toolchain) -> Path:
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
+
+
+def _headers() -> str:
+    """Return the digest of udeuq's headers."""
+    return _digest(b"\0".join(x.read_bytes() for x in sorted(HEADERS.rglob("*.h"))))
 
 
 def _fault(library: Path) -> str:

@@ -1,4 +1,5 @@
 """Forward sensitivities of a solve, and the normal equations, in native code.
 
-Start at `engine.py`, whose kernel is `sensitivities.h`. `normal.py` calls `normal.h`.
+Start at `engine.py`, whose calls enter at `handlers.h`. `sensitivities.h` has the method.
+`normal.py` calls `normal.h`.
 """

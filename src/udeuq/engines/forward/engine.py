@@ -12,14 +12,15 @@ from udeuq.engines.capabilities import FORWARD_SENSITIVITIES
 from udeuq.engines.compiler.build import BuildError, build
 from udeuq.engines.compiler.ffi import KernelLibrary, doubles, kernel_source
 from udeuq.engines.native.codegen import generate
-from udeuq.engines.native.engine import CompiledSolver, Inputs, solve_results
+from udeuq.engines.native.engine import CompiledSolver, Inputs, load_kernel, solve_results
 from udeuq.engines.timeline import Engine
 
-HANDLERS = ("linearise", "push", "square", "multiply", "pull", "solve")
+HANDLERS = ("linearise", "push")
+NORMAL_HANDLERS = ("square", "multiply", "pull", "solve")
 
 
 class Forward(NamedTuple):
-    """An engine with forward sensitivities, and the library that computes them."""
+    """An engine with forward sensitivities, and the library of the normal equations."""
 
     engine: Engine
     library: KernelLibrary
@@ -37,11 +38,13 @@ def forward_engine(engine: Engine) -> Forward | None:
         return None
     kernel = generate(engine.model, engine.dynamics)
     try:
-        path = build(kernel_source("forward/sensitivities.h", kernel.source, HANDLERS))
+        source = kernel_source("forward/handlers.h", kernel.source, HANDLERS)
+        library = load_kernel(kernel, source, HANDLERS)
+        # These know no model, so that one library serves them all.
+        normal = build(kernel_source("forward/normal.h", "struct Model;", NORMAL_HANDLERS))
     except BuildError as failure:  # a node without a compiler, but with the model's kernel cached
         warnings.warn(f"Using slower finite differences, because {failure}.", stacklevel=2)
         return None
-    library = KernelLibrary(path, HANDLERS)
     compiled = CompiledSolver(engine.model, kernel, engine.solver, library)
 
     def linearise(longest: float, inputs: Inputs) -> tuple[Array, ...]:
@@ -57,4 +60,5 @@ def forward_engine(engine: Engine) -> Forward | None:
 
     solve = jax.custom_jvp(lambda longest, x: linearise(longest, x)[:2], nondiff_argnums=(0,))
     solve.defjvp(jvp)
-    return Forward(replace(engine, integrate=compiled.as_integrate(solve)), library)
+    engine = replace(engine, integrate=compiled.as_integrate(solve))
+    return Forward(engine, KernelLibrary(normal, NORMAL_HANDLERS))

@@ -7,9 +7,9 @@
 
 namespace udeuq {
 
-// With many states, one fit alone can outgrow the tape.
-template <class Model, class Method, class Base = Solver<Model, Method, (Model::STATES > 64)>>
-class Adjoint : public Base {
+template <class Model, class Method>
+class Adjoint : public Solver<Model, Method> {
+  using Base = Solver<Model, Method>;
   using Base::length, Base::modes, Base::notes, Base::p, Base::saved, Base::tape;
   using Base::M, Base::N, Base::P, Base::SINGLE_FIT, Base::VECTORS;
   static constexpr int ODE_STATES = Model::ODE_STATES;

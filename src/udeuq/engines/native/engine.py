@@ -1,15 +1,17 @@
 """A compiled kernel as a JAX function with a custom VJP. `vmap` fills its lanes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from udeuq.config.settings import Solver
-from udeuq.engines.compiler.build import build
+from udeuq.engines.compiler.build import builder
 from udeuq.engines.compiler.ffi import KernelLibrary, doubles, kernel_source
+from udeuq.engines.compiler.parts import Part, link
 from udeuq.engines.native.codegen import Kernel, generate
 from udeuq.engines.timeline import Integrate, is_forced
 from udeuq.model.evaluate import Values, evaluate, evaluate_vector
@@ -24,10 +26,27 @@ Inputs = tuple[Array, ...]  # coefficients, initial states, stops, modes and any
 def native_engine(model: Model, dynamics: Dynamics, solver: Solver) -> Integrate:
     """Generate, compile and load the model's kernel. Raise `BuildError` if that fails."""
     kernel = generate(model, dynamics)
-    library = KernelLibrary(
-        build(kernel_source("native/handlers.h", kernel.source, HANDLERS)), HANDLERS
-    )
-    return CompiledSolver(model, kernel, solver, library).with_adjoint()
+    return CompiledSolver(model, kernel, solver, load_kernel(kernel)).with_adjoint()
+
+
+def load_kernel(
+    kernel: Kernel, source: str = "", handlers: Sequence[str] = HANDLERS
+) -> KernelLibrary:
+    """Return the library of the kernel's own handlers, or of those in another `source`.
+
+    The solver's passes are compiled when they are first called. Every use needs the explicit solve
+    of a batch, so that one comes with the kernel's own handlers.
+    """
+    build = builder()
+    first = Part("native/methods.h", "solve_part", False, kernel.batch_as_single_fits)
+    own = kernel_source("native/handlers.h", kernel.source, HANDLERS) + first.export()
+
+    def build_part(part: Part) -> Path:
+        alone = kernel_source(part.header, kernel.source, ()) + part.export()
+        return build(own if part == first else alone)
+
+    link(path := build(source or own), build_part)
+    return KernelLibrary(path, handlers)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,5 @@
-// The native engine's two entry points, and all that a generated model needs.
+// The native engine's two entry points.
 #pragma once
-#include "compiler/ffi.h"
-#include "compiler/table.h"
-#include "native/single_fit.h"
 #include "native/workspace.h"
 
 namespace udeuq {
@@ -78,8 +75,7 @@ void backward(XLA_FFI_CallFrame* frame) {
   Borrowed<Workspace<Model>> work;
   const bool same = call.matches(work->taped_inputs);
   if (!same) work->taped_inputs.size = 0;
-  // A model with no free values is never differentiated, and compiles faster without its adjoint.
-  if constexpr (Model::ADJOINT) work->pull_back(call.batch, same, bar);
+  work->pull_back(call.batch, same, bar);
 }
 
 }  // namespace udeuq

@@ -22,9 +22,10 @@ struct Note {
   Kind kind;
 };
 
-template <class Model, class Method, bool REPLAYS = false>
+template <class Model, class Method>
 class Solver : public Queue {
  protected:
+  static constexpr bool REPLAYS = Model::STATES > 64;  // one such fit alone can outgrow the tape
   using Record = typename Method::Record;
   using Now = Progress<Model, Method>;
   static constexpr int N = Model::STATES, P = Model::COEFFICIENTS, M = Model::MODES;
@@ -79,6 +80,8 @@ class Solver : public Queue {
   List<Checkpoint> checkpoints;
   Batch replayed;     // which the checkpoints refer to, since it outlasts a call
   size_t oldest = 0;  // of the records that the tape still holds
+  // A replay must round as the first pass did, so it runs the very code that `solve` ran.
+  void (Solver::*stretch)(Now&, bool, size_t);
 
   void keep(Context& to) const {
     to.locator = locator, to.length = length, to.next = next;
@@ -249,7 +252,6 @@ class Solver : public Queue {
     }
   }
 
-  // A replay must round as the first pass did, so both run this one piece of code.
   NOINLINE void run_stretch(Now& now, bool taped, size_t until) { run(now, taped, until); }
 
   NOINLINE void replay(const Batch& batch, size_t until) {
@@ -260,7 +262,7 @@ class Solver : public Queue {
     Now now = from.now;
     replayed = batch, now.taped = false, now.states = nullptr;
     restore(from.context), oldest = length;
-    run_stretch(now, true, until);
+    (this->*stretch)(now, true, until);
     restore(*context.data), copy_bytes(status.data, outcomes.data, status.size * sizeof(int32_t));
   }
 
@@ -279,10 +281,11 @@ class Solver : public Queue {
     length = notes.size = saved.size = checkpoints.size = 0;
     for (int lane = 0; lane < FITS; ++lane) refill(now, lane);
     if constexpr (REPLAYS) {
+      stretch = &Solver::run_stretch;
       while (any(now.live)) {
         checkpoints.resize(checkpoints.size + 1);
         keep((new (checkpoints.end() - 1) Checkpoint{now, {}})->context);
-        run_stretch(now, taped, length + STRETCH);
+        (this->*stretch)(now, taped, length + STRETCH);
       }
       oldest = length > STRETCH ? length - STRETCH - 1 : 0;
     } else run(now, taped, 0);

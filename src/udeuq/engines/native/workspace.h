@@ -1,12 +1,22 @@
 // Which solver takes which fit, and the memory that lasts from one call to the next.
 #pragma once
-#include <pthread.h>
-
-#include "compiler/esdirk.h"
-#include "compiler/tsit5.h"
-#include "native/adjoint.h"
+#include "compiler/parts.h"
+#include "native/methods.h"
 
 namespace udeuq {
+
+// These call the solver's members of the same purpose, without compiling them here.
+template <class Model, class Method>
+bool run_solve(Solver<Model, Method>& solver, const Batch& batch, bool taped, double* states) {
+  using Solve = decltype(run_solve<Model, Method>);
+  return part<Solve, Method>("native/methods.h", "solve_part")(solver, batch, taped, states);
+}
+
+template <class Model, class Method>
+void run_sweep(Adjoint<Model, Method>& solver, const Batch& batch, const Cotangents& bar) {
+  using Sweep = decltype(run_sweep<Model, Method>);
+  part<Sweep, Method>("native/methods.h", "sweep_part")(solver, batch, bar);
+}
 
 // Calls `use(solver)` with the list of `fits` that each solver is to take. Every fit tries the
 // explicit method, and one that proves stiff is solved again by the implicit one.
@@ -26,16 +36,14 @@ void explicit_then_implicit(const Batch& batch, List<int64_t>& fits, Explicit& f
 
 template <class Model>
 class Workspace {
-  // What is kept for the weights' gradient lies on the stack, so there must not be much.
-  static constexpr bool DEFER = Model::KEPT > 0 && Model::KEPT <= 512;
   // With many states, a single fit's implicit adjoint has a use for the lanes in any case.
   static constexpr bool ALWAYS_LANES = Model::STATES > 64;
   // The adjoint of packed networks adds to their gradients, so it cannot also find the Jacobian.
   static constexpr bool IMPLICIT_LANES = Model::HAS_JACOBIAN || !Model::PACKS;
   template <bool SINGLE_FIT, bool SINGLE_IMPLICIT = SINGLE_FIT>
   struct Solvers {
-    Adjoint<Model, Tsit5<Model, SINGLE_FIT, DEFER && !SINGLE_FIT>> first;
-    Adjoint<Model, Esdirk<Model, SINGLE_IMPLICIT && IMPLICIT_LANES>> second;
+    Adjoint<Model, MethodOf<Model, false, SINGLE_FIT>> first;
+    Adjoint<Model, MethodOf<Model, true, SINGLE_IMPLICIT && IMPLICIT_LANES>> second;
   };
   Solvers<Model::BATCH_AS_SINGLE_FITS> many;
   Solvers<Model::SINGLE_FIT_USES_LANES, Model::SINGLE_FIT_USES_LANES || ALWAYS_LANES> one;
@@ -55,7 +63,8 @@ class Workspace {
     bool whole = taped;
     in_turn(batch, [&](auto& solver) {
       solver.schedule(batch, fits);
-      if (!solver.solve(batch, taped, states)) whole = false, solver.solve(batch, false, states);
+      if (!run_solve(solver, batch, taped, states))
+        whole = false, run_solve(solver, batch, false, states);
       for (int64_t fit : fits) {
         status[fit] = solver.status[fit];
         const int64_t size = batch.stops * Model::STATES;
@@ -68,8 +77,8 @@ class Workspace {
   void pull_back(const Batch& batch, bool from_tape, const Cotangents& bar) {
     in_turn(batch, [&](auto& solver) {
       if (!from_tape) solver.schedule(batch, fits);
-      for (bool done = false; !done; solver.sweep(batch, bar))
-        done = from_tape || solver.solve(batch, true, nullptr);
+      for (bool done = false; !done; run_sweep(solver, batch, bar))
+        done = from_tape || run_solve(solver, batch, true, nullptr);
     });
   }
 };

@@ -39,6 +39,7 @@ from udeuq.report.presenter import Presenter
 from udeuq.report.presenter import read_summaries as read_fits
 from udeuq.report.write import write_report
 from udeuq.results.tables import bands_table, summary_table, to_csv
+from udeuq.runtime.netcdf import LazyVariable
 from udeuq.runtime.stores import open_store
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -329,14 +330,13 @@ def test_free_vectors_weights_and_pointwise_groups_are_never_read(tmp_path, monk
         groups[name] = groups["expected"].rename(x="large")
     save(tmp_path, groups)
     names = set()
-    wrapper = xr.backends.h5netcdf_.H5NetCDFArrayWrapper
-    original = wrapper.__getitem__
+    original = LazyVariable.__getitem__
 
     def recorded(self, key):
-        names.add(self.variable_name)
+        names.add(self.path.rpartition("/")[2])
         return original(self, key)
 
-    monkeypatch.setattr(wrapper, "__getitem__", recorded)
+    monkeypatch.setattr(LazyVariable, "__getitem__", recorded)
     write_chapter(tmp_path, presenters(["ensemble"]))
-    assert {"nll", "k"} <= names
+    assert {"x", "k"} <= names
     assert not {"free", "β_weights", "large"} & names

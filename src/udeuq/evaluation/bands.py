@@ -1,6 +1,5 @@
 """Pointwise summaries of draws."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,14 +36,25 @@ def band(draws: ArrayLike) -> Band:
     A point with no finite draw is NaN.
     """
     values = np.asarray(draws, dtype=float)
-    finite = np.isfinite(values)
-    if not finite.any():
+    if not values.size:
         return Band(*np.full((len(STATISTICS), *values.shape[1:]), np.nan))
-    values = np.where(finite, values, np.nan)
-    # nanquantile loops over the points in Python.
-    quantile = np.quantile if finite.all() else np.nanquantile
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return Band(np.nanmean(values, axis=0), *quantile(values, [*QUANTILES.values()], axis=0))
+    # One sort is several times as fast as `np.quantile`, and `np.nanquantile` loops in Python.
+    ordered = values.reshape(len(values), -1).T.copy()
+    if not (finite := np.isfinite(ordered)).all():
+        ordered[~finite] = np.nan
+    sizes = finite.sum(axis=1)
+    with np.errstate(all="ignore"):
+        mean = (ordered if finite.all() else np.where(finite, ordered, 0)).sum(axis=1) / sizes
+        ordered.sort()
+        quantiles = interpolated(ordered, np.outer(np.maximum(sizes - 1, 0), [*QUANTILES.values()]))
+    return Band(*np.vstack([mean, quantiles.T]).reshape(len(STATISTICS), *values.shape[1:]))
+
+
+def interpolated(ordered: Array, places: Array) -> Array:
+    """Return each row of `ordered` at that row of `places`, which need not be whole numbers."""
+    rows = np.arange(len(ordered))[:, None]
+    low, high = (ordered[rows, x(places).astype(int)] for x in (np.floor, np.ceil))
+    return np.asarray(low + (high - low) * (places % 1))
 
 
 def standard_deviation(draws: ArrayLike) -> float:

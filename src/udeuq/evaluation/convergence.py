@@ -62,44 +62,68 @@ def convergence(draws: np.ndarray, nested: bool = False, each: Map = map) -> Con
     A series that is constant to rounding, or never defined, has none. One that is undefined in
     only some draws has an infinite R-hat.
     """
-    return _worst(_series(draws), nested, each)
+    return _worst(_series_of(*_table(draws)), nested, each)
 
 
 def interim_convergence(
-    quantities: Iterable[np.ndarray], nested: bool = False, each: Map = map
+    quantities: Iterable[np.ndarray],
+    nested: bool = False,
+    each: Map = map,
+    of_all: Callable[[], Convergence] | None = None,
 ) -> Convergence:
     """Return the worst diagnostics of all quantities if they suffice, or else of a few that fail.
 
-    Ranking is slow, so the series with the highest R-hat of their plain values go first.
+    Ranking is slow, so the series with the highest R-hat of their plain values go first. A caller
+    that will need the rest in detail gives `of_all`, which returns the worst of all series.
     """
     quantities = list(quantities)
-    series = [x for draws in quantities for x in _series(draws)]
 
-    def of_values(run: Sequence[np.ndarray]) -> np.ndarray:
-        return diagnostics.split_rhat(diagnostics.split(np.array(run, float)), SUPERCHAINS * nested)
+    def screened(draws: np.ndarray) -> Iterable[tuple[np.ndarray, float]]:
+        table, varies = _table(draws)
+        return zip(_series_of(table, varies), _plain_rhats(table, nested)[varies], strict=True)
 
-    with np.errstate(all="ignore"):
-        plain = [y for x in each(of_values, _runs(series)) for y in x]
-    ranked = [series[i] for i in np.argsort(plain)[::-1]]  # NaN comes first
+    found = [x for pairs in each(screened, quantities) for x in pairs]
+    ranked = [found[i][0] for i in np.argsort([x for _, x in found])[::-1]]  # NaN comes first
     suspects = _worst(ranked[:SUSPECTS], nested, each)
-    is_close = suspects.suffices(len(quantities[0]), nested)
-    return _worst(ranked, nested, each) if is_close else suspects
+    if not suspects.suffices(len(quantities[0]), nested):
+        return suspects
+    return of_all() if of_all else _worst(ranked, nested, each)
 
 
-def _series(draws: np.ndarray) -> list[np.ndarray]:
-    """Return each series `[chain, draw]` that varies. A lone chain gives its two halves."""
-    if len(draws) == 1:
-        half = draws.shape[1] // 2
-        draws = np.stack([draws[0, :half], draws[0, half : 2 * half]])
-    if draws.shape[1] < 4:
-        return []
-    every = np.moveaxis(draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:])), -1, 0)
-    return list(filter(_varies, every))
+def _table(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the draws as `[chain, draw, series]`, and which vary. A lone chain is halved."""
+    table = draws.reshape(*draws.shape[:2], math.prod(draws.shape[2:]))
+    if len(table) == 1:
+        half = table.shape[1] // 2
+        table = table[0, : 2 * half].reshape(2, half, table.shape[2])
+    if table.shape[1] < 4:
+        return table, np.zeros(table.shape[2], bool)
+    low, high = table.min(axis=(0, 1)), table.max(axis=(0, 1))
+    with np.errstate(all="ignore"):
+        varies = high - low > 1e-12 * np.maximum(-low, high)
+    undefined = ~(np.isfinite(low) & np.isfinite(high))
+    varies[undefined] = np.isfinite(table[..., undefined]).any(axis=(0, 1))
+    return table, varies
 
 
-def _varies(x: np.ndarray) -> bool:
-    finite = np.isfinite(x)
-    return bool(np.ptp(x) > 1e-12 * np.abs(x).max() if finite.all() else finite.any())
+def _series_of(table: np.ndarray, chosen: np.ndarray) -> list[np.ndarray]:
+    return [table[..., i] for i in np.flatnonzero(chosen)]
+
+
+def _plain_rhats(table: np.ndarray, nested: bool) -> np.ndarray:
+    """Return the R-hat of each series' values as they are, which takes no ranking."""
+    if (half := table.shape[1] // 2) < 2:
+        return np.full(table.shape[2], np.nan)
+    means, squares = [], []
+    with np.errstate(all="ignore"):
+        step = max(VALUES_AT_ONCE // max(table[0].size, 1), 1)
+        for part in (table[:, :half], table[:, -half:]):
+            for chains in (part[i : i + step] for i in range(0, len(part), step)):
+                means.append(chains.mean(axis=1))
+                centred = chains - means[-1][:, None]
+                squares.append(np.einsum("cds,cds->cs", centred, centred))
+        moments = np.vstack(means).T, np.vstack(squares).T / (half - 1)
+        return diagnostics.rhat_of_moments(*moments, half, SUPERCHAINS * nested)
 
 
 def _runs(series: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
@@ -111,10 +135,13 @@ def _runs(series: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
 
 def _worst(series: Sequence[np.ndarray], nested: bool, each: Map) -> Convergence:
     def diagnose(run: Sequence[np.ndarray]) -> np.ndarray:
-        return diagnostics.diagnose(np.array(run, float), SUPERCHAINS * nested)
+        values = np.array(run, float)
+        defined = np.isfinite(values).all(axis=(1, 2))
+        found = np.tile([[math.inf], [math.nan], [math.nan]], len(run))
+        if defined.any():
+            found[:, defined] = diagnostics.diagnose(values[defined], SUPERCHAINS * nested)
+        return found
 
-    defined = [x for x in series if np.isfinite(x).all()]
-    undefined = [[math.inf if len(defined) < len(series) else math.nan], [math.nan], [math.nan]]
     with np.errstate(all="ignore"):
-        rhat, *sizes = np.hstack([undefined, *each(diagnose, _runs(defined))])
+        rhat, *sizes = np.hstack([np.full((3, 1), math.nan), *each(diagnose, _runs(series))])
     return Convergence(np.fmax.reduce(rhat), *np.fmin.reduce(sizes, axis=1))

@@ -43,23 +43,23 @@ def normal_scores(x: np.ndarray) -> np.ndarray:
     return _scores_and_order(x)[0]
 
 
-def rhat(x: np.ndarray) -> np.ndarray:
-    """Return the plain R-hat `[series]` of the chains as they are."""
-    between, within = x.mean(axis=2).var(axis=1, ddof=1), x.var(axis=2, ddof=1).mean(axis=1)
-    return np.asarray(np.sqrt(between / within + 1 - 1 / x.shape[2]))
-
-
 def split_rhat(halves: np.ndarray, superchains: int = 0) -> np.ndarray:
-    """Return the R-hat `[series]` of chains that `split` has halved; nested if in `superchains`.
+    """Return the R-hat `[series]` of chains that `split` has halved; nested if in `superchains`."""
+    moments = halves.mean(axis=2), halves.var(axis=2, ddof=1)
+    return rhat_of_moments(*moments, halves.shape[2], superchains)
+
+
+def rhat_of_moments(
+    means: np.ndarray, variances: np.ndarray, draws: int, superchains: int = 0
+) -> np.ndarray:
+    """Return the same from the moments `[series, half]` of halves that have so many `draws`.
 
     Chain i is in superchain i mod `superchains`. A superchain's two halves count as two, as a
     chain's do, which shows a drift that all of them share.
     """
     if not superchains:
-        return rhat(halves)
-    means, variances = (
-        y.reshape(len(halves), 2, -1) for y in (halves.mean(axis=2), halves.var(axis=2, ddof=1))
-    )
+        return np.sqrt(means.var(axis=1, ddof=1) / variances.mean(axis=1) + 1 - 1 / draws)
+    means, variances = (y.reshape(len(y), 2, y.shape[1] // 2) for y in (means, variances))
     centres, spreads = [], []
     for k in range(superchains):
         own = means[..., k::superchains]

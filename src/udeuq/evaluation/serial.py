@@ -7,7 +7,7 @@ The median varies less than one draw does, which makes the test a little cautiou
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ TESTS, REFIT = "residual_tests", "refitted_as"  # attributes of a store
 FEWEST_PAIRS = 9  # of successive times, without which nothing is tested
 SLOW = 1 / 5  # the longer memory that is tried, as a share of a series' span
 SIMULATED_VALUES, FEWEST_SIMULATIONS, MOST_SIMULATIONS = 1_000_000, 400, 10_000
+VALUES_AT_ONCE = 2**17
 
 
 class SerialTest(NamedTuple):
@@ -98,10 +99,10 @@ def serial_test(
     gaps = np.where(np.diff(series, prepend=-1) == 0, np.diff(times, prepend=0), np.inf)
     memories = [spacing.gap, *[SLOW * spacing.span] * (SLOW * spacing.span > 2 * spacing.gap)]
     count = np.clip(SIMULATED_VALUES // len(times), FEWEST_SIMULATIONS, MOST_SIMULATIONS)
-    observed, simulated = (
-        _statistics(x, times, gaps, memories)
-        for x in (merged, rng.standard_normal((len(times), count)))
-    )
+    firsts = range(0, len(times), step := max(VALUES_AT_ONCE // count, 1))
+    blocks = (merged[i : i + step] for i in firsts)
+    blocks = (np.hstack([x, rng.standard_normal((len(x), count))]) for x in blocks)
+    observed, simulated = np.split(_statistics(blocks, times, gaps, memories), [len(residuals)], 1)
     chances = list(map(_upper_tail, np.median(observed, axis=1), simulated))
     later = np.flatnonzero(np.isfinite(gaps))
     successive = (merged[later] * merged[later - 1]).mean(axis=0) / (merged**2).mean(axis=0)
@@ -131,28 +132,32 @@ def _log_ratios(residuals: np.ndarray, later: np.ndarray) -> np.ndarray:
 
 
 def _statistics(
-    residuals: np.ndarray, times: np.ndarray, gaps: np.ndarray, memories: list[float]
+    blocks: Iterable[np.ndarray], times: np.ndarray, gaps: np.ndarray, memories: list[float]
 ) -> np.ndarray:
-    """Return `[statistic, draw]` for `residuals[time, draw]`: one per memory, and the trend.
+    """Return `[statistic, draw]` for blocks of `residuals[time, draw]`: per memory, and the trend.
 
     A memory's is the score for an Ornstein-Uhlenbeck error: the sum over pairs of residuals of
     their product, times exp(-distance / memory).
     """
     decays = np.exp(-gaps[:, None, None] / np.array(memories)[:, None])
-    earlier, scores = np.zeros((2, len(memories), residuals.shape[1]))
-    for decay, residual in zip(decays, residuals, strict=True):
-        earlier *= decay
-        scores += earlier * residual
-        earlier += residual
     ranks = np.searchsorted(np.unique(times), times)
-    trend = ((ranks - ranks.mean()) @ residuals) ** 2
+    centred, first = ranks - ranks.mean(), 0
+    earlier = scores = trend = squares = np.zeros(1)
+    for residuals in blocks:
+        own = slice(first, first := first + len(residuals))
+        pasts = np.empty((len(residuals), len(memories), residuals.shape[1]))
+        for decay, residual, past in zip(decays[own], residuals, pasts, strict=True):
+            earlier = np.multiply(earlier, decay, out=past) + residual
+        scores = scores + np.einsum("tmd,td->md", pasts, residuals)
+        trend = trend + centred[own] @ residuals
+        squares = squares + np.einsum("td,td->d", residuals, residuals)
     # Too much noise is no pattern. Nor is a pattern that is far smaller than the stated noise.
-    return np.vstack([scores, trend]) / np.maximum((residuals**2).mean(axis=0), 1)
+    return np.vstack([scores, trend**2]) / np.maximum(squares / len(times), 1)
 
 
 def _upper_tail(value: float, simulated: np.ndarray) -> float:
     """Return the chance of exceeding `value`, by a gamma with the simulations' three moments."""
     mean, sd = simulated.mean(), simulated.std()
-    skewness = max((((simulated - mean) / sd) ** 3).mean(), 0.01)
+    skewness = max(((z := (simulated - mean) / sd) * z * z).mean(), 0.01)
     shape = 4 / skewness**2
     return float(gammaincc(shape, max(shape + math.sqrt(shape) * (value - mean) / sd, 0)))

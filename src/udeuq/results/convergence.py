@@ -6,6 +6,7 @@ Weights are not identifiable, so they are judged by the term that they learn.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import call
 from typing import Any
 
 import jax
@@ -27,6 +28,7 @@ TIMES = 20
 MAX_SOLVES, FEWEST_THINNED = 20_000, 100
 JUDGED_SUBJECTS, MAX_MOMENTS = 4, 512  # a moment is a time in one subject
 UNDEFINED = 1e150  # ranks above any other value, and has a finite square
+RANKED = list(Convergence._fields)
 
 Quantity = tuple[str, str, np.ndarray]  # its name, its role, and its values `[chain, draw, …]`
 
@@ -37,21 +39,39 @@ class Diagnoser:
     def __init__(self, system: System, observations: Observations, nested: bool = False) -> None:
         self.quantities, self.nested = _solver(system, observations), nested
         self.conditions = [] if system.model.subjects else list(system.conditions)
+        self._judged: tuple[np.ndarray, xr.Dataset] | None = None
 
     def __call__(self, free: np.ndarray) -> xr.Dataset:
         """Return the group `convergence`."""
-        names, roles, values = zip(*self.quantities(free), strict=True)
-        rows = spread(lambda x: _at_its_worst(x, self.conditions, self.nested), values)
-        keys = (*Convergence._fields, "rhat_condition", "ess_condition")
-        return xr.Dataset(
-            {key: ("quantity", [x[i] for x in rows]) for i, key in enumerate(keys)},
-            {"quantity": list(names), "role": ("quantity", list(roles))},
-            {"superchains": SUPERCHAINS} if self.nested else {},
-        )
+        if (judged := self._judged) and np.array_equal(judged[0], free):
+            return judged[1].copy()
+        return self._group(free, self.quantities(free))
 
     def interim(self, free: np.ndarray) -> Convergence:
         """Return, more quickly, diagnostics that suffice exactly if all in that group do."""
-        return interim_convergence((x for *_, x in self.quantities(free)), self.nested, spread)
+        quantities = self.quantities(free)
+
+        def of_all() -> Convergence:
+            rhat, *sizes = (x.values for x in self._group(free, quantities)[RANKED].values())
+            return Convergence(np.fmax.reduce(rhat), *np.fmin.reduce(sizes, axis=1))
+
+        return interim_convergence(
+            {id(x): x for *_, x in quantities}.values(), self.nested, spread, of_all
+        )
+
+    def _group(self, free: np.ndarray, quantities: list[Quantity]) -> xr.Dataset:
+        names, roles, values = zip(*quantities, strict=True)
+        distinct = {id(x): x for x in values}
+        found = spread(lambda x: _at_its_worst(x, self.conditions, self.nested), distinct.values())
+        rows = dict(zip(distinct, found, strict=True))
+        keys = (*RANKED, "rhat_condition", "ess_condition")
+        group = xr.Dataset(
+            {key: ("quantity", [rows[id(x)][i] for x in values]) for i, key in enumerate(keys)},
+            {"quantity": list(names), "role": ("quantity", list(roles))},
+            {"superchains": SUPERCHAINS} if self.nested else {},
+        )
+        self._judged = free, group.copy()
+        return group
 
 
 def _at_its_worst(values: np.ndarray, conditions: list[str], nested: bool) -> tuple[Any, ...]:
@@ -92,10 +112,12 @@ def _solver(system: System, observations: Observations) -> Callable[[np.ndarray]
         # Thinning leaves each chain enough draws to be judged by.
         chains, draws, _ = free.shape
         step = min(-(-chains * draws // MAX_SOLVES), max(draws // FEWEST_THINNED, 1))
-        curves, arguments, _ = solve(free[:, ::step])
-        if model.outputs:
-            curves |= dict(zip(model.outputs, learned(free), strict=True))
-        return _listed(model, natural(free) | curves, arguments)
+        tasks = [partial(solve, free[:, ::step]), partial(natural, free)]
+        tasks += [partial(learned, free)] if model.outputs else []
+        (curves, arguments, _), constants, *terms = spread(call, tasks)
+        if terms:
+            curves |= dict(zip(model.outputs, terms[0], strict=True))
+        return _listed(model, constants | curves, arguments)
 
     return quantities
 
@@ -107,7 +129,7 @@ def _growing(function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], An
     """
     last: list[tuple[np.ndarray, Any]] = []
 
-    def call(free: np.ndarray) -> Any:
+    def grown(free: np.ndarray) -> Any:
         seen, parts = free[:, :0], []
         for before, result in last[:]:
             if np.array_equal(before, free[:, : before.shape[1]]):
@@ -119,7 +141,7 @@ def _growing(function: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], An
         last[:] = [(free, result)]
         return jax.tree.map(lambda x: x, result)  # in containers that the caller may change
 
-    return call
+    return grown
 
 
 def _listed(model: Model, draws: dict[str, Any], arguments: dict[str, Any]) -> list[Quantity]:
@@ -136,8 +158,16 @@ def _listed(model: Model, draws: dict[str, Any], arguments: dict[str, Any]) -> l
     }
     rows = [(name, role, draws[name]) for name, role in roles.items()]
     rows += [(label, "subject", x) for label, x in model.subjects.by_label(draws).items()]
-    rows += [
-        (name, "observable", FAMILIES[family].centre(*arguments[name]))
-        for name, (family, _) in model.observables.items()
-    ]
+    states = [draws[name] for name in model.initial]
+    for name, (family, _) in model.observables.items():
+        centre = FAMILIES[family].centre(*arguments[name])
+        # An observable is often a state, to rounding. One array is then judged for both.
+        rows.append((name, "observable", next((x for x in states if _same(x, centre)), centre)))
     return rows
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    with np.errstate(all="ignore"):
+        return one.shape == other.shape and all(
+            (np.abs(one[x] - other[x]) <= 1e-14 * np.abs(one[x])).all() for x in ((0, 0), ...)
+        )

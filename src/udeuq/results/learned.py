@@ -74,7 +74,7 @@ def slice_group(
     model, root = system.model, system.model.quantities[name]
     if not (states := model.states_in([root])):
         return None
-    visited = {x: np.nanmedian(paths[x], axis=0).ravel() for x in model.initial}
+    visited = {x: band(paths[x]).median.ravel() for x in model.initial}
     if not all(np.isfinite(x).all() for x in visited.values()):
         return None
     centre = {x: np.median(path) for x, path in visited.items()} | {"t": np.median(times)}

@@ -19,7 +19,7 @@ from udeuq.problem.correlated.simulation import gaps_before, sample_series
 from udeuq.problem.likelihood import observed_arguments, terms_from_arguments
 from udeuq.results.residuals import check_residuals, checked_draws
 from udeuq.results.rounding import CHUNK_VALUES, RowRounding
-from udeuq.results.trajectories import WIDTH, in_blocks
+from udeuq.results.trajectories import in_blocks, width_for
 from udeuq.runtime.stores import add_groups, editing, put_rows, reading
 from udeuq.runtime.streams import stream
 
@@ -54,11 +54,12 @@ def add_pointwise(
         chains, length, dim = file["unconstrained_posterior/free"].shape
     every = -(-chains * length * len(rows) // MAX_VALUES)
     draws = np.arange(0, length, every)
-    step = WIDTH * max(VALUES_AT_ONCE // (dim + len(rows)) // WIDTH, 1)  # so that none is padded
+    width = width_for(len(rows))
+    step = width * max(VALUES_AT_ONCE // (dim + len(rows)) // width, 1)  # so that none is padded
     sizes = {"chain": chains, "draw": len(draws), "observation": len(rows)}
     blank = xr.Dataset(coords={"chain": range(chains), "draw": draws, **labels})
     groups = dict.fromkeys(GROUPS, blank)
-    solve, rng = in_blocks(one), stream(seed, "posterior_predictive")
+    solve, rng = in_blocks(one, width), stream(seed, "posterior_predictive")
 
     def noisy(terms: np.ndarray, arguments: Any, rng: np.random.Generator) -> np.ndarray:
         each = (

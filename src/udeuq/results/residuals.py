@@ -13,6 +13,7 @@ from udeuq.evaluation.bands import evenly
 from udeuq.evaluation.serial import SerialTest, serial_test
 from udeuq.model.distributions import sample
 from udeuq.model.families import FAMILIES
+from udeuq.model.families.base import Family
 from udeuq.model.families.correlated import Correlated
 from udeuq.model.symbolic import Model
 from udeuq.problem.correlated.filter import one_step_arguments
@@ -77,13 +78,23 @@ def quantile_residuals(
     reach = np.where(rows.width > 0, rows.width, np.inf)
     low = np.where(rows.censoring == BELOW, rows.value - reach, rows.value)
     high = np.where(rows.censoring == ABOVE, rows.value + reach, rows.value)
-    under, over = np.zeros((2, *np.shape(args[0])))
-    for _ in range(REPLICATES):
-        made = sample(family, args, rng)
-        under += np.where(rows.censoring == ABOVE, made <= low, made < low)
-        over += np.where(rows.censoring == BELOW, made >= high, made > high)
+    distribution, valid = FAMILIES[family], FAMILIES[family].valid(*args)
+    if type(distribution).cdf is not Family.cdf and not distribution.counts:
+        # The numbers of replicates on each side are multinomial, so none need be drawn.
+        with np.errstate(all="ignore"):
+            chances = distribution.cdf(low, *args), distribution.sf(high, *args)
+            chances = chances[0], np.fmin(chances[1] / (1 - chances[0]), 1)
+        under = rng.binomial(REPLICATES, np.where(valid, chances[0], 0))
+        over = rng.binomial(REPLICATES - under, np.where(valid, chances[1], 0))
+    else:
+        under, over = np.zeros((2, *np.shape(args[0])), int)
+        for _ in range(REPLICATES):
+            made = sample(family, args, rng)
+            under += np.where(rows.censoring == ABOVE, made <= low, made < low)
+            over += np.where(rows.censoring == BELOW, made >= high, made > high)
+        valid = ~np.isnan(made)
     rank = under + (REPLICATES + 1 - under - over) * rng.random(under.shape)
-    return np.where(np.isnan(made), np.nan, ndtri(rank / (REPLICATES + 1)))
+    return np.where(valid, ndtri(rank / (REPLICATES + 1)), np.nan)
 
 
 def one_step_ahead(

@@ -6,7 +6,7 @@ import numpy as np
 
 from udeuq.data.queries import grid_query
 from udeuq.engines.system import System
-from udeuq.evaluation.bands import evenly
+from udeuq.evaluation.bands import band, evenly
 from udeuq.results.trajectories import WIDTH, in_blocks
 
 # An input may leave its range by this share of it, and must cover this share.
@@ -31,7 +31,7 @@ def resolution_notes(system: System, free: np.ndarray, times: np.ndarray) -> Ite
             continue
         query = grid_query(inputs, times, len(system.conditions))
         solve = in_blocks(lambda u, query=query: system.answer(system.values(u), [query])[0][0])
-        courses = [np.nanmedian(x, axis=0) for x in solve(free[evenly(len(free), WIDTH)])]
+        courses = [band(x).median for x in solve(free[evenly(len(free), WIDTH)])]
         by_input = (courses[i :: len(term.inputs)] for i in range(len(term.inputs)))
         visited = np.array([[np.nanmin(x), np.nanmax(x)] for x in by_input])
         low, high = np.transpose(term.ranges)

@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from udeuq.evaluation.bands import evenly
-from udeuq.runtime.stores import compression
+from udeuq.runtime.netcdf import compression
+from udeuq.runtime.threads import spread
 
 LARGE = 2**22  # values in the curves and the pointwise groups. A store with fewer is exact.
 SAMPLE = 64  # draws from which a spread is taken
@@ -71,13 +72,15 @@ def round_group(group: xr.Dataset, exact: Collection[str] = ()) -> None:
     Those that are named in `exact` stay so in the first condition.
     """
     grid = group["time"].to_numpy()
+
+    def round_curves(curves: np.ndarray) -> None:
+        curves[:] = rounded_curves(curves.reshape(-1, len(grid)), grid).reshape(curves.shape)
+
     for name, array in group.data_vars.items():
         variable = array.variable
         chains, draws, conditions, times = variable.shape
         variable.values = values = np.require(variable.values, float, "W")
-        for i in range(int(name in exact), conditions):
-            curves = rounded_curves(values[:, :, i].reshape(-1, times), grid)
-            values[:, :, i] = curves.reshape(chains, draws, times)
+        spread(round_curves, (values[:, :, i] for i in range(int(name in exact), conditions)))
         most = max(CHUNK_VALUES // times, 1)  # curves in a chunk
         chunks = min(max(most // draws, 1), chains), min(most, draws), 1, times
         variable.attrs[ERROR], variable.encoding = OF_CURVE / 2, compression(chunks)

@@ -9,10 +9,12 @@ import xarray as xr
 from udeuq.data.observations import Observations
 from udeuq.data.row_inputs import trials_of
 from udeuq.engines.system import System
+from udeuq.evaluation.bands import STATISTICS
 from udeuq.model.symbolic import Model
 from udeuq.problem.likelihood import observed_arguments
 from udeuq.results.error_forecast import ErrorForecast
-from udeuq.results.trajectories import QUANTILES, in_blocks, noise_samples, with_noise
+from udeuq.results.predictive import noise_samples, with_noise
+from udeuq.results.trajectories import in_blocks
 
 
 def trials_groups(
@@ -44,4 +46,4 @@ def row_labels(
     ahead = errors.at_rows(solve(free), rows)
     samples = noise_samples(model, len(rows))
     bands = [with_noise(families[i], ahead[i], seed, samples) for i in sorted(ahead)]
-    return labels | dict(zip(["mean", *QUANTILES], np.vstack(bands).T, strict=True))
+    return labels | dict(zip(STATISTICS, np.vstack(bands).T, strict=True))

@@ -8,9 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from udeuq.data.observations import Observations
@@ -19,17 +17,12 @@ from udeuq.engines.system import System
 from udeuq.evaluation.bands import STATISTICS, band
 from udeuq.model.families import FAMILIES
 from udeuq.results.error_forecast import ErrorForecast
+from udeuq.results.predictive import noise_samples, with_noise
 from udeuq.results.schedule import ObservationSchedule, positions
-from udeuq.results.trajectories import (
-    MAX_LATER_TIMES,
-    WIDTH,
-    in_blocks,
-    noise_samples,
-    varying,
-    with_noise,
-)
+from udeuq.results.trajectories import MAX_LATER_TIMES, in_blocks, varying, width_for
+from udeuq.runtime.threads import spread
 
-TIMES_AT_ONCE = 1024
+TIMES_AT_ONCE, VALUES_AT_ONCE = 1024, 2**25
 
 
 def extend_grid(
@@ -73,46 +66,60 @@ def series_group(
         if (measured := rows.subset(rows.rows(i)))
     }
     queries += [observed_query(model, name, measured) for name, measured in observed.items()]
-    solve = in_blocks(lambda u: system.answer(system.values(u), queries)[0])
-    curves, *arguments = _gathered(solve, free)
+    families = {name: model.observables[name].family for name in observed}
+    samples, width = noise_samples(model, len(rows)), width_for(len(where))
 
-    def block(
-        query: Query, name: str, kind: str, statistics: dict[str, np.ndarray]
-    ) -> pd.DataFrame:
-        keys = {"condition": names[query.conditions], "quantity": name, "kind": kind}
-        return pd.DataFrame({**keys, "time": query.times, **statistics})
+    def noise_free(name: str, args: list[np.ndarray], *_: Any) -> list[np.ndarray]:
+        values = args[0] if name in latent else FAMILIES[families[name]].centre(*args)
+        return [*band(values).statistics().values()]
 
-    blocks = [
-        block(queries[0], name, "latent", _statistics(np.asarray, [x]))
-        for name, x in zip(latent, curves, strict=True)
+    def noisy(name: str, *places: Any) -> np.ndarray:
+        return with_noise(families[name], errors.at(name, *places), seed, samples).T
+
+    def bands(queries: list[Query]) -> list[np.ndarray]:
+        """Return each curve's `[statistic, time]`, in the order of `listed`."""
+        solve = in_blocks(lambda u: system.answer(system.values(u), queries)[0], width)
+        curves, *arguments = solve(free)
+        found = [
+            _in_parts(noise_free, k, [x], queries[0]) for k, x in zip(latent, curves, strict=True)
+        ]
+        for name, query, args in zip(observed, queries[1:], arguments, strict=True):
+            makers = [noisy] if name in latent else [noise_free, noisy]
+            found += [_in_parts(x, name, args, query) for x in makers]
+        return found
+
+    listed = [(queries[0], name, "latent") for name in latent]
+    for name, query in zip(observed, queries[1:], strict=True):
+        listed += [(query, name, kind) for kind in ("latent", "predictive")[name in latent :]]
+    # Each stretch of the rows is solved apart, so that their draws are never all held.
+    values = len(free) * sum(len(x.roots) * len(x.times) for x in queries)
+    count = min(-(-values // VALUES_AT_ONCE), *(len(x.times) for x in queries)) or 1
+    stretches = [bands([_stretch(x, i, count) for x in queries]) for i in range(count)]
+    tables = [
+        [names[x.conditions], *(np.full(len(x.times), y) for y in labels), x.times, *np.hstack(own)]
+        for (x, *labels), *own in zip(listed, *stretches, strict=True)
     ]
-    for name, query, args in zip(observed, queries[1:], arguments, strict=True):
-        family = model.observables[name].family
-        if name not in latent:
-            blocks.append(block(query, name, "latent", _statistics(FAMILIES[family].centre, args)))
-        ahead = errors.at(name, args, query.conditions, query.times)
-        noisy = with_noise(family, ahead, seed, noise_samples(model, len(rows))).T
-        blocks.append(block(query, name, "predictive", dict(zip(STATISTICS, noisy, strict=True))))
-    table = pd.concat(blocks, ignore_index=True)
-    return xr.Dataset({key: ("row", np.array(table[key].tolist())) for key in table})
+    keys = "condition", "quantity", "kind", "time", *STATISTICS
+    return xr.Dataset({k: ("row", np.concatenate(x)) for k, *x in zip(keys, *tables, strict=True)})
 
 
-def _gathered(solve: Callable[[np.ndarray], Any], free: np.ndarray) -> Any:
-    """Return `solve(free)`, without holding its blocks beside the arrays that join them."""
-    whole = None
-    for first in range(0, len(free), WIDTH):
-        block = solve(free[first : first + WIDTH])
-        whole = whole or jax.tree.map(lambda x: np.empty((len(free), *x.shape[1:])), block)
-        for array, rows in zip(jax.tree.leaves(whole), jax.tree.leaves(block), strict=True):
-            array[first : first + WIDTH] = rows
-    return whole
+def _stretch(query: Query, index: int, count: int) -> Query:
+    """Return one of `count` runs of a query's rows."""
+    own = slice(*(len(query.times) * i // count for i in (index, index + 1)))
+    windows = {k: x[own] for k, x in query.windows.items()}
+    return Query(query.roots, query.times[own], query.conditions[own], query.variants[own], windows)
 
 
-def _statistics(function: Callable[..., Any], args: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """Return the band of a function of `args[draw, time]`. It copies only some times at once."""
-    firsts = range(0, max(args[0].shape[1], 1), TIMES_AT_ONCE)
-    bands = [band(function(*(x[:, i : i + TIMES_AT_ONCE] for x in args))) for i in firsts]
-    return {name: np.concatenate([x.statistics()[name] for x in bands]) for name in STATISTICS}
+def _in_parts(
+    bands: Callable[..., Any], name: str, args: Sequence[Any], query: Query
+) -> np.ndarray:
+    """Return `bands` of `args[draw, time]`, which copies only some times at once."""
+
+    def part(first: int) -> Any:
+        own = slice(first, first + TIMES_AT_ONCE)
+        return bands(name, [x[:, own] for x in args], query.conditions[own], query.times[own])
+
+    return np.hstack(spread(part, range(0, max(len(query.times), 1), TIMES_AT_ONCE)))
 
 
 def _scheduled_rows(

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
+from operator import call
 from pathlib import Path
 from typing import Any
 
-import h5netcdf
+import h5py
 import numpy as np
 import xarray as xr
 
@@ -43,6 +44,7 @@ from udeuq.results.trajectories import (
 )
 from udeuq.results.truth import truth_group
 from udeuq.runtime.stores import add_groups, editing, open_store, put_rows
+from udeuq.runtime.threads import spread
 
 PACKAGES = ("udeuq", "jax", "jaxlib", "numpy", "scipy", "optax", "numpyro", "diffrax")
 VALUES_AT_ONCE = 2**20
@@ -87,58 +89,74 @@ def complete_store(
     system, solve = checked.settled.system, checked.unchecked(checked.settled.system)
     onwards = replace(fitted, engine=system.engine)  # for times past the data
     axes: dict[str, Any] = {**coords, "condition": list(system.conditions), "time": times}
-    errors = ErrorForecast(fitted, observations, free)
-    ahead = errors.on_grid(arguments, times)
-    groups = trajectory_groups(model, quantities, arguments, ahead, axes, inputs.seed)
-    solved = quantities, arguments, status
-    groups |= process_groups(system, scheduled, free, solved, axes, groups["variance"])
-    groups |= more_groups(inputs, prepared, path, solve, axes)
+    errors, seed = ErrorForecast(fitted, observations, free), inputs.seed
+    groups = more_groups(inputs, prepared, path, solve, axes)
     seen = times <= observations.time.max()
     notes += beyond_the_data(model, float(observations.time.max()), float(times[-1]))
-    notes += resolution_notes(fitted, free, times[seen])
+    labels, is_held = (
+        row_labels(onwards, everything, free, errors, seed),
+        is_held_out(everything, observations),
+    )
+    data = data_group(model, observations, labels, ~is_held)
+    curves = sum(x.size for x in [*quantities.values(), *(x[0] for x in arguments.values())])
+    is_large = curves + 2 * chains * length * len(observations) > LARGE
+    truth = truth_system(inputs, system.engine.name) if inputs.truth else None
+    against = read_against(model, inputs.settings.predict.against)
+
+    def over_time() -> dict[str, xr.Dataset]:
+        ahead, solved = errors.on_grid(arguments, times), (quantities, arguments, status)
+        made = trajectory_groups(model, quantities, arguments, ahead, axes, seed)
+        made |= process_groups(system, scheduled, free, solved, axes, made["variance"])
+        if truth:
+            true, about = truth_group(truth, model, observations, times)
+            made["truth"] = true.reindex(condition=axes["condition"])
+            attrs.update(about)
+        paths = {
+            name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial
+        }
+        made |= learned_groups(system, truth, free, paths, times[seen], coords, against)
+        made |= prior_groups(system, made, times, seen, seed)
+        return made | trials_groups(model, arguments, axes)
+
+    def solved_apart() -> dict[str, xr.Dataset]:
+        notes.extend(resolution_notes(fitted, free, times[seen]))
+        made = population_groups(onwards, observations, free, times, seed)
+        if markov is not None:
+            made["convergence"] = Diagnoser(fitted, observations, nested)(markov)
+        if not on_grid:
+            made["series"] = series_group(system, everything, times[-1], free, errors, seed)
+        made["observed_data"] = data
+        if inputs.held_out:
+            scores = held_out_scores(onwards, everything, observations, free, errors)
+            made["held_out_data"] = data_group(model, inputs.held_out, labels, is_held).assign(
+                scores
+            )
+        return made
+
+    # Only the first of these touches the store. Its solves fill the time in which the other traces.
+    pointwise = partial(
+        add_pointwise, path, fitted, observations, data.coords, free, seed, is_large
+    )
+    groups = spread(call, [pointwise, lambda: over_time() | solved_apart()])[1] | groups
     attrs = attrs | _provenance(inputs, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
     lost = np.any([~np.isfinite(quantities[x][status != 0, :, -1]) for x in model.initial], (0, 1))
     attrs["failed_conditions"] = json.dumps(np.array(axes["condition"])[lost].tolist())
-    truth = truth_system(inputs, system.engine.name) if inputs.truth else None
-    if truth:
-        groups["truth"], about = truth_group(truth, model, observations, times)
-        groups["truth"] = groups["truth"].reindex(condition=axes["condition"])
-        attrs |= about
-    if markov is not None:
-        groups["convergence"] = Diagnoser(fitted, observations, nested)(markov)
-    paths = {name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial}
-    against = read_against(model, inputs.settings.predict.against)
     attrs |= {"against": json.dumps(against)} if against else {}
-    groups |= learned_groups(system, truth, free, paths, times[seen], coords, against)
-    groups |= prior_groups(system, groups, times, seen, inputs.seed)
-    groups |= population_groups(onwards, observations, free, times, inputs.seed)
-    if not on_grid:
-        groups["series"] = series_group(system, everything, times[-1], free, errors, inputs.seed)
-    groups |= trials_groups(model, arguments, axes)
-    labels = row_labels(onwards, everything, free, errors, inputs.seed)
-    is_held = is_held_out(everything, observations)
-    groups["observed_data"] = data_group(model, observations, labels, ~is_held)
-    if inputs.held_out:
-        scores = held_out_scores(onwards, everything, observations, free, errors)
-        groups["held_out_data"] = data_group(model, inputs.held_out, labels, is_held).assign(scores)
     posterior: dict[str, Any] = {"chain": coords["chain"], "draw": np.arange(length)}
     if len(system.conditions) > 1:
         posterior["condition"] = axes["condition"]
     groups["posterior"] = xr.Dataset(coords=posterior)
-
-    curves = groups["trajectories"], groups["expected"]
-    values = sum(x.size for group in curves for x in group.values())
-    if is_large := values + 2 * chains * length * len(observations) > LARGE:
+    if is_large:
         # `agreement.py` works out the learned terms again from the stored states.
-        round_group(curves[0], [*model.initial, *model.outputs] if model.outputs else [])
-        round_group(curves[1])
+        round_group(
+            groups["trajectories"], [*model.initial, *model.outputs] if model.outputs else []
+        )
+        round_group(groups["expected"])
     add_groups(path, groups)
     with editing(path) as file:
         file.attrs.update(attrs)
         _write_posterior(file, system, is_large)
-    coordinates = groups["observed_data"].coords
-    add_pointwise(path, fitted, observations, coordinates, free, inputs.seed, is_large)
 
 
 def predicted_draws(path: Path) -> np.ndarray:
@@ -175,7 +193,7 @@ def data_group(
     return xr.Dataset({"value": ("observation", rows.value)}, coords)
 
 
-def _write_posterior(file: h5netcdf.File, system: System, is_large: bool) -> None:
+def _write_posterior(file: h5py.File, system: System, is_large: bool) -> None:
     """Write the group `posterior`: every draw's natural values, a block at a time."""
     model, source = system.model, file["unconstrained_posterior/free"]
     sizes = dict(zip(("chain", "draw"), source.shape, strict=False))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,26 +14,22 @@ from udeuq.data.clock import to_dates
 from udeuq.data.observations import Observations
 from udeuq.data.queries import grid_query, observable_grid_query
 from udeuq.engines.system import System
+from udeuq.evaluation.bands import STATISTICS
 from udeuq.inference.compiling import shared_jit
-from udeuq.inference.target import to_numpy
-from udeuq.model.distributions import sample
 from udeuq.model.families import FAMILIES
 from udeuq.model.graph import ordered
 from udeuq.model.symbolic import Model
+from udeuq.results.predictive import noise_samples, with_noise
 from udeuq.results.variance import variance_group
-from udeuq.runtime.streams import stream
 from udeuq.runtime.threads import spread
 
 GRID_POINTS = 201
 MAX_OBSERVED_TIMES = 2000
 MAX_LATER_TIMES = 400  # a year, day by day
 COARSE = 1 / 50  # of a figure's width: a longer step shows as a corner
-NOISE_SAMPLES = 20_000  # per time; puts the 2.5% quantile within about 0.02 sd
-FEW_SAMPLES = 3000  # for each of many subjects, observables or times: within about 0.05 sd
-MANY_OBSERVABLES, MANY_TIMES = 20, 10_000
-QUANTILES = {"q2.5": 0.025, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q97.5": 0.975}
 DIMS = ("chain", "draw", "condition", "time")
 WIDTH, USUAL_ROWS = 32, 4000
+NARROW, LONG = 8, 2**15  # the width of a block whose draws each have over so many values
 
 # The quantities and each observable's arguments, by free vector, condition and time; and each
 # vector's status.
@@ -54,12 +51,26 @@ def in_blocks(
     )
 
     def over(rows: np.ndarray, *shared: Any) -> Any:
-        padded = np.pad(rows, ((0, -len(rows) % width), (0, 0)), mode="edge")
-        blocks = np.split(padded, len(padded) // width)
-        parts = spread(lambda x: to_numpy(mapped(x, *shared)), blocks)
-        return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(rows)], *parts)
+        whole: list[Any] = []
+
+        def block(first: int) -> None:
+            if (count := len(own := rows[first : first + width])) < width:
+                own = np.pad(own, ((0, width - count), (0, 0)), mode="edge")
+            leaves, tree = jax.tree.flatten(mapped(own, *shared))
+            if not whole:  # if two threads come here, the first one's arrays serve both
+                whole.append((tree, [np.empty((len(rows), *x.shape[1:]), x.dtype) for x in leaves]))
+            for array, x in zip(whole[0][1], leaves, strict=True):
+                array[first : first + count] = np.asarray(x)[:count]
+
+        spread(block, range(0, len(rows), width))
+        return jax.tree.unflatten(*whole[0])
 
     return over
+
+
+def width_for(values: int) -> int:
+    """Return how many draws to solve at once, if each gives so many values."""
+    return NARROW if values > LONG else WIDTH
 
 
 def time_grid(
@@ -173,46 +184,16 @@ def trajectory_groups(
     samples = noise_samples(model)
     for name, (family, _) in model.observables.items():
         expected[name] = (DIMS, FAMILIES[family].centre(*arguments[name]).reshape(shape))
-        bands = [
-            with_noise(family, [x[:, i] for x in ahead[name]], seed, samples)
-            for i in range(shape[2])
-        ]
+        by_condition = zip(*(x.swapaxes(0, 1) for x in ahead[name]), strict=True)
+        bands = spread(partial(with_noise, family, seed=seed, samples=samples), by_condition)
         predictive[name] = ((*DIMS[2:], "statistic"), np.array(bands))
-    band_coords = {dim: coords[dim] for dim in DIMS[2:]} | {"statistic": ["mean", *QUANTILES]}
+    band_coords = {dim: coords[dim] for dim in DIMS[2:]} | {"statistic": [*STATISTICS]}
     return {
         "trajectories": xr.Dataset(trajectories, coords),
         "expected": xr.Dataset(expected, coords),
         "predictive": xr.Dataset(predictive, band_coords),
         "variance": variance_group(model, ahead, coords),
     }
-
-
-def noise_samples(model: Model, times: int = 0) -> int:
-    """Return how many noisy values to draw at each time, for a predictive band."""
-    # Hundreds of subjects or observables would take minutes, and each is drawn small.
-    many = model.subjects or len(model.observables) > MANY_OBSERVABLES or times > MANY_TIMES
-    return FEW_SAMPLES if many else NOISE_SAMPLES
-
-
-def with_noise(
-    family: str, arguments: list[np.ndarray], seed: int, samples: int = NOISE_SAMPLES
-) -> np.ndarray:
-    """Return the mean and quantiles `[time, statistic]`, from arguments `[draw, time]`."""
-    draws, times = arguments[0].shape
-    bands, shares = np.full((times, 1 + len(QUANTILES)), np.nan), np.array([*QUANTILES.values()])
-    rng = stream(seed, "predictive")
-    first_state = rng.bit_generator.state
-    for i in range(times):
-        # The same random numbers at every time keep the band's edge smooth.
-        rng.bit_generator.state = first_state
-        noisy = sample(family, [x[:, i] for x in arguments], rng, -(-samples // draws))
-        if count := len(noisy := noisy[np.isfinite(noisy)]):
-            # One sort is several times as fast as the partitions of `np.quantile`.
-            places, mean = shares * (count - 1), noisy.mean()
-            noisy.sort()
-            low, high = (noisy[x(places).astype(int)] for x in (np.floor, np.ceil))
-            bands[i] = mean, *(low + (high - low) * (places % 1))
-    return bands
 
 
 def scalars(system: System, u: Any) -> dict[str, Any]:

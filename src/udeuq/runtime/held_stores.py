@@ -1,6 +1,6 @@
 """Stores in memory, for a caller that would load the whole file as soon as it was written.
 
-The functions of `stores.py` act on these in place of files. HDF5 takes a second for any store.
+The functions of `stores.py` act on these in place of files.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from udeuq.runtime.netcdf import label_encoding
+
 
 class HeldGroup:
-    """A group that is read and written as one of `h5netcdf` is."""
+    """A group that is read and written as one of `h5py` is."""
 
     def __init__(self) -> None:
         self.attrs: dict[str, Any] = {}
@@ -25,7 +27,10 @@ class HeldGroup:
 
     def add(self, group: xr.Dataset) -> None:
         """Add attributes, and copies of variables, so that no result shares a problem's arrays."""
-        self.variables |= {str(k): x.copy() for k, x in group.variables.items()}
+        for name, x in group.variables.items():
+            # Only curves have four axes. They are large, and were solved for this store alone.
+            self.variables[str(name)] = own = x.copy(deep=x.ndim < 4)
+            own.encoding = label_encoding(x) or x.encoding
         self.coordinates.update(map(str, group.coords))
         self.attrs |= group.attrs
 
@@ -37,7 +42,7 @@ class HeldGroup:
 
 
 class HeldStore:
-    """A store that is read and written as an `h5netcdf.File` is."""
+    """A store that is read and written as an `h5py.File` is."""
 
     def __init__(self) -> None:
         self.attrs: dict[str, Any] = {}

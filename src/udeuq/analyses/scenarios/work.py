@@ -25,9 +25,10 @@ from udeuq.report.concerns.solver import with_solver_doubt
 from udeuq.report.section import write_section
 from udeuq.results.checked import CheckedSolver
 from udeuq.results.error_forecast import ErrorForecast
+from udeuq.results.predictive import noise_samples, with_noise
 from udeuq.results.store import predicted_draws
 from udeuq.results.tables import with_dates, write_tables
-from udeuq.results.trajectories import Solved, noise_samples, time_grid, varying, with_noise
+from udeuq.results.trajectories import Solved, time_grid, varying
 from udeuq.runtime.work import Job
 
 

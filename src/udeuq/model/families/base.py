@@ -23,6 +23,19 @@ REAL = Constraint("a number", np.isfinite)
 POSITIVE = Constraint("positive", lambda x: x > 0)
 
 
+class Standardised(NamedTuple):
+    """A family as `location + scale * ppf(q, *shapes)`, for a uniform `q`.
+
+    That is the logarithm of a value if `is_log`, and for counts it is the mean of a Poisson count.
+    """
+
+    ppf: Callable[..., Any]
+    shapes: tuple[Any, ...]
+    location: Any
+    scale: Any
+    is_log: bool = False
+
+
 class Family:
     """A distribution. All methods work element by element, on arrays that broadcast.
 
@@ -108,6 +121,10 @@ class Family:
         """Return one draw per element of valid arguments, each of shape (n,)."""
         return self._ask_scipy("rvs", args, random_state=rng)
 
+    def standardised(self, *args: Any) -> Standardised | None:
+        """Return it as a shifted and scaled distribution, if it is one. Bands are then quicker."""
+        return None
+
     def _ask_scipy(self, method: str, args: Sequence[Any], *first: Any, **named: Any) -> Any:
         # Freezing a distribution would cost more than drawing thousands from it.
         distribution, *shapes = self.scipy(*args)
@@ -156,6 +173,10 @@ class Symmetric(Family):
     def curvature(self, y: Any, /, *args: Any) -> list[list[Any]]:
         return diagonal(*reweighted(lambda z: self.log_density(z, 0.0, 1.0), y, *args))
 
+    def standardised(self, *args: Any) -> Standardised | None:
+        location, scale = args
+        return Standardised(lambda q: self.ppf(q, 0, 1), (), location, scale)
+
 
 class OfLog(Family):
     """The distribution whose logarithm follows `inner`."""
@@ -171,6 +192,10 @@ class OfLog(Family):
 
     def curvature(self, y: Any, /, *args: Any) -> list[list[Any]]:
         return self.inner.curvature(jnp.log(y), *args)
+
+    def standardised(self, *args: Any) -> Standardised | None:
+        form = self.inner.standardised(*args)
+        return form and form._replace(is_log=True)
 
     def centre(self, *args: Any) -> Any:
         return np.exp(self.inner.centre(*args))

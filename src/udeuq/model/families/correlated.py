@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Family, OfLog
+from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Family, OfLog, Standardised
 from udeuq.model.families.binomial import CHANCE, chances
 from udeuq.model.families.lazy import jax, jnp, special
 
@@ -192,6 +192,11 @@ class Correlated(Family):
         shares = (np.arange(QUANTILE_NODES) + 0.5) / QUANTILE_NODES
         moved = [self.shifted(x * args[-2], args[:-2]) for x in special.ndtri(shares)]
         return np.quantile([self.inner.ppf(x, *each) for x in shares for each in moved], q, axis=0)
+
+    def standardised(self, *args: Any) -> Standardised | None:
+        if self.name not in NORMAL:
+            return None
+        return self.inner.standardised(args[0], np.hypot(args[1], args[2]))
 
     def valid(self, *args: Any) -> Any:
         return self.inner.valid(*args[:-2]) & np.isfinite(args[-2]) & (args[-2] > 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import POSITIVE, Family, log_or_lowest
+from udeuq.model.families.base import POSITIVE, Family, Standardised, log_or_lowest
 from udeuq.model.families.lazy import jnp, special
 
 
@@ -39,6 +39,9 @@ class Exponential(Family):
 
     def draw(self, rng: np.random.Generator, rate: Any) -> Any:
         return rng.standard_exponential(len(rate)) * (1 / rate)
+
+    def standardised(self, rate: Any) -> Standardised | None:
+        return Standardised(lambda q: self.ppf(q, 1), (), 0, 1 / rate)
 
     def admits(self, y: float) -> bool:
         return y >= 0

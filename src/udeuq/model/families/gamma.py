@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import POSITIVE, Family
+from udeuq.model.families.base import POSITIVE, Family, Standardised
 from udeuq.model.families.lazy import jax_special, jax_stats, jnp, special
 
 
@@ -43,6 +43,9 @@ class Gamma(Family):
 
     def draw(self, rng: np.random.Generator, shape: Any, rate: Any) -> Any:
         return rng.standard_gamma(shape) * (1 / rate)
+
+    def standardised(self, shape: Any, rate: Any) -> Standardised | None:
+        return Standardised(lambda q, shape: self.ppf(q, shape, 1), (shape,), 0, 1 / rate)
 
     def centre(self, shape: Any, rate: Any) -> Any:
         return shape / rate

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Count, count_curvature, diagonal
+from udeuq.model.families.base import (
+    COUNT_FLOOR,
+    POSITIVE,
+    Count,
+    Standardised,
+    count_curvature,
+    diagonal,
+)
 from udeuq.model.families.beta import beta_tail
 from udeuq.model.families.lazy import jax_special, jnp, special, stats
 
@@ -52,6 +59,13 @@ class NegativeBinomial(Count):
 
     def draw(self, rng: np.random.Generator, *args: Any) -> Any:
         return rng.negative_binomial(*self.trials(*args))
+
+    def standardised(self, mean: Any, size: Any) -> Standardised | None:
+        def factors(q: Any, size: Any) -> Any:
+            size = np.minimum(size, 1e10)  # beyond this, they differ from 1 by under 1e-4
+            return special.gammaincinv(size, q) / size
+
+        return Standardised(factors, (size,), 0, np.maximum(mean, COUNT_FLOOR))
 
     def valid(self, mean: Any, size: Any) -> Any:
         return super().valid(mean, np.minimum(size, MAX_SIZE))

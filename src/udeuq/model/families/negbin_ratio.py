@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Constraint, count_curvature, diagonal
+from udeuq.model.families.base import (
+    COUNT_FLOOR,
+    POSITIVE,
+    Constraint,
+    Standardised,
+    count_curvature,
+    diagonal,
+)
 from udeuq.model.families.lazy import jnp
 from udeuq.model.families.negbin import MAX_SIZE, NegativeBinomial
 
@@ -21,6 +28,9 @@ class NegativeBinomialRatio(NegativeBinomial):
 
     def tail(self, above: Any, y: Any, mean: Any, d: Any) -> Any:
         return super().tail(above, y, mean, _size(jnp, mean, d))
+
+    def standardised(self, mean: Any, d: Any) -> Standardised | None:
+        return None  # its size changes with its mean
 
     def trials(self, mean: Any, d: Any) -> Any:
         return super().trials(mean, np.where(d >= 1, _size(np, mean, d), np.nan))

@@ -4,7 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import COUNT_FLOOR, POSITIVE, Count, count_curvature, diagonal
+from udeuq.model.families.base import (
+    COUNT_FLOOR,
+    POSITIVE,
+    Count,
+    Standardised,
+    count_curvature,
+    diagonal,
+)
 from udeuq.model.families.gamma import Gamma
 from udeuq.model.families.lazy import jax_special, jnp, special
 
@@ -32,6 +39,9 @@ class Poisson(Count):
 
     def moments(self, mean: Any) -> tuple[Any, Any]:
         return np.maximum(mean, COUNT_FLOOR), np.maximum(mean, COUNT_FLOOR)
+
+    def standardised(self, mean: Any) -> Standardised | None:
+        return Standardised(np.zeros_like, (), np.maximum(mean, COUNT_FLOOR), 0)
 
     def draw(self, rng: np.random.Generator, mean: Any) -> Any:
         return rng.poisson(np.maximum(mean, COUNT_FLOOR))

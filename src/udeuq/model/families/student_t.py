@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from udeuq.model.families.base import POSITIVE, REAL, Family, diagonal, reweighted
+from udeuq.model.families.base import POSITIVE, REAL, Family, Standardised, diagonal, reweighted
 from udeuq.model.families.beta import betainc
-from udeuq.model.families.lazy import jax_stats, jnp, stats
+from udeuq.model.families.lazy import jax_stats, jnp, special, stats
 
 
 class StudentT(Family):
@@ -25,6 +25,9 @@ class StudentT(Family):
 
     def scipy(self, *args: Any) -> tuple[Any, ...]:
         return stats.t, *args
+
+    def standardised(self, df: Any, mean: Any, scale: Any) -> Standardised | None:
+        return Standardised(lambda q, df: special.stdtrit(df, q), (df,), mean, scale)
 
     def centre(self, df: Any, mean: Any, scale: Any) -> Any:
         return mean

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from udeuq.model.families.base import POSITIVE, Family, library_of, log_or_lowest
+from udeuq.model.families.base import POSITIVE, Family, Standardised, library_of, log_or_lowest
 from udeuq.model.families.lazy import jax_special, jnp, special
 
 
@@ -50,6 +50,9 @@ class Weibull(Family):
 
     def draw(self, rng: np.random.Generator, shape: Any, scale: Any) -> Any:
         return scale * rng.weibull(shape)
+
+    def standardised(self, shape: Any, scale: Any) -> Standardised | None:
+        return Standardised(lambda q, shape: self.ppf(q, shape, 1), (shape,), 0, scale)
 
     def centre(self, shape: Any, scale: Any) -> Any:
         return scale * _standard_mean(shape)

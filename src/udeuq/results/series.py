@@ -84,7 +84,7 @@ def series_group(
             _in_parts(noise_free, k, [x], queries[0]) for k, x in zip(latent, curves, strict=True)
         ]
         for name, query, args in zip(observed, queries[1:], arguments, strict=True):
-            makers = [noisy] if name in latent else [noise_free, noisy]
+            makers: list[Any] = [noisy] if name in latent else [noise_free, noisy]
             found += [_in_parts(x, name, args, query) for x in makers]
         return found
 

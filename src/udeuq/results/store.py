@@ -137,7 +137,8 @@ def complete_store(
     pointwise = partial(
         add_pointwise, path, fitted, observations, data.coords, free, seed, is_large
     )
-    groups = spread(call, [pointwise, lambda: over_time() | solved_apart()])[1] | groups
+    tasks: list[Any] = [pointwise, lambda: over_time() | solved_apart()]
+    groups = spread(call, tasks)[1] | groups
     attrs = attrs | _provenance(inputs, method, prepared, notes)
     attrs["failed_predictions"] = np.count_nonzero(status)
     lost = np.any([~np.isfinite(quantities[x][status != 0, :, -1]) for x in model.initial], (0, 1))

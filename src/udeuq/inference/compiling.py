@@ -20,6 +20,8 @@ FAST_COMPILE_FLAGS: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False}
 LIGHTLY_OPTIMISED = FAST_COMPILE_FLAGS | {
     "xla_backend_optimization_level": 1,
     "xla_cpu_parallel_codegen_split_count": 1,
+    # It makes two kernels of each sum of over 32 numbers.
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
 }
 # It takes a quarter of the time to compile, and up to three times as long to run.
 UNOPTIMISED = LIGHTLY_OPTIMISED | {"xla_backend_optimization_level": 0}

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -30,8 +31,20 @@ class AdamThenBfgs(Optimiser):
     def init(self, point: Array, task: Any) -> AdamState:
         return AdamState(point, self.adam.init(point), jnp.int32(0), self.bfgs.init(point, task))
 
-    def warm_up(self, search: AdamState, task: Any, running: Array) -> tuple[AdamState, StepInfo]:
-        _, gradient, info = self.bfgs.evaluate(search.point, task, running)
+    def step(self, search: AdamState, task: Any, running: Array) -> tuple[AdamState, StepInfo]:
+        return self.staged_step(search, task, running, jnp.array(False))
+
+    def staged_step(
+        self, search: AdamState, task: Any, running: Array, warming: Array
+    ) -> tuple[AdamState, StepInfo]:
+        # Both stages share one evaluation, so that the model is compiled once.
+        point = jnp.where(warming, search.point, search.bfgs.trial)
+        found = self.bfgs.evaluate(point, task, running)
+        return jax.lax.cond(warming, self._after_adam, self._after_bfgs, search, *found)
+
+    def _after_adam(
+        self, search: AdamState, _: Array, gradient: Array, info: StepInfo
+    ) -> tuple[AdamState, StepInfo]:
         update, moments = self.adam.update(gradient, search.moments)
         onwards = (search.point + update, search.point, moments)
         back = ((search.point + search.bfgs.point) / 2, search.bfgs.point, search.moments)
@@ -40,8 +53,8 @@ class AdamThenBfgs(Optimiser):
         search = AdamState(point, moments, failures, search.bfgs._replace(point=last_good))
         return search, info._replace(gave_up=failures >= MAX_FAILED_SOLVES)
 
-    def step(self, search: AdamState, task: Any, running: Array) -> tuple[AdamState, StepInfo]:
-        state, info = self.bfgs.step(search.bfgs, task, running)
+    def _after_bfgs(self, search: AdamState, *found: Any) -> tuple[AdamState, StepInfo]:
+        state, info = self.bfgs.judge(search.bfgs, *found)
         return search._replace(bfgs=state), info
 
     def restart(self, searches: AdamState) -> AdamState:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from udeuq.inference.optimise.driver import Optimiser, StepInfo, evaluation_status
@@ -48,6 +47,11 @@ class BfgsState(NamedTuple):
     high: Array
     trials: Array
 
+    @property
+    def trial(self) -> Array:
+        """The point to evaluate next."""
+        return self.point + self.step * self.direction
+
 
 class Bfgs(Optimiser):
     """Minimises a `loss`, which times `observations` is in nats."""
@@ -73,9 +77,13 @@ class Bfgs(Optimiser):
         return jnp.where(good, value, jnp.inf), gradient, info
 
     def step(self, search: BfgsState, task: Any, running: Array) -> tuple[BfgsState, StepInfo]:
-        point = search.point + search.step * search.direction
-        value, gradient, info = self.evaluate(point, task, running)
-        search, accepted = _line_search(search, point, value, gradient)
+        return self.judge(search, *self.evaluate(search.trial, task, running))
+
+    def judge(
+        self, search: BfgsState, value: Array, gradient: Array, info: StepInfo
+    ) -> tuple[BfgsState, StepInfo]:
+        """Return the state after the evaluation of its `trial`."""
+        search, accepted = _line_search(search, info.point, value, gradient)
         negligible = -search.step * search.slope < 1e-15 * jnp.abs(search.value)
         return search, info._replace(
             is_candidate=accepted,
@@ -91,8 +99,8 @@ class Bfgs(Optimiser):
         return blank._replace(point=point, value=infinite, curvature=curvature, high=infinite)
 
 
-def _dense() -> optax.GradientTransformation:
-    """Return BFGS's update of the inverse Hessian, in the form of optax's L-BFGS."""
+def _dense() -> tuple[Callable, Callable]:
+    """Return the two functions of BFGS's inverse Hessian, in the form of optax's L-BFGS."""
 
     def init(point: Array) -> Any:
         return jnp.eye(len(point)), point, jnp.zeros_like(point), jnp.array(False)
@@ -107,11 +115,15 @@ def _dense() -> optax.GradientTransformation:
         inverse = inverse + jnp.outer(half, s) + jnp.outer(s, half)
         return inverse @ gradient, (inverse, point, gradient, jnp.array(True))
 
-    return optax.GradientTransformation(init, update)
+    return init, update
 
 
-def _preconditioner(dim: int) -> optax.GradientTransformation:
-    return _dense() if dim <= MAX_DENSE else optax.scale_by_lbfgs(memory_size=30)
+def _preconditioner(dim: int) -> Any:
+    import optax  # a second-order fit is spared its import
+
+    if dim > MAX_DENSE:
+        return optax.scale_by_lbfgs(memory_size=30)
+    return optax.GradientTransformation(*_dense())
 
 
 def _line_search(

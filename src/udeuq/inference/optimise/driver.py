@@ -6,7 +6,6 @@ driver counts the work, keeps each fit's best point, and decides when and why th
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -46,7 +45,7 @@ class Optimiser(ABC):
     A step of a fit that is not `running` should evaluate at NaN, which costs nothing.
     """
 
-    warm_up_steps = 0  # so many of a block's first steps are those of `warm_up`
+    warm_up_steps = 0  # so many of a block's first steps are a first stage
 
     @abstractmethod
     def init(self, point: Array, task: Any) -> Any:
@@ -56,8 +55,10 @@ class Optimiser(ABC):
     def step(self, search: Any, task: Any, running: Array) -> tuple[Any, StepInfo]:
         """Return the state after one more evaluation."""
 
-    def warm_up(self, search: Any, task: Any, running: Array) -> tuple[Any, StepInfo]:
-        """Return the state after one more evaluation of a first stage."""
+    def staged_step(
+        self, search: Any, task: Any, running: Array, warming: Array
+    ) -> tuple[Any, StepInfo]:
+        """Return what `step` does, or while the block is `warming` up a step of a first stage."""
         return self.step(search, task, running)
 
     @abstractmethod
@@ -108,8 +109,7 @@ class BlockDriver:
     ) -> None:
         self.optimiser, self.review, self.tolerance = optimiser, review, tolerance
         self._start = shared_jit(jax.vmap(self._first, (0, 0, 0, None)), fast_compile=True, calls=1)
-        self._warm_up = jit(partial(self._loop, optimiser.warm_up))
-        self._advance = jit(partial(self._loop, optimiser.step))
+        self._advance = jit(self._loop)
 
     def start(self, points: np.ndarray, tasks: Any, wanted: np.ndarray, limit: int) -> FitBlock:
         """Return fits of `limit` iterations from the rows of `points` that are `wanted`."""
@@ -119,7 +119,7 @@ class BlockDriver:
         """Return the block after at most so many steps. It also pauses at the end of warm-up."""
         until = int(block.steps) + budget
         if self.warming_up(block):
-            return self._warm_up(block, np.int64(min(until, self.optimiser.warm_up_steps)))
+            until = min(until, self.optimiser.warm_up_steps)
         return self._advance(block, np.int64(until))
 
     def warming_up(self, block: FitBlock) -> bool:
@@ -155,17 +155,17 @@ class BlockDriver:
         search = self.optimiser.init(point, task)
         return FitState(record, infinite, task, search, zero, limit, infinite)
 
-    def _loop(self, step: Callable, block: FitBlock, until: Array) -> FitBlock:
-        each = jax.vmap(partial(self._step, step))
+    def _loop(self, block: FitBlock, until: Array) -> FitBlock:
+        each = jax.vmap(self._step, (0, None))
         return jax.lax.while_loop(
             lambda x: (x.steps < until) & jnp.any(x.fits.record.termination == RUNNING),
-            lambda x: FitBlock(each(x.fits), x.steps + 1),
+            lambda x: FitBlock(each(x.fits, x.steps < self.optimiser.warm_up_steps), x.steps + 1),
             block,
         )
 
-    def _step(self, step: Callable, fit: FitState) -> FitState:
+    def _step(self, fit: FitState, warming: Array) -> FitState:
         record, running = fit.record, fit.record.termination == RUNNING
-        search, info = step(fit.search, fit.task, running)
+        search, info = self.optimiser.staged_step(fit.search, fit.task, running, warming)
         failed = running & (info.status != 0)
 
         score = jnp.where(jnp.isnan(info.validation_nll), info.loss, info.validation_nll)
@@ -175,13 +175,13 @@ class BlockDriver:
 
         iterated = running & info.is_iteration
         review = iterated & (fit.iterations % self.review == 0)
-        endings = {
+        endings = {  # of which the first that holds is recorded
             FAILED: info.gave_up | failed & (record.gradients == 0),
             CONVERGED: info.converged | review & (fit.reviewed - info.loss < self.tolerance),
             ITERATION_LIMIT: fit.iterations + iterated > fit.limit,
             STALLED: info.stalled,
         }
-        ending = jnp.select([~running, *endings.values()], [record.termination, *endings], RUNNING)
+        ending = jnp.where(running, _first_true(endings, RUNNING), record.termination)
         # A fit that ends without a result has failed, and says why.
         empty = running & (ending != RUNNING) & jnp.isinf(record.nll)
         cause = jnp.where(failed, info.status, BAD_LIKELIHOOD)
@@ -202,5 +202,14 @@ class BlockDriver:
 
 def evaluation_status(solve_status: Array, value: Array, gradient: Array) -> Array:
     """Return the index in STATUS of the first thing that went wrong in an evaluation, or 0."""
-    faults = [solve_status != 0, ~jnp.isfinite(value), ~jnp.isfinite(gradient @ gradient)]
-    return jnp.select(faults, [solve_status, BAD_LIKELIHOOD, BAD_GRADIENT])
+    faults = {BAD_LIKELIHOOD: value, BAD_GRADIENT: gradient @ gradient}
+    fault = _first_true({k: ~jnp.isfinite(x) for k, x in faults.items()}, 0)
+    return jnp.where(solve_status != 0, solve_status, fault)
+
+
+def _first_true(conditions: dict[int, Any], otherwise: int) -> Any:
+    """Return the key of the first condition that holds. `jnp.select` is slower to compile."""
+    found: Any = np.int32(otherwise)
+    for key, condition in reversed(conditions.items()):
+        found = jnp.where(condition, np.int32(key), found)
+    return found

@@ -97,11 +97,28 @@ class Expansion(NamedTuple):
     frame: Any  # for `Scoring.probe`
 
 
+class Incumbent(NamedTuple):
+    """An expansion, and the NLL that another must be below to take its place."""
+
+    expansion: Expansion
+    ceiling: Array
+
+    def against(self, new: Expansion, counted: Array) -> Expansion:
+        """Return `new` as `Scoring.expand` gives it, for those that cannot decline it sooner."""
+        nll, old = -jnp.where(counted, new.terms, 0).sum(), self.expansion
+        declined = new._replace(
+            gradient=new.gradient * jnp.nan, curvature=old.curvature, slopes=old.slopes
+        )
+        wins = (nll < self.ceiling) & jnp.isfinite(new.gradient @ new.gradient)
+        return choose(wins, new, declined)
+
+
 class Scoring(Protocol):
     """What Fisher scoring needs. Solves stop at the time `until`, so later terms mean nothing."""
 
     # Whether there are learned terms, and all are of time: then early data foretell nothing.
     follows_time: bool
+    is_native: bool  # whether a whole solve is one call of a kernel on the CPU
 
     @property
     def equations(self) -> NormalEquations:
@@ -120,8 +137,19 @@ class Scoring(Protocol):
     def blank(self) -> Expansion:
         """Return an expansion of zeros, without the cost of tracing a solve."""
 
-    def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
-        """Return the expansion about `u` of the terms that are `counted`."""
+    def expand(
+        self,
+        u: Array,
+        data: Array,
+        counted: Array,
+        until: Array | None,
+        incumbent: Incumbent | None = None,
+    ) -> Expansion:
+        """Return the expansion about `u` of the terms that are `counted`.
+
+        One that fails, or does not beat the `incumbent`, has that one's slopes and curvature, and
+        a gradient whose square is not finite. So a step that is rejected copies no matrix.
+        """
 
     def probe(self, u: Array, data: Array, frame: Any, until: Array | None) -> tuple[Array, Array]:
         """Return how far the residuals of an expansion have moved at `u`; and the terms there."""

@@ -18,7 +18,7 @@ from udeuq.inference.target import Run, Target
 from udeuq.methods.base import INITIAL_STARTS, Task
 from udeuq.methods.ensemble import multistart as ensemble
 from udeuq.methods.ensemble.modes import prior_scores
-from udeuq.methods.ensemble.randomised import block_runner
+from udeuq.methods.ensemble.randomised import randomised
 from udeuq.methods.ensemble.settings import Adam, BfgsSettings, Ensemble
 from udeuq.methods.ensemble.shards import cut, shard_name
 from udeuq.methods.ensemble.threshold import cutoff
@@ -94,7 +94,7 @@ def _own_fits(request: _Request) -> Arrays:
     if not (target.in_network.any() and target.is_scale is not None and target.is_scale.any()):
         return short_multistart(target, streams, finish)
     # A network's scales must be held, and only the scheme `randomised` does that.
-    run = block_runner(target, Ensemble(recipe="second_order"), streams)
+    run = randomised(target, Ensemble(recipe="second_order"), streams, refits=False)
     scales = usual_scales(target, labels)
     return _in_blocks(lambda starts: run(starts, None, streams, scales), MODE_STARTS, finish)
 

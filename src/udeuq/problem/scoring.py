@@ -22,7 +22,7 @@ from udeuq.engines.forward.normal import PackedEquations
 from udeuq.engines.system import System
 from udeuq.engines.timeline import OK, Engine
 from udeuq.inference.optimise.normal import NormalEquations, Sparsity, whiten
-from udeuq.inference.target import Expansion, prior_widths
+from udeuq.inference.target import Expansion, Incumbent, prior_widths
 from udeuq.model.families import FAMILIES
 from udeuq.model.prior import marginal_quantiles
 from udeuq.model.symbolic import Model
@@ -56,6 +56,7 @@ class ProblemScoring:
         self.width = max((len(x.arguments) for x in self.families.values()), default=0)
         inputs = [x for term in self.model.terms.values() for site in term.sites for x in site]
         self.follows_time = bool(inputs) and not any("state" in x.uses for x in inputs)
+        self.is_native = system.engine.takes_doses and system.engine.solver.engine != "cuda"
 
     def biases(self, of_time: bool) -> np.ndarray:
         places = np.arange(self.model.dim)
@@ -106,7 +107,14 @@ class ProblemScoring:
         terms = jnp.zeros(len(self.rows))
         return Expansion(terms, jnp.int32(OK), gradient, curvature, slopes, (arguments, roots))
 
-    def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
+    def expand(
+        self,
+        u: Array,
+        data: Array,
+        counted: Array,
+        until: Array | None,
+        incumbent: Incumbent | None = None,
+    ) -> Expansion:
         linearise = self._by_sensitivities if self.forward else self._by_differences
         arguments, status, square = linearise(u, data, until)
 
@@ -118,8 +126,14 @@ class ProblemScoring:
         # A row that does not count may be undefined.
         scores = jnp.where(counted[None], jnp.where(status == OK, scores, jnp.nan), 0)
         roots = jnp.where(counted[None, None], self._roots(arguments, data, terms), 0)
-        slopes, curvature, gradient = square(roots, scores)
-        return Expansion(terms, status, gradient, curvature, slopes, (arguments, roots))
+        old: tuple[Array, ...] = ()
+        if incumbent and self.forward:
+            wins = -jnp.where(counted, terms, 0).sum() < incumbent.ceiling
+            scores = jnp.where(wins, scores, jnp.nan)
+            old = incumbent.expansion.slopes, incumbent.expansion.curvature
+        slopes, curvature, gradient = square(roots, scores, old)
+        new = Expansion(terms, status, gradient, curvature, slopes, (arguments, roots))
+        return incumbent.against(new, counted) if incumbent and not old else new
 
     def probe(self, u: Array, data: Array, frame: Any, until: Array | None) -> tuple[Array, Array]:
         before, roots = frame
@@ -161,7 +175,7 @@ class ProblemScoring:
         sizes = [jnp.repeat(steps[shared, None], len(subjects), axis=1), steps[own[subjects].T]]
         jacobian = (moved - arguments[None]) / jnp.concatenate(sizes)[:, None]
 
-        def square(roots: Array, scores: Array) -> tuple[Array, ...]:
+        def square(roots: Array, scores: Array, _: Any) -> tuple[Array, ...]:
             finite = jnp.where(jnp.isfinite(jacobian), jacobian, 0)
             return *self.equations.square(finite, roots, scores)[:2], pull_back(scores)[0]
 

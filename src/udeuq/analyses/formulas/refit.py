@@ -25,7 +25,7 @@ from udeuq.inference.compiling import shared_jit
 from udeuq.inference.optimise.driver import RUNNING, BlockDriver, FitBlock
 from udeuq.inference.optimise.marquardt import Goal, Marquardt, MarquardtState
 from udeuq.inference.optimise.normal import Sparsity
-from udeuq.inference.target import Expansion, Target, choose, prior_widths, to_numpy
+from udeuq.inference.target import Expansion, Incumbent, Target, choose, prior_widths, to_numpy
 from udeuq.model.evaluate import Values
 from udeuq.problem.build import build_target
 from udeuq.problem.scoring import ProblemScoring
@@ -63,13 +63,21 @@ class _SlotScoring(ProblemScoring):
         plain, volume = super().blank(), (jnp.zeros(()),) * 2
         return plain._replace(frame=(*plain.frame, *volume)) if self.sparsity.own.size else plain
 
-    def expand(self, u: Array, data: Array, counted: Array, until: Array | None) -> Expansion:
+    def expand(
+        self,
+        u: Array,
+        data: Array,
+        counted: Array,
+        until: Array | None,
+        incumbent: Incumbent | None = None,
+    ) -> Expansion:
         if not self.sparsity.own.size:
-            return super().expand(u, data, counted, until)
+            return super().expand(u, data, counted, until, incumbent)
         plain, volume = expand_with_volume(self, self.normal, u, data, counted, until)
         terms = plain.terms - counted * (volume.here + volume.shift) / counted.sum()
         frame = (*plain.frame, volume.here, volume.shift)
-        return plain._replace(terms=terms, gradient=plain.gradient + volume.tilt, frame=frame)
+        new = plain._replace(terms=terms, gradient=plain.gradient + volume.tilt, frame=frame)
+        return incumbent.against(new, counted) if incumbent else new
 
     def probe(self, u: Array, data: Array, frame: Any, until: Array | None) -> tuple[Array, Array]:
         return super().probe(u, data, frame[:2], until)

@@ -35,9 +35,15 @@ class KernelLibrary:
         *args: Array,
         options: Sequence[float] = (),
         vmap_method: str = "broadcast_all",
+        in_place: dict[int, int] | None = None,
     ) -> tuple[Array, ...]:
-        """Call a handler. Under `vmap` it is called once, with leading axes on every buffer."""
-        function = jax.ffi.ffi_call(self._targets[handler], results, vmap_method=vmap_method)
+        """Call a handler. Under `vmap` it is called once, with leading axes on every buffer.
+
+        `in_place` maps the index of an argument to that of the result which has its memory.
+        """
+        function = jax.ffi.ffi_call(
+            self._targets[handler], results, vmap_method=vmap_method, input_output_aliases=in_place
+        )
         attributes: dict[str, Any] = {"options": np.array(options, float)} if options else {}
         return tuple(function(*args, **attributes))
 

@@ -14,6 +14,7 @@ from udeuq.engines.compiler.ffi import KernelLibrary, doubles, kernel_source
 from udeuq.engines.native.codegen import generate
 from udeuq.engines.native.engine import CompiledSolver, Inputs, load_kernel, solve_results
 from udeuq.engines.timeline import Engine
+from udeuq.runtime.threads import spread
 
 HANDLERS = ("linearise", "push")
 NORMAL_HANDLERS = ("square", "multiply", "pull", "solve")
@@ -37,11 +38,15 @@ def forward_engine(engine: Engine) -> Forward | None:
     if not has_sensitivities(engine):
         return None
     kernel = generate(engine.model, engine.dynamics)
+    source = kernel_source("forward/handlers.h", kernel.source, HANDLERS)
+    # These know no model, so that one library serves them all.
+    shared = kernel_source("forward/normal.h", "struct Model;", NORMAL_HANDLERS)
+    builds = [
+        lambda: load_kernel(kernel, source, HANDLERS),
+        lambda: KernelLibrary(build(shared), NORMAL_HANDLERS),
+    ]
     try:
-        source = kernel_source("forward/handlers.h", kernel.source, HANDLERS)
-        library = load_kernel(kernel, source, HANDLERS)
-        # These know no model, so that one library serves them all.
-        normal = build(kernel_source("forward/normal.h", "struct Model;", NORMAL_HANDLERS))
+        library, normal = spread(lambda x: x(), builds)
     except BuildError as failure:  # a node without a compiler, but with the model's kernel cached
         warnings.warn(f"Using slower finite differences, because {failure}.", stacklevel=2)
         return None
@@ -61,4 +66,4 @@ def forward_engine(engine: Engine) -> Forward | None:
     solve = jax.custom_jvp(lambda longest, x: linearise(longest, x)[:2], nondiff_argnums=(0,))
     solve.defjvp(jvp)
     engine = replace(engine, integrate=compiled.as_integrate(solve))
-    return Forward(engine, KernelLibrary(normal, NORMAL_HANDLERS))
+    return Forward(engine, normal)

@@ -6,6 +6,9 @@
 #include "compiler/ffi.h"
 #include "native/batch.h"
 
+// A call costs little beside such a loop, and a copy at each call is slow to compile.
+#define SHARED NOINLINE inline
+
 namespace udeuq {
 
 // Which free values there are: `shared` ones, and then `own` ones for each subject in turn. Each
@@ -14,7 +17,7 @@ struct Arrow {
   int64_t shared, own, subjects, tangents, lines;
   const double *places, *of_row;  // each line's place in a free vector, and each row's subject
 
-  explicit Arrow(const XLA_FFI_CallFrame* frame) {
+  NOINLINE explicit Arrow(const XLA_FFI_CallFrame* frame) {
     const double* x = options_of(frame);
     shared = x[0], own = x[1], subjects = x[2];
     tangents = shared + own, lines = shared + subjects * own;
@@ -27,6 +30,13 @@ struct Arrow {
 
 INLINE void store(double* to, V x) { std::memcpy(to, &x, sizeof(V)); }
 
+// Fills y[size] with zeros, and returns true; but with NaN if x[count] holds one.
+SHARED bool begin_sums(const double* x, int64_t count, double* y, int64_t size) {
+  const bool skipped = has_nan(x, count);
+  std::memset(y, skipped ? 0xff : 0, sizeof(double) * size);
+  return !skipped;
+}
+
 INLINE bool is_zero(const double* x, int64_t count) {
   Mask found{};
   int64_t i = 0;
@@ -36,14 +46,14 @@ INLINE bool is_zero(const double* x, int64_t count) {
   return !any(found);
 }
 
-INLINE void add_scaled(double* __restrict sum, double factor, const double* x, int64_t count) {
+SHARED void add_scaled(double* __restrict sum, double factor, const double* x, int64_t count) {
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES)
     store(sum + i, unaligned(sum + i) + factor * unaligned(x + i));
   for (; i < count; ++i) sum[i] += factor * x[i];
 }
 
-INLINE double dot(const double* a, const double* b, int64_t count) {
+SHARED double dot(const double* a, const double* b, int64_t count) {
   V sums{};
   int64_t i = 0;
   for (; i + LANES <= count; i += LANES) sums += unaligned(a + i) * unaligned(b + i);
@@ -66,13 +76,16 @@ INLINE void square_block(const double* rows, int64_t stride, int64_t dim, int64_
     UNROLL for (int a = 0; a < B; ++a)
       UNROLL for (int b = 0; b < B; ++b)
         sum[a][b] += unaligned(left[a] + k) * unaligned(right[b] + k);
+  double sums[B][B];
   UNROLL for (int a = 0; a < B; ++a) UNROLL for (int b = 0; b < B; ++b)
-    square[row(i + a) * pitch + row(j + b)] = square[row(j + b) * pitch + row(i + a)] =
-        sum_of_lanes(&sum[a][b]);
+    sums[a][b] = sum_of_lanes(&sum[a][b]);
+  for (int a = 0; a < B && i + a < dim; ++a)
+    for (int b = 0; b < B && j + b < dim; ++b)
+      square[(i + a) * pitch + j + b] = square[(j + b) * pitch + i + a] = sums[a][b];
 }
 
 // Fills sums[row] with the sum over the arguments of factors[argument][row] times the same of `x`.
-INLINE void weigh(const double* factors, const double* x, int64_t rows, int64_t size,
+SHARED void weigh(const double* factors, const double* x, int64_t rows, int64_t size,
                   double* sums) {
   int64_t r = 0;
   for (; r + LANES <= rows; r += LANES) {
@@ -88,11 +101,11 @@ INLINE void weigh(const double* factors, const double* x, int64_t rows, int64_t 
   }
 }
 
-// Arguments: jacobian[tangent][argument][row], roots[residual][argument][row] and
-// scores[argument][row].
+// Arguments: jacobian[tangent][argument][row], roots[residual][argument][row],
+// scores[argument][row], and the old slopes and curvature, which the results overwrite.
 // Results: slopes[tangent][residual and row], curvature[line][tangent] and gradient[dim].
-// Where a root or a score is zero, the Jacobian may hold anything. If a score is NaN, so is the
-// gradient, and the rest is zero.
+// Where a root or a score is zero, the Jacobian may hold anything. If a score is NaN or the
+// gradient overflows, the gradient holds NaN, and the rest is left as it was.
 template <class>
 void square(XLA_FFI_CallFrame* frame) {
   const Buffer<> jacobians(frame->args.args[0]), roots(frame->args.args[1]),
@@ -112,29 +125,31 @@ void square(XLA_FFI_CallFrame* frame) {
     double* curvature = curvatures.data + fit * arrow.lines * tangents;
     double* gradient = gradients.data + fit * dim;
     double* slopes = all_slopes.data + fit * tangents * size;
-    const bool failed = has_nan(score, size);
-    fill(gradient, dim, failed ? NOT_A_NUMBER : 0);
-    if (failed || arrow.own) zero_bytes(curvature, sizeof(double) * arrow.lines * tangents);
-    if (failed) {
-      zero_bytes(slopes, sizeof(double) * tangents * size);
+    const double* jacobian = jacobians.data + fit * tangents * size;
+    if (!begin_sums(score, size, gradient, dim)) continue;
+    for (int64_t i = 0; i < tangents; ++i) {
+      weigh(score, jacobian + i * size, rows, size, weighted.begin());
+      if (i < shared) {
+        V sum{};
+        for (int64_t r = 0; r < rows; r += LANES) sum += unaligned(weighted.begin() + r);
+        gradient[arrow.place(i)] = sum_of_lanes(&sum);
+      } else {
+        for (int64_t r = 0; r < rows; ++r)
+          gradient[arrow.place(arrow.line_of(r) + i - shared)] += weighted[r];
+      }
+    }
+    if (!(dot(gradient, gradient, dim) < 1e300)) {
+      gradient[0] = NOT_A_NUMBER;
       continue;
     }
-    fill(extent.begin(), extent.size, int64_t(0));
-    for (int64_t i = 0; i < tangents; ++i) {
-      const double* jacobian = jacobians.data + (fit * tangents + i) * size;
+    if (arrow.own) zero_bytes(curvature, sizeof(double) * arrow.lines * tangents);
+    zero_bytes(extent.begin(), sizeof(int64_t) * extent.size);
+    for (int64_t i = 0; i < tangents; ++i, jacobian += size) {
       double* out = padded + i * stride;
       for (int64_t at = 0; at < size; at += rows)
         weigh(root + at / rows * size, jacobian, rows, size, out + at);
       copy_bytes(slopes + i * size, out, sizeof(double) * size);
-      weigh(score, jacobian, rows, size, weighted.begin());
-      if (i >= shared) {
-        for (int64_t r = 0; r < rows; ++r)
-          gradient[arrow.place(arrow.line_of(r) + i - shared)] += weighted[r];
-        continue;
-      }
-      V sum{};
-      for (int64_t r = 0; r < rows; r += LANES) sum += unaligned(weighted.begin() + r);
-      gradient[arrow.place(i)] = sum_of_lanes(&sum);
+      if (i >= shared) continue;
       int64_t end = (size + LANES - 1) / LANES * LANES;
       while (end > extent[i / B] && !any(unaligned(out + end - LANES) != 0)) end -= LANES;
       extent[i / B] = end;
@@ -160,9 +175,8 @@ template <class Use>
 INLINE void each_fit(XLA_FFI_CallFrame* frame, Use use) {
   const Buffer<> x(frame->args.args[frame->args.size - 1]), y(frame->rets.rets[0]);
   for (int64_t fit = 0; fit < y.size / y.last; ++fit) {
-    const bool skipped = has_nan(x.data + fit * x.last, x.last);
-    fill(y.data + fit * y.last, y.last, skipped ? NOT_A_NUMBER : 0);
-    if (!skipped) use(fit, x.data + fit * x.last, y.data + fit * y.last);
+    double *given = x.data + fit * x.last, *sums = y.data + fit * y.last;
+    if (begin_sums(given, x.last, sums, y.last)) use(fit, given, sums);
   }
 }
 
@@ -219,7 +233,7 @@ class Cholesky {
   double *upper, *inner, *inverses, *solution;
 
   // Makes a row of U from what the earlier rows have left. An infinite pivot gives zeros.
-  INLINE double scale(int64_t row, int64_t from, double pivot) {
+  NOINLINE double scale(int64_t row, int64_t from, double pivot) {
     const double inverse = inverses[row] = 1 / __builtin_sqrt(pivot);
     for (double* x = upper + row * stride + from; x < upper + (row + 1) * stride; x += LANES)
       store(x, inverse * unaligned(x));

@@ -24,11 +24,16 @@ class PackedEquations(NormalEquations):
         subjects = sparsity.subjects if own.size else ()
         self._options = [len(shared), own.shape[1], len(own), *self._places, *subjects]
 
-    def square(self, jacobian: Array, roots: Array, scores: Array) -> tuple[Array, ...]:
+    def square(
+        self, jacobian: Array, roots: Array, scores: Array, old: tuple[Array, ...] = ()
+    ) -> tuple[Array, ...]:
         tangents, dim = len(jacobian), self.sparsity.dim
         slopes, curvature = doubles(tangents, scores.size), doubles(len(self._places), tangents)
         results = [slopes, curvature, doubles(dim)]
-        return self._library.call("square", results, jacobian, roots, scores, options=self._options)
+        args = jacobian, roots, scores, *(old or (jnp.zeros(x.shape) for x in results[:2]))
+        return self._library.call(
+            "square", results, *args, options=self._options, in_place={3: 0, 4: 1}
+        )
 
     def diagonal(self, curvature: Array) -> Array:
         lines = np.zeros(self.sparsity.dim, int)

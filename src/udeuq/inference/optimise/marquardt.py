@@ -15,7 +15,7 @@ from jax import Array
 from udeuq.inference.optimise import window as windows
 from udeuq.inference.optimise.driver import Optimiser, StepInfo, evaluation_status
 from udeuq.inference.optimise.normal import Solve
-from udeuq.inference.target import Expansion, Target, choose, prior_widths
+from udeuq.inference.target import Expansion, Incumbent, Target, choose, prior_widths
 
 RADIUS, WIDEN = 0.3, 1.1  # in the prior's standard deviations. Long steps saturate a network
 PROBE, MOST_BEND = 0.3, 0.5  # as shares of the step
@@ -24,6 +24,8 @@ RELUCTANCE = 30
 SMOOTHING = 0.1  # within a window: the strength of a ridge as wide as the weights' prior, in units
 LEAST_DAMPING, NEGLIGIBLE, MAX_REJECTIONS = 1e-15, 1e-7, 20
 MAX_FAILED_WINDOWS = 5
+# In nats, and in a window's units: a Newton step that foretells less is the last.
+LAST_GAIN, LAST_GAIN_IN_WINDOW = 1e-4, 0.2
 # In an anchored fit, a network's prior comes in over so many steps, from this strength. While the
 # noise is still overrated, the whole prior would hold the network at its flat start.
 RAMP, WEAKEST = 30, 1e-3
@@ -122,12 +124,13 @@ class Marquardt(Optimiser):
         growing = (state.window < span.last) & (state.age >= windows.PATIENCE)
         unit, penalty = self._within_window(state, goal)
         (before, curvature), pull = jax.value_and_grad(penalty, has_aux=True)(point)
-        solve = self._solver(state, curvature, held)
+        units = self._units(expansion)
+        solve, undamped = self._solver(state, units, curvature, held)
         # A fresh step only expands the point where it is: at first, or in another window.
         fresh = unseen | growing
         stepped = running & ~fresh
         gradient = jnp.where(stepped, expansion.gradient + pull, jnp.nan)  # NaN costs nothing
-        step = self._propose(state, solve, gradient, curvature)
+        step = self._propose(state, units, solve, gradient, curvature)
 
         # One solve serves to bend the step or, if none is taken, to look past the window.
         probed = jnp.where(growing, point, point + PROBE * step.signal)
@@ -140,27 +143,34 @@ class Marquardt(Optimiser):
             window = jnp.where(growing, span.following(window, heeded, ahead, unit), window)
 
         counted = goal.counted & (span.places <= window)
-        bend = self._bend(expansion, solve, step.signal, moved)
+        bend = self._bend(expansion, units, solve, step.signal, moved)
         tried = point + jnp.where(fresh, 0, step.velocity + bend)
         asked = jnp.where(running, tried, jnp.nan)
-        trial = self.scoring.expand(asked, goal.data, counted, span.until(window))
+        before, fine = state.nll + before, penalty(tried)[0]
+        incumbent = Incumbent(expansion, jnp.where(fresh, jnp.inf, before - fine))
+        trial = self.scoring.expand(asked, goal.data, counted, span.until(window), incumbent)
         tried_nll = -jnp.where(counted, trial.terms, 0).sum()
-        before, after = state.nll + before, tried_nll + penalty(tried)[0]
-        good = jnp.isfinite(after + trial.gradient @ trial.gradient)
-        accepted = good & (fresh | (after < before))
+        after, accepted = tried_nll + fine, jnp.isfinite(trial.gradient @ trial.gradient)
+        good = accepted | jnp.isfinite(after) & ~fresh & (after >= before - NEGLIGIBLE)
 
         # The solver's error would hide so small a gain. Either the damping is to blame, or longer
         # steps have just failed.
         idle = stepped & (step.expected < NEGLIGIBLE)
+        newton = stepped & undamped & ~step.limited
         gain = jnp.where(stepped & accepted, before - after, 0)
-        new = _aged(_adapted(state, step, gain, stepped, idle), gain / unit, fresh, running)
+        settled = newton & (jnp.maximum(step.expected, gain) < LAST_GAIN_IN_WINDOW * unit)
+        new = _adapted(state, step, gain, stepped, idle)
+        new = _aged(new, gain / unit, fresh, settled, running)
         moved_on = new._replace(
             point=tried, expansion=trial, nll=tried_nll, window=window, rejections=jnp.int32(0)
         )
         new = choose(accepted, moved_on, new._replace(point=point))
+        matrices = {"curvature": trial.curvature, "slopes": trial.slopes}  # already chosen
+        new = new._replace(expansion=new.expansion._replace(**matrices))
         whole = running & (new.window == span.last)
         failed_windows = state.failed_windows + (running & fresh & ~good)
 
+        arrived = newton & (jnp.maximum(step.expected, gain) < LAST_GAIN)
         final, terms = whole & (ramp_left == 0), new.expansion.terms
         info = StepInfo(
             status=jnp.where(good, 0, evaluation_status(trial.status, after, trial.gradient)),
@@ -170,7 +180,7 @@ class Marquardt(Optimiser):
             validation_nll=-jnp.where(goal.counted, 0, terms).sum() / jnp.sum(~goal.counted),
             is_candidate=final & jnp.isfinite(new.nll + terms.sum()),
             is_iteration=final,
-            converged=final & idle & (state.damping <= LEAST_DAMPING),
+            converged=final & (idle & (state.damping <= LEAST_DAMPING) | arrived),
             stalled=final & stepped & (state.rejections > jnp.where(idle, 0, MAX_REJECTIONS)),
             gave_up=jnp.isinf(new.nll) | (failed_windows >= MAX_FAILED_WINDOWS),
         )
@@ -200,23 +210,30 @@ class Marquardt(Optimiser):
         squares = diagonal / (diagonal[self.biases] + 1e-300)
         return self.widths / jnp.sqrt(jnp.maximum(squares, 1))
 
-    def _solver(self, state: MarquardtState, curvature: Array, held: Array) -> Solve:
-        """Return a solver of the damped normal equations."""
+    def _solver(
+        self, state: MarquardtState, units: Array, curvature: Array, held: Array
+    ) -> tuple[Solve, Array]:
+        """Return a solver of the damped normal equations, and whether they are all but undamped.
+
+        They are if the penalty's curvature exceeds the damping. The step then foretells at least
+        half the gain of Newton's.
+        """
         fisher = self.equations.diagonal(state.expansion.curvature)
-        stiffness = self.reluctance / self._units(state.expansion) ** 2
+        stiffness = self.reluctance / units**2
         # Relative to the curvature, so that a change of the noise's size leaves the step as it is.
         usual = jnp.where(self.is_noise | held, 0, (fisher + curvature) / stiffness).mean()
         noise = (1e-3 + 4.0 ** (state.rejections - 2)) * fisher + 1e-9 / self.widths**2
         damping = jnp.where(self.is_noise, noise, state.damping * usual * stiffness)
         added = curvature + damping + 1e-13 * fisher + 1e-100
-        return self.equations.solver(state.expansion.curvature, added, held)
+        slight = held | jnp.where(self.is_noise, state.rejections == 0, damping <= curvature)
+        return self.equations.solver(state.expansion.curvature, added, held), slight.all()
 
     def _propose(
-        self, state: MarquardtState, solve: Solve, gradient: Array, curvature: Array
+        self, state: MarquardtState, units: Array, solve: Solve, gradient: Array, curvature: Array
     ) -> Step:
         direction = -solve(gradient)
         signal = jnp.where(self.is_noise, 0, direction)
-        length = jnp.linalg.norm(signal / self._units(state.expansion))
+        length = jnp.linalg.norm(signal / units)
         signal *= jnp.minimum(1, state.radius / length)
         velocity = jnp.where(self.is_noise, jnp.clip(direction, -2, 2), signal)
         turned = self.equations.multiply(state.expansion.curvature, velocity)
@@ -224,11 +241,12 @@ class Marquardt(Optimiser):
         expected = -halfway @ velocity
         return Step(velocity, signal, expected, length > state.radius)
 
-    def _bend(self, expansion: Expansion, solve: Solve, signal: Array, moved: Array) -> Array:
+    def _bend(
+        self, expansion: Expansion, units: Array, solve: Solve, signal: Array, moved: Array
+    ) -> Array:
         """Return what cancels the second-order change of the residuals, from how they `moved`."""
         foreseen = PROBE * self.equations.multiply(expansion.curvature, signal)
         bend = solve(foreseen - self.equations.pull(expansion.slopes, moved)) / PROBE**2
-        units = self._units(expansion)
         share = jnp.linalg.norm(bend / units) / jnp.linalg.norm(signal / units)
         return jnp.where(jnp.isfinite(share), bend * jnp.minimum(1, MOST_BEND / share), 0)
 
@@ -239,8 +257,8 @@ def _adapted(
     """Return the state with a damping and a radius that follow how well the gain was foreseen."""
     ratio = gain / step.expected
     eased = jnp.maximum(jnp.where(step.limited, 1, 1 / 3), 1 - (2 * ratio - 1) ** 3)
-    raised = 2.0 ** (state.rejections + 1)
-    factor = jnp.select([~stepped, idle, gain > 0], [1, 1e-3, eased], raised)
+    raised = 2.0 ** (state.rejections + 2)
+    factor = jnp.where(idle, 1e-3, jnp.where(gain > 0, eased, jnp.where(stepped, raised, 1)))
     return state._replace(
         damping=jnp.clip(state.damping * factor, LEAST_DAMPING, 1e30),
         rejections=state.rejections + (stepped & ~idle),
@@ -248,12 +266,14 @@ def _adapted(
     )
 
 
-def _aged(state: MarquardtState, gain: Array, fresh: Array, running: Array) -> MarquardtState:
+def _aged(
+    state: MarquardtState, gain: Array, fresh: Array, settled: Array, running: Array
+) -> MarquardtState:
     """Return the state one step older. A window whose fit gains no more is made ready to grow."""
     gained, review = state.gained + gain, (state.age + 1) % windows.REVIEW == 0
-    age = jnp.select([fresh, review & (gained < 1)], [0, windows.PATIENCE], state.age + 1)
+    age = jnp.where(settled | review & (gained < 1), windows.PATIENCE, state.age + 1)
     return state._replace(
-        age=age.astype(jnp.int32),
+        age=jnp.where(fresh, 0, age),
         steps=state.steps + running,
         gained=jnp.where(fresh | review, 0, gained),
     )

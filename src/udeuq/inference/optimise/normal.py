@@ -1,6 +1,7 @@
 """The normal equations of a least-squares step, and where their Jacobian can be nonzero."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -49,16 +50,20 @@ class NormalEquations:
     def __init__(self, sparsity: Sparsity) -> None:
         self.sparsity = sparsity
 
-    def square(self, jacobian: Array, roots: Array, scores: Array) -> tuple[Array, ...]:
+    def square(
+        self, jacobian: Array, roots: Array, scores: Array, old: tuple[Array, ...] = ()
+    ) -> tuple[Array, ...]:
         """Return the slopes, the curvature and the gradient.
 
         The arguments are `jacobian[tangent, argument, row]`, the square roots `[residual, argument,
         row]` of each row's information, and the NLL's derivatives `scores[argument, row]`.
+        If the gradient's square is not finite, any `old` slopes and curvature are returned.
         """
         jacobian = self.sparsity.unpack(jacobian)
         slopes = jax.vmap(whiten, (None, 0))(roots, jacobian)
         gradient = jax.vmap(whiten, (None, 0))(scores[None], jacobian).sum(axis=1)
-        return slopes, slopes @ slopes.T, gradient
+        new, finite = (slopes, slopes @ slopes.T), jnp.isfinite(gradient @ gradient)
+        return *map(partial(jnp.where, finite), new, old or new), gradient
 
     def diagonal(self, curvature: Array) -> Array:
         return jnp.diagonal(curvature)

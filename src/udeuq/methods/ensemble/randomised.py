@@ -21,7 +21,7 @@ from udeuq.inference.optimise.bfgs import Reading
 from udeuq.inference.optimise.driver import FitBlock
 from udeuq.inference.optimise.marquardt import Goal
 from udeuq.inference.outcomes import BLOCK
-from udeuq.inference.target import Dependence, Noise, Run, Target, to_numpy
+from udeuq.inference.target import Dependence, Noise, Run, Target, choose, to_numpy
 from udeuq.methods.ensemble.multistart import BlockRun, Stream, multistart
 from udeuq.methods.ensemble.optimiser import RecipeDriver
 from udeuq.methods.ensemble.settings import Ensemble
@@ -29,10 +29,10 @@ from udeuq.methods.ensemble.settings import Ensemble
 # An optimum underrates the noise, and each round shrinks that bias by (fitted values) / (data).
 ROUNDS = 2
 SWEEPS = 24  # of Metropolis over the noise parameters
-SCORES = np.linspace(-5, 5, 401)
-
-# From free vectors and data, a row each, to the NLL and the log posterior density.
-Density = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+# Evaluations in all the blocks of a usual ensemble: with those moves, and with the noise held.
+WALKED, SCORED = 2000, 100
+RUN = 20  # a prior is tabulated in so many runs of so many straight pieces
+SCORES = np.linspace(-5, 5, RUN**2 + 1)
 
 
 class PerturbedData(NamedTuple):
@@ -60,10 +60,13 @@ def block_runner(
     return scheme(target, settings, stream, width)
 
 
-def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = BLOCK) -> BlockRun:
+def randomised(
+    target: Target, settings: Ensemble, stream: Stream, width: int = BLOCK, refits: bool = True
+) -> BlockRun:
     """Return what runs blocks of `width` starts under the scheme `randomised` or `bootstrap`.
 
-    The parametric bootstrap has one refit, to data drawn from the fit, and no anchor.
+    The parametric bootstrap has one refit, to data drawn from the fit, and no anchor. Without
+    `refits`, a start ends at its fit of the real data, which is enough for a chain to begin at.
     """
     noise, count = target.noise, len(target.term_times)
     assert noise
@@ -72,16 +75,22 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
     moving = np.flatnonzero(noise.is_noise & (not bootstrap))
     scores = normal_scores(target)
     loss, goal = partial(_loss, noise, scores), partial(_goal, scores, target.dependence)
-    driver = RecipeDriver(target, settings, loss, goal, anchored=True)
+    driver = RecipeDriver(target, settings, loss, goal, anchored=True, brief=not refits)
 
-    @partial(shared_jit, fast_compile=True, calls=2000)
-    @jax.vmap
-    def compiled(u: Array, data: Array) -> tuple[Array, Array]:
-        nll = -noise.pointwise(u, data)[0].sum()
-        return nll, target.log_prior(u) - nll
+    walk = shared_jit(
+        jax.vmap(partial(_metropolis, target, moving), (0, 0, 0, 0, None)),
+        light=True,
+        calls=SCORED if np.any(target.is_scale) else WALKED,
+    )
 
-    def density(free: np.ndarray, data: np.ndarray) -> Any:
-        return to_numpy(compiled(free, data))
+    def moved(
+        free: np.ndarray, data: np.ndarray, uniforms: np.ndarray, moves: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows of `free` after so many moves of the noise, and their NLL."""
+        # The logarithm of a scale is known to about 1/√n. A Cauchy step also suits one that is not.
+        steps = 1.5 / np.sqrt(count) * np.tan(np.pi * (uniforms[..., 0] - 0.5))
+        args = (np.pad(x, ((0, 0), (1, 0))) for x in (steps, np.log(uniforms[..., 1])))
+        return to_numpy(walk(free, data, *args, np.int32(moves)))
 
     def run(
         starts: range,
@@ -109,7 +118,9 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
             held[list(rngs)] = scales[np.array(starts) % len(scales)]
         task = PerturbedData(real, anchors[0], held)
         points = (target.spread_quantiles or target.start_quantiles)(quantiles)
-        first = driver.begin(points, task, rngs)
+        first = driver.begin(np.where(np.isnan(held), points, held), task, rngs)
+        if not refits:
+            return driver.run(first)
 
         def conclude(state: RandomisedState) -> RandomisedState:
             """Draw the noise parameters, score on the real data, and begin any next refit."""
@@ -117,13 +128,13 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
             alive = np.isfinite(record.nll)
             free = np.where(np.isnan(task.fixed), record.free, task.fixed)
             drawn = np.where(alive[:, None], free, np.nan)
+            uniforms = moves[state.round]
             if state.round == 1:
                 # Efron's (2004) covariance penalty: how far the refit followed the added noise.
-                gain = density(drawn, real)[0] - density(drawn, task.data)[0]
+                gain = moved(drawn, real, uniforms)[1] - moved(drawn, task.data, uniforms)[1]
                 record = record._replace(degrees=gain - state.contrast + len(moving))
-            if scales is None:
-                drawn = _metropolis(density, moving, drawn, real, moves[state.round])
-            nll = np.where(alive, density(drawn, real)[0], np.inf)
+            drawn, nll = moved(drawn, real, uniforms, uniforms.shape[1] * (scales is None))
+            nll = np.where(alive, nll, np.inf)
             free = np.where(alive[:, None], drawn, free)
             fits = state.fits._replace(record=record._replace(free=free, nll=nll))
             if state.round == rounds:
@@ -133,7 +144,7 @@ def randomised(target: Target, settings: Ensemble, stream: Stream, width: int = 
             fixed = np.where(np.isin(np.arange(target.dim), moving), free, held)
             task = PerturbedData(made, anchors[state.round + 1], fixed)
             block = driver.restart(FitBlock(fits, state.steps), task)
-            return RandomisedState(*block, state.round + 1, nll - density(drawn, made)[0])
+            return RandomisedState(*block, state.round + 1, nll - moved(drawn, made, uniforms)[1])
 
         def advance(state: RandomisedState, budget: int) -> RandomisedState:
             block = driver.advance(FitBlock(*state[:2]), budget)
@@ -162,16 +173,32 @@ def normal_scores(target: Target) -> Callable[[Array], Array]:
     curved = np.flatnonzero(np.abs((knots - centre) / sd - SCORES[:, None]).max(axis=0) > 1e-4)
     # Far out, quantiles may round onto a bound and so onto one another.
     tables = np.maximum.accumulate(knots[:, curved]) + 1e-9 * sd[curved] * SCORES[:, None]
-    read = partial(jnp.interp, fp=SCORES, left="extrapolate", right="extrapolate")
     # Priors may be scaled to the data, and JAX arrays are arguments of a shared program.
-    centre, sd, tables = jax.device_put((centre, sd, tables))
+    centre, sd, tables = jax.device_put((centre, sd, tables.T))
 
     def scores(u: Array) -> Array:
-        z = (u - centre) / sd
-        z = z.at[curved].set(jax.vmap(read)(u[curved], tables.T)) if curved.size else z
+        base, knot, slope = jnp.zeros(len(u)), centre, 1 / sd
+        if curved.size:
+            lines = _lines(tables, jax.lax.stop_gradient(u)[curved])
+            base, knot, slope = jnp.stack([base, knot, slope]).at[:, curved].set(lines)
+        z = base + slope * (u - knot)
         return target.dependence.scores(u, z) if target.dependence else z
 
     return scores
+
+
+@jax.jit
+def _lines(tables: Array, u: Array) -> Array:
+    """Return the score, the knot and the slope `[3, row]` of the piece that holds each of `u`.
+
+    `tables[row, knot]` have the values at `SCORES`. Two counts take the place of a search, whose
+    loop would be slow to compile and to run.
+    """
+    rows, runs = np.arange(len(u)), tables[:, :-1].reshape(len(u), RUN, RUN)
+    run = (runs[:, 1:, 0] <= u[:, None]).sum(axis=1)
+    piece = RUN * run + (runs[rows, run][:, 1:] <= u[:, None]).sum(axis=1)
+    low, high, step = tables[rows, piece], tables[rows, piece + 1], SCORES[1] - SCORES[0]
+    return jnp.stack([SCORES[0] + step * piece, low, step / (high - low)])
 
 
 def _loss(
@@ -205,16 +232,27 @@ def _goal(
 
 
 def _metropolis(
-    density: Density, moving: np.ndarray, free: np.ndarray, data: np.ndarray, uniforms: np.ndarray
-) -> np.ndarray:
-    """Return the rows of `free` after random-walk moves of each coordinate of `moving` in turn."""
-    # The logarithm of a scale is known to about 1/√n. A Cauchy step also suits one known less well.
-    steps = 1.5 / np.sqrt(data.shape[1]) * np.tan(np.pi * (uniforms[..., 0] - 0.5))
-    now = density(free, data)[1]
-    for move, coordinate in enumerate(np.tile(moving, SWEEPS)):
-        proposal = free.copy()
-        proposal[:, coordinate] += steps[:, move]
-        then = density(proposal, data)[1]
-        accepted = np.isfinite(then) & (np.log(uniforms[:, move, 1]) + now < then)
-        free, now = np.where(accepted[:, None], proposal, free), np.where(accepted, then, now)
-    return free
+    target: Target,
+    moving: np.ndarray,
+    free: Array,
+    data: Array,
+    steps: Array,
+    log_uniforms: Array,
+    moves: Array,
+) -> tuple[Array, Array]:
+    """Return `free` after random-walk moves of each coordinate of `moving` in turn, and its NLL.
+
+    The first of the `steps` is zero and is no move. So the model is traced only in the loop.
+    """
+    noise = target.noise
+    assert noise
+    coordinates = jnp.asarray([0, *np.tile(moving, SWEEPS)])
+
+    def move(i: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        proposal = state[0] + steps[i] * (np.arange(target.dim) == coordinates[i])
+        nll = -noise.pointwise(proposal, data)[0].sum()
+        density = target.log_prior(proposal) - nll
+        accepted = jnp.isfinite(density) & (log_uniforms[i] + state[2] < density)
+        return choose(accepted | (i == 0), (proposal, nll, density), state)
+
+    return jax.lax.fori_loop(0, moves + 1, move, (free, jnp.zeros(()), jnp.zeros(())))[:2]

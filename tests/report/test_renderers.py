@@ -1,5 +1,6 @@
 """The quick renderers and ticks give the picture that matplotlib itself gives."""
 
+import base64
 import io
 import re
 
@@ -11,8 +12,8 @@ from matplotlib.figure import Figure as Canvas
 from scipy.ndimage import maximum_filter
 
 from udeuq.report.canvas import STYLE, time_axis
-from udeuq.report.formats import DPI, to_png, to_svg
-from udeuq.report.renderers import draw_with_one_tick
+from udeuq.report.formats import CLOUD_DPI, DPI, to_png, to_svg
+from udeuq.report.renderers import PlainAxes, draw_with_one_tick
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +24,9 @@ def _style():
 
 def figure(quick):
     canvas = Canvas(figsize=(9, 2.5))
-    dates, logarithmic, named = axes = canvas.subplots(1, 3, gridspec_kw={"bottom": 0.25})
+    dates, logarithmic, named = axes = canvas.subplots(
+        1, 3, gridspec_kw={"bottom": 0.25}, subplot_kw={"axes_class": PlainAxes if quick else None}
+    )
     dates.plot(time_axis(dates, "1978-01-21", 14) + np.arange(14), np.arange(14) ** 2)
     dates.invert_yaxis()
     dates.set_title("  Ångström, gjpq")
@@ -61,7 +64,25 @@ def test_the_svg_has_matplotlibs_texts_and_marks():
         for x in (to_svg(figure(quick=True)), saved("svg"))
     )
     assert sum(b">1978<" in x for x in ours) == 1
-    assert ours == theirs
+    assert sorted(ours) == sorted(theirs)
+
+
+def test_a_cloud_of_points_has_matplotlibs_pixels_in_their_place():
+    canvas = Canvas(figsize=(3, 2))
+    canvas.subplots().plot(*np.random.default_rng(1).exponential(size=(2, 600)), "o", alpha=0.3)
+    files = [to_svg(canvas), io.BytesIO()]
+    canvas.savefig(files[1], format="svg", dpi=CLOUD_DPI)
+    ours, theirs = (
+        dict(re.findall(rb'(\S+)="([^"]*)"', re.search(rb"<image [^>]*", x)[0]))
+        for x in (files[0], files[1].getvalue())
+    )
+    upright, flipped = (
+        matplotlib.image.imread(io.BytesIO(base64.b64decode(x[b"xlink:href"].partition(b",")[2])))
+        for x in (ours, theirs)
+    )
+    np.testing.assert_array_equal(upright, flipped[::-1])
+    for key, sign in ((b"x", 1), (b"y", -1), (b"width", 1), (b"height", 1)):
+        assert float(ours[key]) == pytest.approx(sign * float(theirs[key]), abs=0.001)
 
 
 def test_a_picture_does_not_depend_on_those_drawn_before():

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure as Canvas
 from udeuq.evaluation.bands import Array
 from udeuq.report.figure import Figure
 from udeuq.report.formats import to_png, to_svg
-from udeuq.report.renderers import draw_with_one_tick
+from udeuq.report.renderers import PlainAxes, draw_with_one_tick, lay_out_once
 from udeuq.report.style import GREY, INK, printable
 from udeuq.report.ticks import TICK_POINTS, readable_ticks, text_inches, time_axis
 from udeuq.report.tidy import Trace, drawn_traces, to_tidy_csv
@@ -136,7 +136,8 @@ def _render(
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure, inner = Canvas(figsize=(width, height)), width / columns - left
-        axes = [figure.add_axes((0, 0, max(inner - RIGHT, 0.5) / width, 1)) for _ in panels]
+        box = 0, 0, max(inner - RIGHT, 0.5) / width, 1
+        axes = [figure.add_axes(PlainAxes(figure, box)) for _ in panels]
         for ax, panel in zip(axes, panels, strict=True):
             readable_ticks(ax, max(2, 9 - columns - columns // 2))
             if panel.method:
@@ -192,6 +193,7 @@ def _lay_out(
         # To place a label itself, even an empty one, matplotlib measures every tick.
         ax.xaxis.set_label_coords(0.5, -X_LABEL / height)
         ax.yaxis.set_label_coords(-ticks / width, 0.5)
+        lay_out_once(ax.title)
         draw_with_one_tick(ax.xaxis)
         draw_with_one_tick(ax.yaxis)
         if side_by_side and column == 0:
@@ -230,10 +232,12 @@ def _add_legend(figure: Canvas) -> float:
     if not (entries := legend_entries(figure.axes)):
         return 0
     columns = legend_columns(entries, figure.get_figwidth())
-    figure.legend(
+    legend = figure.legend(
         entries.values(), entries.keys(), loc="upper center", ncols=columns, columnspacing=1.3,
         handlelength=1.6, handletextpad=0.5, borderaxespad=0.2, labelspacing=0.2,
     )  # fmt: skip
+    for text in legend.get_texts():
+        lay_out_once(text)
     return 0.1 + LINE * math.ceil(len(entries) / columns)
 
 

@@ -2,15 +2,12 @@
 
 import io
 import re
-import struct
-import zlib
 
 import numpy as np
 from matplotlib.backends.backend_mixed import MixedModeRenderer
 from matplotlib.figure import Figure as Canvas
 
-from udeuq.report.figure import SIGNATURE
-from udeuq.report.renderers import PixelRenderer, VectorRenderer
+from udeuq.report.renderers import PixelRenderer, VectorRenderer, png_of
 
 DPI, CLOUD_DPI = 160, 300
 MOST_MARKERS = 500  # in one line; more are a picture within the SVG
@@ -18,22 +15,11 @@ NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
 def to_png(figure: Canvas) -> bytes:
-    """Return a figure as a PNG file. Pillow's row filters would only slow these flat colours."""
+    """Return a figure as a PNG file."""
     figure.set_dpi(DPI)
     width, height = (int(x + 1e-8) for x in figure.bbox.size)
     figure.draw(renderer := PixelRenderer(width, height, DPI))
-    pixels = np.asarray(renderer.buffer_rgba())
-    rows = np.zeros((len(pixels), 1 + 3 * width), np.uint8)  # each starts with its filter: none
-    for channel in range(3):
-        rows[:, 1 + channel :: 3] = pixels[..., channel]
-    chunks = (
-        b"IHDR" + struct.pack(">2I5B", width, len(pixels), 8, 2, 0, 0, 0),
-        b"tEXt" + SIGNATURE,
-        b"IDAT" + zlib.compress(rows.data, 3),
-        b"IEND",
-    )
-    framed = (struct.pack(f">I{len(x)}sI", len(x) - 4, x, zlib.crc32(x)) for x in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return png_of(np.asarray(renderer.buffer_rgba())[..., :3])
 
 
 def to_svg(figure: Canvas) -> bytes:

@@ -1,5 +1,6 @@
 """A run before its end: the order of its jobs, their prices, and the reports of what there is."""
 
+import os
 import re
 from types import SimpleNamespace
 
@@ -234,3 +235,18 @@ def test_a_run_goes_on_undisturbed_beside_a_partial_report(tmp_path):
         assert driver.wait(PATIENCE) == 0, driver.output.read_text()
     assert "Partial" not in page.read_text() and not project.outdated()
     assert project.table("answer", "slow")["source"][0] == "hmc"
+
+
+def test_a_page_of_many_sections_rests_between_writings(tmp_path, monkeypatch):
+    monkeypatch.setattr("udeuq.pipeline.growing.FEW_SECTIONS", 2)
+    monkeypatch.setattr("udeuq.pipeline.growing.SECONDS_EACH", 1000)
+    _, _, works = planned(tmp_path / "study", problems=dict.fromkeys("abc", PROBLEM))
+    page, shown = works[-1].output, []
+    for name, age in (("a", 0), ("b", 0), ("", 1001)):
+        for work in (x for x in works[:-1] if name and x.name == name):
+            pretend(work)
+        if age:
+            os.utime(page, (0, page.stat().st_mtime - age))
+        grow_report(works)
+        shown.append("".join(re.findall(r"Words on (\w)", page.read_text())))
+    assert shown == ["a", "a", "ab"]

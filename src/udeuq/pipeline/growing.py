@@ -1,12 +1,17 @@
 """The report before the end of a run: a page of the sections that are ready, which says so."""
 
 import logging
+import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from udeuq.pipeline.provisional import finished_outputs, mark_provisional
 from udeuq.runtime.units import locked
 from udeuq.runtime.work import Work
+
+# A page of more sections than this rests between writings, for so long for each further section.
+# Writing it after every one would take time in proportion to their number squared.
+FEW_SECTIONS, SECONDS_EACH = 20, 0.2
 
 log = logging.getLogger("udeuq")
 
@@ -16,6 +21,8 @@ def grow_report(plan: Sequence[Work]) -> None:
     report = plan[-1]
     try:
         with locked(report.output, quietly=True):
+            if _is_resting(report):
+                return
             ready = finished_outputs(plan).intersection(report.inputs)
             if 0 < len(ready) < len(report.inputs):
                 write_unfinished(report, ready)
@@ -26,6 +33,11 @@ def grow_report(plan: Sequence[Work]) -> None:
     except Exception as failure:  # the job's own result is sound, and must not be lost to this
         log.warning("Warning: could not add to the unfinished report: %s", failure)
         log.debug("Unexpected error", exc_info=failure)
+
+
+def _is_resting(report: Work) -> bool:
+    rest = SECONDS_EACH * (len(report.inputs) - FEW_SECTIONS)
+    return report.output.exists() and 0 <= time.time() - report.output.stat().st_mtime < rest
 
 
 def write_unfinished(

@@ -22,6 +22,7 @@ class NearDraws(NamedTuple):
 
     members: np.ndarray
     anchor: int
+    is_local: bool  # whether they are the nearest, and not any
 
 
 class Group(NamedTuple):
@@ -34,13 +35,12 @@ class Group(NamedTuple):
 def neighbours(basis: np.ndarray, rng: np.random.Generator) -> list[NearDraws]:
     """Return the neighbourhoods of anchors that are spread evenly along the target's first axis."""
     ranks = ((np.arange(GROUPS) + 0.5) / GROUPS * len(basis)).astype(int)
-    found = []
+    found, is_local = [], basis.shape[1] <= MOST_LOCAL
     for anchor in np.argsort(basis[:, 0], kind="stable")[ranks]:
-        is_local = basis.shape[1] <= MOST_LOCAL
         far = ((basis - basis[anchor]) ** 2).sum(axis=1) if is_local else rng.random(len(basis))
         far[anchor] = -1
         members = np.sort(np.argsort(far, kind="stable")[:GROUP_DRAWS])
-        found.append(NearDraws(members, int(np.searchsorted(members, anchor))))
+        found.append(NearDraws(members, int(np.searchsorted(members, anchor)), is_local))
     return found
 
 
@@ -50,9 +50,8 @@ def resolved_groups(
 ) -> list[Group]:  # fmt: skip
     """Move each draw's free values to its anchor's target, and solve the model there."""
     rest, groups = residuals(free[:, ~is_target], basis), []
-    for members, anchor in near:
+    for members, anchor, is_local in near:
         moved = np.tile(free[members[anchor]], (len(members), 1))
-        is_local = basis.shape[1] <= MOST_LOCAL
         left = residuals(rest[members], basis[members]) if is_local else rest[members]
         moved[:, ~is_target] += left - left[anchor]
         x = np.where(usable[:, None], solve(moved), 0)
@@ -67,8 +66,7 @@ def shifted_groups(
 ) -> list[Group]:  # fmt: skip
     """Move each draw's predictions `x` to its anchor's target, along their regression on it."""
     groups = []
-    for members, anchor in near:
-        is_local = basis.shape[1] <= MOST_LOCAL
+    for members, anchor, is_local in near:
         if is_local:
             left = moments(gauges, x[members], basis[members] - basis[members[anchor]]).residual
         else:

@@ -83,6 +83,7 @@ def test_the_answer_is_the_closed_form_and_the_analyses_use_it(tmp_path):
 
 def test_a_series_too_long_for_the_grid_has_every_time(tmp_path, monkeypatch):
     monkeypatch.setattr("udeuq.results.population.MAX_OBSERVED_TIMES", 3)
+    monkeypatch.setattr("udeuq.results.series.VALUES_AT_ONCE", 500)  # so it is solved in stretches
     rows = "".join(f"{t / 3},1,\n" for t in range(1, 15))
     keys = {"predict": {"until": 8}, "ensemble": {"starts": 8}}
     read = run(write_problem(tmp_path, ARRIVALS, f"time,daily,weekly\n{rows}7,,20\n", **keys))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 
-from udeuq.evaluation.diagnostics import diagnose
+from udeuq.evaluation.diagnostics import diagnose, normal_scores
 
 
 def autoregressive(rng: np.random.Generator, factor: float, shape: tuple[int, int]) -> np.ndarray:
@@ -27,3 +27,10 @@ def test_the_diagnostics_are_those_of_arviz(shape: tuple[int, int]) -> None:
             for x in series
         ]
         np.testing.assert_allclose(diagnose(np.array(series)).T, expected, rtol=1e-9)
+
+
+def test_values_that_differ_only_in_their_last_bits_are_ranked():
+    steps = np.random.default_rng(1).integers(-300, 300, (3, 4, 250))
+    values = np.array([1, 0, -1e300])[:, None, None]
+    close = values + steps * np.abs(np.spacing(values))
+    np.testing.assert_array_equal(normal_scores(close), normal_scores(steps))

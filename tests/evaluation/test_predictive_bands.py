@@ -56,7 +56,8 @@ def test_invalid_draws_are_left_out(name):
     args[0][1::4], args[1][3::4], args[0][:, 4] = np.nan, -1, np.nan
     found = with_noise(name, args, 1)
     assert np.isnan(found[4]).all()
-    np.testing.assert_allclose(found[6:], sound[6:], rtol=0.1, atol=1)
+    widths = np.ptp(sound[6:], axis=1, keepdims=True)
+    assert (np.abs(found[6:] - sound[6:]) < 0.08 * widths).all()
 
 
 def test_the_quick_poisson_quantiles_are_seldom_off_and_never_by_more_than_a_count():

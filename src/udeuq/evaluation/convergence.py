@@ -17,6 +17,7 @@ from udeuq.evaluation import diagnostics
 # Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for four chains or more.
 MOST_RHAT, FEWEST_EFFECTIVE = 1.01, 400
 SUSPECTS = 8  # series that are judged first, while chains run
+SCREENED = 128  # series in which one thread looks for them
 VALUES_AT_ONCE = 2**16  # which stay in the processor's cache
 SUPERCHAINS = 16
 # Nested R-hat is blind to chains that stick, if they do so alike in every superchain. A stuck chain
@@ -76,16 +77,17 @@ def interim_convergence(
     Ranking is slow, so the series with the highest R-hat of their plain values go first. A caller
     that will need the rest in detail gives `of_all`, which returns the worst of all series.
     """
-    quantities = list(quantities)
+    tables = [x.reshape(*x.shape[:2], math.prod(x.shape[2:])) for x in quantities]
+    parts = [x[..., i : i + SCREENED] for x in tables for i in range(0, x.shape[2], SCREENED)]
 
     def screened(draws: np.ndarray) -> Iterable[tuple[np.ndarray, float]]:
         table, varies = _table(draws)
         return zip(_series_of(table, varies), _plain_rhats(table, nested)[varies], strict=True)
 
-    found = [x for pairs in each(screened, quantities) for x in pairs]
+    found = [x for pairs in each(screened, parts) for x in pairs]
     ranked = [found[i][0] for i in np.argsort([x for _, x in found])[::-1]]  # NaN comes first
     suspects = _worst(ranked[:SUSPECTS], nested, each)
-    if not suspects.suffices(len(quantities[0]), nested):
+    if not suspects.suffices(len(tables[0]), nested):
         return suspects
     return of_all() if of_all else _worst(ranked, nested, each)
 

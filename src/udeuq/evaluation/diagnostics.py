@@ -10,6 +10,8 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
+from udeuq.evaluation.bands import interpolated
+
 TAIL = 0.05
 FIRST_LAGS = 16  # are summed directly, and most autocorrelations end within them
 
@@ -26,7 +28,7 @@ def diagnose(x: np.ndarray, superchains: int = 0) -> np.ndarray:
     folded = normal_scores(np.abs(halves - median[:, None, None]))
     if halves.size < x.size:  # the middle draws count in the quantiles
         in_order = np.sort(x.reshape(len(x), -1))
-    limits = np.quantile(in_order, [TAIL, 1 - TAIL], axis=1)[..., None, None]
+    limits = interpolated(in_order, (x[0].size - 1) * np.array([TAIL, 1 - TAIL])).T[..., None, None]
     tails = [effective_size((halves <= limit).astype(float)) for limit in limits]
     worse = np.fmax(*(split_rhat(y, superchains) for y in (scores, folded)))
     return np.array([worse, effective_size(scores), np.fmin(*tails)])
@@ -76,11 +78,7 @@ def effective_size(x: np.ndarray) -> np.ndarray:
     centred, between = x - means, means[..., 0].var(axis=1, ddof=1)
     times = np.full(len(x), np.nan)
     if draws > 2 * FIRST_LAGS:
-        sums = [
-            np.einsum("scd,scd->s", centred[..., lag:], centred[..., : draws - lag])
-            for lag in range(FIRST_LAGS)
-        ]
-        times = _correlation_times(np.transpose(sums) / count, between, draws)
+        times = _correlation_times(_first_products(centred) / count, between, draws)
     if (slow := np.isnan(times)).any():
         length = 1 << (2 * draws - 1).bit_length()
         spectra = np.fft.rfft(centred[slow], length)
@@ -88,6 +86,23 @@ def effective_size(x: np.ndarray) -> np.ndarray:
         times[slow] = _correlation_times(every / count, between[slow], draws)
     constant = np.ptp(x, axis=(1, 2)) < np.finfo(float).resolution
     return np.where(constant, count, count / np.maximum(times, 1 / math.log10(count)))
+
+
+def _first_products(centred: np.ndarray) -> np.ndarray:
+    """Return the sums `[series, lag]` of products of draws that are under FIRST_LAGS apart.
+
+    With the draws in rows of that length, all pairs lie in one row or in the next.
+    """
+    series, chains, draws = centred.shape
+    padded = np.zeros((series, chains, -(-draws // FIRST_LAGS) + 1, FIRST_LAGS))
+    padded.reshape(series, chains, -1)[..., :draws] = centred
+    rows = padded.reshape(series, -1, FIRST_LAGS)
+    earlier = rows[:, :-1].swapaxes(1, 2)
+    pairs, places = (
+        np.dstack([earlier @ rows[:, :-1], earlier @ rows[:, 1:]]),
+        np.arange(FIRST_LAGS),
+    )
+    return np.asarray(pairs[:, places, places + places[:, None]].sum(axis=2))
 
 
 def _correlation_times(covariances: np.ndarray, between: np.ndarray, draws: int) -> np.ndarray:
@@ -108,14 +123,28 @@ def _correlation_times(covariances: np.ndarray, between: np.ndarray, draws: int)
 
 def _scores_and_order(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return `normal_scores`, and each series' values in increasing order."""
-    flat = x.reshape(len(x), -1)
+    flat = np.ascontiguousarray(x.reshape(len(x), -1), float)
     scores, in_order, table = np.empty(flat.shape), np.empty(flat.shape), _table(flat.shape[1])
     for values, into, ordered in zip(flat, scores, in_order, strict=True):
-        order = values.argsort()
-        ordered[:] = values[order]
+        order, ordered[:] = _sorted(values)
         edges = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1], [True]]))
         into[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
     return scores.reshape(x.shape), in_order
+
+
+def _sorted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return an order that sorts the values, and the values in that order.
+
+    `sort` is several times as fast as `argsort`, so each value's place rides in its last bits.
+    """
+    mask = (1 << len(values).bit_length()) - 1
+    bits = values.view(np.int64)
+    keys = (bits ^ (bits >> 63 & 2**63 - 1)) & ~mask | np.arange(len(values))  # in the same order
+    keys.sort()
+    ordered = values[order := keys & mask]
+    if (ordered[1:] < ordered[:-1]).any():  # they differ only in those bits
+        ordered = values[order := order[ordered.argsort(kind="stable")]]
+    return order, ordered
 
 
 @functools.lru_cache(2)

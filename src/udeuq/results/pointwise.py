@@ -32,12 +32,11 @@ def add_pointwise(
     path: Path,
     system: System,
     rows: Observations,
-    labels: Any,
     free: np.ndarray,
     seed: int,
     is_large: bool,
-) -> None:
-    """Write both groups, with `observed_data`'s coordinates `labels`. A failed solve is NaN.
+) -> list[str]:
+    """Write both groups, and return the names of all that it has written. A failed solve is NaN.
 
     A log-likelihood is given all the other rows, as leave-one-out cross-validation needs it. The
     residuals are checked at some of `free[draw, dim]`. A large store's values are rounded.
@@ -57,7 +56,7 @@ def add_pointwise(
     width = width_for(len(rows))
     step = width * max(VALUES_AT_ONCE // (dim + len(rows)) // width, 1)  # so that none is padded
     sizes = {"chain": chains, "draw": len(draws), "observation": len(rows)}
-    blank = xr.Dataset(coords={"chain": range(chains), "draw": draws, **labels})
+    blank = xr.Dataset(coords={"chain": range(chains), "draw": draws})
     groups = dict.fromkeys(GROUPS, blank)
     solve, rng = in_blocks(one, width), stream(seed, "posterior_predictive")
 
@@ -76,7 +75,7 @@ def add_pointwise(
         rounding, depth = RowRounding(terms, made, highest), min(step, len(draws))
         chunks = 1, depth, min(max(CHUNK_VALUES // depth, 1), len(rows))
     if tests:
-        groups["residuals"] = xr.Dataset({"value": ("observation", residuals)}, labels)
+        groups["residuals"] = xr.Dataset({"value": ("observation", residuals)})
     add_groups(path, groups)
     with editing(path) as file:
         file.attrs[TESTS] = json.dumps(tests)
@@ -88,3 +87,4 @@ def add_pointwise(
             where = (chain, slice(block * step, block * step + len(picked)))
             for group, values in zip(GROUPS, rounding(*both) if rounding else both, strict=True):
                 put_rows(file, f"{group}/value", sizes, where, values, chunks)
+    return list(groups)

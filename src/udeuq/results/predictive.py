@@ -21,7 +21,7 @@ NOISE_SAMPLES = 20_000  # random ones per time; they put the 2.5% quantile withi
 FEW_SAMPLES = 3000  # for each of many subjects, observables or times: within about 0.05 sd
 MANY_OBSERVABLES, MANY_TIMES = 20, 10_000
 # These shares of the samples do as well: stratified values, and counts that are paired with them.
-STRATIFIED, COUNTS = 0.4, 0.2
+STRATIFIED, COUNTS = 0.3, 0.2
 VALUES_AT_ONCE = 2**17
 SMALL_MEAN = 6  # of a Poisson count. Above it, a series gives its quantiles to 0.02 of a count.
 GOLDEN = (5**0.5 - 1) / 2

@@ -11,9 +11,8 @@ from udeuq.evaluation.bands import STATISTICS, Array, Band, band
 from udeuq.evaluation.envelope import FEWEST_DRAWS, deviations, p_value
 from udeuq.evaluation.scores import Score, score
 from udeuq.results.readings import Readings, divided, select_readings
-from udeuq.results.records import (
-    label_of,
-)
+from udeuq.results.records import label_of
+from udeuq.runtime.threads import spread
 
 Groups = dict[str, xr.Dataset]
 
@@ -116,22 +115,20 @@ def read_scalars(posterior: xr.Dataset, truth: xr.Dataset, conditions: list[str]
 
 
 def read_curves(group: xr.Dataset, truth: xr.Dataset) -> list[Curve]:
-    curves = []
-    for name, variable in group.data_vars.items():
-        time = group["time"].to_numpy().astype(float)
-        for condition in labels_of(group["condition"]):
-            curves.append(
-                Curve(
-                    name=str(name),
-                    condition=condition,
-                    role=variable.attrs.get("role", "observable"),
-                    hidden=variable.attrs.get("observed") == 0,
-                    time=time,
-                    band=band(pooled(_in_condition(variable, condition))),
-                    truth=_true_curve(truth, str(name), condition, time),
-                )
-            )
-    return curves
+    def read(name: str, condition: str) -> Curve:
+        variable, time = group[name], group["time"].to_numpy().astype(float)
+        return Curve(
+            name=name,
+            condition=condition,
+            role=variable.attrs.get("role", "observable"),
+            hidden=variable.attrs.get("observed") == 0,
+            time=time,
+            band=band(pooled(_in_condition(variable, condition))),
+            truth=_true_curve(truth, name, condition, time),
+        )
+
+    every = ((str(name), x) for name in group.data_vars for x in labels_of(group["condition"]))
+    return spread(lambda x: read(*x), every)
 
 
 def read_observables(
@@ -139,11 +136,11 @@ def read_observables(
 ) -> list[ObservableSummary]:
     """Return each noise-free curve with its predictive band and its observations."""
     observed, later = (data[data["use"] == use] for use in ("fitted", "holdout"))
-    observables = []
+    ordered = bands.sel(statistic=list(STATISTICS)).transpose("condition", "statistic", "time")
+    noisy = {name: x.to_numpy() for name, x in ordered.data_vars.items()}
+    places, observables = {x: i for i, x in enumerate(labels_of(bands["condition"]))}, []
     for curve in noise_free:
-        noisy = _in_condition(bands[curve.name], curve.condition).load()
-        statistics = noisy.sel(statistic=list(STATISTICS)).transpose("statistic", "time")
-        predictive = Band(*statistics.to_numpy())
+        predictive = Band(*noisy[curve.name][places[curve.condition]])
         fitted, held_out = (
             select_readings(rows, curve.name, curve.condition, curve.time, predictive)
             for rows in (observed, later)
@@ -197,7 +194,7 @@ def labels_of(variable: xr.DataArray) -> list[str]:
 
 def pooled(variable: xr.DataArray) -> Array:
     """Return the values, with chains and draws merged into the first axis."""
-    values = variable.transpose("chain", "draw", ...).to_numpy().astype(float)
+    values = variable.variable.transpose("chain", "draw", ...).to_numpy().astype(float)
     return values.reshape(values.shape[0] * values.shape[1], *values.shape[2:])
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from operator import call
 from pathlib import Path
@@ -41,6 +41,7 @@ from udeuq.results.trajectories import (
     time_grid,
     times_between,
     trajectory_groups,
+    varying,
 )
 from udeuq.results.truth import truth_group
 from udeuq.runtime.stores import add_groups, editing, open_store, put_rows
@@ -81,82 +82,71 @@ def complete_store(
     listed = times
     times, scheduled, on_grid = extend_grid(everything, times, len(system.conditions))
     times = np.union1d(times, times_between(listed))
-    if (drawn_only := np.setdiff1d(times, listed)).size:
-        attrs = attrs | {"drawn_only": json.dumps(drawn_only.tolist())}
-    checked = CheckedSolver(system, scheduled, times)
-    quantities, arguments, status = checked(free)
-    attrs = attrs | _solver_attrs(checked, attrs)
-    system, solve = checked.settled.system, checked.unchecked(checked.settled.system)
-    onwards = replace(fitted, engine=system.engine)  # for times past the data
+    drawn_only = np.setdiff1d(times, listed).tolist()
+    attrs = attrs | ({"drawn_only": json.dumps(drawn_only)} if drawn_only else {})
     axes: dict[str, Any] = {**coords, "condition": list(system.conditions), "time": times}
-    errors, seed = ErrorForecast(fitted, observations, free), inputs.seed
-    groups = more_groups(inputs, prepared, path, solve, axes)
-    seen = times <= observations.time.max()
+    curves = len(free) * len(system.conditions) * (len(varying(model)) + len(model.observables))
+    is_large = curves * len(times) + 2 * chains * length * len(observations) > LARGE
+    checked, seed = CheckedSolver(system, scheduled, times), inputs.seed
+    seen, groups = times <= observations.time.max(), dict[str, xr.Dataset]()
     notes += beyond_the_data(model, float(observations.time.max()), float(times[-1]))
-    labels, is_held = (
-        row_labels(onwards, everything, free, errors, seed),
-        is_held_out(everything, observations),
-    )
-    data = data_group(model, observations, labels, ~is_held)
-    curves = sum(x.size for x in [*quantities.values(), *(x[0] for x in arguments.values())])
-    is_large = curves + 2 * chains * length * len(observations) > LARGE
-    truth = truth_system(inputs, system.engine.name) if inputs.truth else None
-    against = read_against(model, inputs.settings.predict.against)
 
-    def over_time() -> dict[str, xr.Dataset]:
-        ahead, solved = errors.on_grid(arguments, times), (quantities, arguments, status)
-        made = trajectory_groups(model, quantities, arguments, ahead, axes, seed)
-        made |= process_groups(system, scheduled, free, solved, axes, made["variance"])
-        if truth:
+    def add_curves(errors: ErrorForecast) -> None:
+        quantities, arguments, status = solved = checked(free)
+        system, ahead = checked.settled.system, errors.on_grid(arguments, times)
+        groups.update(trajectory_groups(model, quantities, arguments, ahead, axes, seed))
+        groups.update(process_groups(system, scheduled, free, solved, axes, groups["variance"]))
+        attrs.update(_solver_attrs(checked, attrs), failed_predictions=np.count_nonzero(status))
+        ends = [quantities[x][status != 0, :, -1] for x in model.initial]
+        lost = np.any(~np.isfinite(ends), (0, 1))
+        attrs["failed_conditions"] = json.dumps(np.array(axes["condition"])[lost].tolist())
+        if truth := truth_system(inputs, system.engine.name) if inputs.truth else None:
             true, about = truth_group(truth, model, observations, times)
-            made["truth"] = true.reindex(condition=axes["condition"])
+            groups["truth"] = true.reindex(condition=axes["condition"])
             attrs.update(about)
-        paths = {
-            name: quantities[name][:, : len(fitted.conditions), seen] for name in model.initial
-        }
-        made |= learned_groups(system, truth, free, paths, times[seen], coords, against)
-        made |= prior_groups(system, made, times, seen, seed)
-        return made | trials_groups(model, arguments, axes)
+        paths = {x: quantities[x][:, : len(fitted.conditions), seen] for x in model.initial}
+        if against := read_against(model, inputs.settings.predict.against):
+            attrs["against"] = json.dumps(against)
+        groups.update(learned_groups(system, truth, free, paths, times[seen], coords, against))
+        groups.update(prior_groups(system, groups, times, seen, seed))
+        groups.update(trials_groups(model, arguments, axes))
+        if is_large:
+            # `agreement.py` works out the learned terms again from the stored states.
+            exact = [*model.initial, *model.outputs] if model.outputs else []
+            round_group(groups["trajectories"], exact)
+            round_group(groups["expected"])
 
-    def solved_apart() -> dict[str, xr.Dataset]:
+    def add_predictions() -> None:
+        add_curves(errors := ErrorForecast(fitted, observations, free))
+        system = checked.settled.system
+        onwards = replace(fitted, engine=system.engine)  # for times past the data
         notes.extend(resolution_notes(fitted, free, times[seen]))
-        made = population_groups(onwards, observations, free, times, seed)
         if markov is not None:
-            made["convergence"] = Diagnoser(fitted, observations, nested)(markov)
+            groups["convergence"] = Diagnoser(fitted, observations, nested)(markov)
+        groups.update(population_groups(onwards, observations, free, times, seed))
         if not on_grid:
-            made["series"] = series_group(system, everything, times[-1], free, errors, seed)
-        made["observed_data"] = data
+            groups["series"] = series_group(system, everything, times[-1], free, errors, seed)
+        labels = row_labels(onwards, everything, free, errors, seed)
+        is_held = is_held_out(everything, observations)
+        groups["observed_data"] = data_group(model, observations, labels, ~is_held)
         if inputs.held_out:
             scores = held_out_scores(onwards, everything, observations, free, errors)
-            made["held_out_data"] = data_group(model, inputs.held_out, labels, is_held).assign(
-                scores
-            )
-        return made
+            later = data_group(model, inputs.held_out, labels, is_held)
+            groups["held_out_data"] = later.assign(scores)
 
-    # Only the first of these touches the store. Its solves fill the time in which the other traces.
-    pointwise = partial(
-        add_pointwise, path, fitted, observations, data.coords, free, seed, is_large
-    )
-    tasks: list[Any] = [pointwise, lambda: over_time() | solved_apart()]
-    groups = spread(call, tasks)[1] | groups
-    attrs = attrs | _provenance(inputs, method, prepared, notes)
-    attrs["failed_predictions"] = np.count_nonzero(status)
-    lost = np.any([~np.isfinite(quantities[x][status != 0, :, -1]) for x in model.initial], (0, 1))
-    attrs["failed_conditions"] = json.dumps(np.array(axes["condition"])[lost].tolist())
-    attrs |= {"against": json.dumps(against)} if against else {}
+    # Only the first touches the store. On a second core, it solves while the other is traced.
+    pointwise = partial(add_pointwise, path, fitted, observations, free, seed, is_large)
+    tasks: list[Any] = [pointwise, add_predictions]
+    by_row, _ = spread(call, tasks)
+    groups |= dict.fromkeys(by_row, xr.Dataset(coords=groups["observed_data"].coords))
+    system = checked.settled.system
+    groups |= more_groups(inputs, prepared, path, checked.unchecked(system), axes)
     posterior: dict[str, Any] = {"chain": coords["chain"], "draw": np.arange(length)}
     if len(system.conditions) > 1:
         posterior["condition"] = axes["condition"]
-    groups["posterior"] = xr.Dataset(coords=posterior)
-    if is_large:
-        # `agreement.py` works out the learned terms again from the stored states.
-        round_group(
-            groups["trajectories"], [*model.initial, *model.outputs] if model.outputs else []
-        )
-        round_group(groups["expected"])
-    add_groups(path, groups)
+    add_groups(path, groups | {"posterior": xr.Dataset(coords=posterior)})
     with editing(path) as file:
-        file.attrs.update(attrs)
+        file.attrs.update(attrs | _provenance(inputs, method, prepared, notes))
         _write_posterior(file, system, is_large)
 
 
@@ -218,6 +208,11 @@ def _write_posterior(file: h5py.File, system: System, is_large: bool) -> None:
     write_subjects(file, model, sizes, by_subject, is_large)
 
 
+@cache
+def _versions() -> str:
+    return json.dumps({name: version(name) for name in PACKAGES})
+
+
 def _provenance(
     inputs: Inputs, method: str, prepared: Prepared, notes: list[str]
 ) -> dict[str, Any]:
@@ -237,6 +232,6 @@ def _provenance(
         "origin": observations.origin,
         "dim": inputs.model.dim,
         "engine": prepared.system.engine.name,
-        "versions": json.dumps({name: version(name) for name in PACKAGES}),
+        "versions": _versions(),
         "notes": json.dumps(list(filter(None, notes))),
     }

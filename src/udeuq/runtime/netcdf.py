@@ -205,7 +205,8 @@ def open_tree(path: Path, names: Sequence[str] = ()) -> xr.DataTree:
 
     A table of floats is read when it is needed. What another program wrote is left to xarray.
     """
-    files = CachingFileManager(h5py.File, str(path.absolute()), mode="r")
+    source = str(Path(path).absolute())
+    files = CachingFileManager(h5py.File, source, mode="r")
     root = files.acquire()["/"]
     if root.attrs.get("_NCProperties") != WRITER:
         files.close()
@@ -219,7 +220,7 @@ def open_tree(path: Path, names: Sequence[str] = ()) -> xr.DataTree:
         return xr.DataTree(data, {k: node(members[k], (), dict(dims)) for k in below})
 
     tree = node(root, names, {})
-    tree.encoding["source"] = str(path.absolute())
+    tree.encoding["source"] = source
     tree.set_close(files.close)
     return tree
 

@@ -151,7 +151,7 @@ def trajectories(work: speed.Workload, level: int = 4, steps: int = 100) -> None
         u = vectors[:chains]
         start = TrajectoryStart(u, stream("momenta").normal(size=u.shape), 1e-5, 1.0, steps)
         (one, expected), (ours, found) = (
-            wall(partial(x.leapfrog, level, geometry, start), 0.3) for x in (cpu, gpu)
+            wall(partial(x.flow(geometry, chains), level, start), 0.3) for x in (cpu, gpu)
         )
         misses = np.linalg.norm(found.momentum - expected.momentum, axis=1)
         lost = [np.isnan(x.position).any(1).sum() for x in (found, expected)]

@@ -166,9 +166,9 @@ def assert_trajectories_match_the_cpu(problem, u):
     system, rows = problem._system, problem._observations
     geometry = hamiltonian(build_target(system, rows)).first_geometry(u[:16])
     start, cheap = TrajectoryStart(u, 0 * u, 1e-3, 1.0, 10), CheapGradient(system, rows)
-    found = cheap.leapfrog(6, geometry, start)
+    found = cheap.flow(geometry, len(u))(6, start)
     cheap.system = asking(problem, engine="native")
-    expected = cheap.leapfrog(6, geometry, start)
+    expected = cheap.flow(geometry, len(u))(6, start)
     assert not np.array_equal(found.momentum, expected.momentum)  # two kernels have run
     np.testing.assert_array_equal(found.taken, expected.taken)
     np.testing.assert_allclose(found.position, expected.position, atol=1e-5)

@@ -108,7 +108,7 @@ def trajectories(folder, text, table):
     cheap.threads = lambda *_: (2, 2)
     geometry = hamiltonian_of(problem).first_geometry(u[4:])
     start = TrajectoryStart(u, 0 * u, 1e-9, 1.0, 3)
-    assert np.isfinite(cheap.leapfrog(2, geometry, start).position[0]).all()
+    assert np.isfinite(cheap.flow(geometry, len(u))(2, start).position[0]).all()
     assert np.isfinite(cheap.arguments(0, geometry, start)[0, :, 0]).all()
 
 

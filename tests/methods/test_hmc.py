@@ -184,9 +184,9 @@ def test_a_step_capped_by_the_local_curvature_keeps_a_funnel(monkeypatch, weighe
         monkeypatch.setattr(system, "_frequency", from_the_start_alone)
     v, z = rng.normal(size=(2, 2048))
     at = system.evaluate(start := np.column_stack([v, z * np.exp(v)]))
-    geometry = system.first_geometry(start)
+    flow = system.flow(system.first_geometry(start), len(start))
     for _ in range(20):
-        at, _ = system.move(rng, at, EXACT, geometry, 1.5, 4)
+        at, _ = system.move(rng, at, EXACT, flow, 1.5, 4)
     assert np.corrcoef(at.u[:, 0], v)[0, 1] < 0.5
     white = at.u[:, 0], at.u[:, 1] / np.exp(at.u[:, 0])
     p = min(stats.kstest(x, "norm").pvalue for x in white)

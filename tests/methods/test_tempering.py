@@ -78,7 +78,7 @@ def invariance_p_value():
             rows = beta == BETAS
             before[scan, rows, i] = np.interp(rng.random(rows.sum()), cdfs[beta][i], grid)
         points = explorer.system.evaluate(before[scan])
-        after[scan] = explorer.explore(scan, points, BETAS, tuning)[0].u
+        after[scan] = explorer.explore(scan, points, BETAS, tuning, explorer.shares(tuning))[0].u
     assert (after != before).mean() > 0.3  # a kernel that stays put is invariant too
     return min(
         stats.kstest(np.interp(after[:, beta == BETAS, i].ravel(), grid, cdf[i]), "uniform").pvalue

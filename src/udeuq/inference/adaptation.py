@@ -1,6 +1,8 @@
 """How `hmc` and `tempering` tune their trajectories: the step, the length and the geometry."""
 
 import math
+from collections.abc import Callable, Iterable
+from operator import truediv
 from statistics import median
 from typing import Any
 
@@ -15,12 +17,47 @@ DURATION = 1.2  # of a typical trajectory, in the posterior's widest standard de
 TYPICAL_STEP = POWER / (POWER + 1)  # the mean step, as a share of the longest
 # Robbins and Monro's gain decays. At first it does not, since the step may be a thousandfold off.
 FIRST_GAIN, GAIN, GAIN_DECAY = 2.0, 1.5, 0.7
+# Each draw that is kept is also scored, judged and stored, at the cost of about so many cheap
+# gradients, or exact ones. They repay shorter steps, and then a longer way, up to these factors.
+DRAW_COST, EXACT_DRAW_COST, MOST_FINER, MOST_FARTHER = 32, 3, 2.3, 1.7
 
 
-def draw_steps(rng: np.random.Generator, width: Any, step: Any, most: float) -> int:
-    """Return the number of steps for a block's trajectories. A random length cannot resonate."""
-    typical = median(np.ravel(DURATION * width / (TYPICAL_STEP * step)).tolist()) or FIRST_STEPS
-    return math.ceil(min(1.5 * typical, most) * rng.uniform(1 / 3, 1))
+def typical_steps(widths: Iterable[float], steps: Iterable[float]) -> float:
+    """Return the mean number of steps of a block's trajectories."""
+    return DURATION / TYPICAL_STEP * median(map(truediv, widths, steps)) or FIRST_STEPS
+
+
+def numbered_streams(*seed: int) -> Callable[[int], np.random.Generator]:
+    """Return a map from a move's number to its generator, which serves until the next is asked for.
+
+    That takes a fifth of the time of seeding a new one.
+    """
+    rng = np.random.Generator(np.random.Philox(seed))
+    first: Any = rng.bit_generator.state
+
+    def of_move(number: int) -> np.random.Generator:
+        first["state"]["counter"][-1] = number
+        rng.bit_generator.state = first
+        return rng
+
+    return of_move
+
+
+def draw_steps(rng: np.random.Generator, typical: float, most: float) -> int:
+    """Return a trajectory's number of steps. A random length cannot resonate."""
+    return math.ceil(min(1.5 * typical, most) * (1 + 2 * rng.random()) / 3)
+
+
+def for_draws(step: float, width: float, most: float, level: int) -> tuple[float, float]:
+    """Return the step and the width for the draws that are kept, from those of the warm-up.
+
+    Short trajectories gain much from a few more steps: they are rejected less often, and so do not
+    stick where the posterior is sharp.
+    """
+    typical = typical_steps([width], [step])
+    more = min(typical + (EXACT_DRAW_COST if level == EXACT else DRAW_COST), most / 1.5)
+    finer = min(max(more / typical, 1), MOST_FINER)
+    return step / finer, width * min(max(more / typical / finer, 1), MOST_FARTHER)
 
 
 def draw_level(rng: np.random.Generator, level: int) -> int:

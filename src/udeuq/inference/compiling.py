@@ -22,6 +22,8 @@ LIGHTLY_OPTIMISED = FAST_COMPILE_FLAGS | {
     "xla_cpu_parallel_codegen_split_count": 1,
     # It makes two kernels of each sum of over 32 numbers.
     "xla_disable_hlo_passes": "tree_reduction_rewriter",
+    # Under its usual order XLA hands small kernels to another thread, at more than their cost.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # It takes a quarter of the time to compile, and up to three times as long to run.
 UNOPTIMISED = LIGHTLY_OPTIMISED | {"xla_backend_optimization_level": 0}

@@ -12,6 +12,7 @@ weights then move along the sheet. A shear preserves volume, so any one leaves t
 The metric is u = L z. L is a `matrix` within a `block` of coordinates, and has `scales` elsewhere.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,6 +49,7 @@ class TrajectoryStart(NamedTuple):
     step: Any  # (chain,) or one for all, as is `beta`
     beta: Any  # the power of the likelihood
     steps: int
+    shift: Any = None  # (chain, dim): it first moves so far, in the coordinates of the momentum
 
 
 class TrajectoryEnd(NamedTuple):
@@ -56,6 +58,10 @@ class TrajectoryEnd(NamedTuple):
     position: Any
     momentum: Any
     taken: Any  # steps
+
+
+# The trajectories of one geometry, at any level of the grid. It serves one thread at a time.
+Flow = Callable[[int, TrajectoryStart], TrajectoryEnd]
 
 
 class Sample(NamedTuple):

@@ -19,6 +19,7 @@ from udeuq.inference.compiling import shared, shared_jit
 from udeuq.inference.geometry import (
     REFERENCE_INPUTS,
     ZONES,
+    Flow,
     Geometry,
     Sample,
     TrajectoryEnd,
@@ -41,7 +42,8 @@ COARSENINGS = (6, 4, 2)  # of level 0, in levels
 DIVERGENCE = 1000.0  # of the energy
 POWER = 1.7  # a step's density grows as the power POWER - 1 of its length, up to the longest
 STABLE = 1.8  # the step times the fastest frequency; leapfrog bears 2
-LOCAL_STEPS = 100  # from this many on, measuring that frequency costs little
+LOCAL_STEPS = 40  # from this many on, measuring that frequency costs little
+WEAVE_STEPS, MOST_WEAVES = 32, 4  # a trajectory is followed by one more weave for so many steps
 
 
 class Points(NamedTuple):
@@ -63,22 +65,31 @@ class HmcInfo(NamedTuple):
     failed: np.ndarray  # whether the trajectory ended where the solve fails
 
 
-def in_blocks(function: Any, width: int = WIDTH, each: Callable[..., Iterable[Any]] = map) -> Any:
+def in_blocks(
+    function: Any, width: int = WIDTH, each: Callable[..., Iterable[Any]] = map, hot: bool = False
+) -> Any:
     """Return `function` mapped over rows, a block at a time, so that no row's bits need another.
 
-    `each` maps over the blocks.
+    `each` maps over the blocks. A `hot` function is called in every move, and is optimised.
     """
     mapped = shared_jit(
         lambda rows, *rest: jax.vmap(lambda x: function(x, *rest))(rows),
         fast_compile=True,
-        calls=USUAL_MOVES * WIDTH // width,
+        calls=0 if hot else USUAL_MOVES * WIDTH // width,
+        light=hot,
     )
 
     def over(rows: np.ndarray, *rest: Any) -> Any:
-        blocks = np.full((-(-len(rows) // width), width, *rows.shape[1:]), np.nan)
-        blocks.reshape(-1, *rows.shape[1:])[: len(rows)] = rows
+        blocks = rows[None]
+        if len(rows) != width:
+            blocks = np.empty((-(-len(rows) // width), width, *rows.shape[1:]))
+            flat = blocks.reshape(-1, *rows.shape[1:])
+            flat[: len(rows)], flat[len(rows) :] = rows, np.nan
         if len(blocks) == 1:  # as in each move, whose time is mostly Python's
-            return jax.tree.map(lambda x: np.array(x)[: len(rows)], mapped(blocks[0], *rest))
+            found = mapped(blocks[0], *rest)
+            if not isinstance(found, tuple):
+                return np.array(found)[: len(rows)]
+            return tuple(np.array(x)[: len(rows)] for x in found)
         parts = each(lambda x: to_numpy(mapped(x, *rest)), blocks)
         return jax.tree.map(lambda *x: np.concatenate(x)[: len(rows)], *parts)
 
@@ -100,13 +111,19 @@ class Hamiltonian:
         self._width = structure.block_width if structure else WIDTH
         self._each: Callable[..., Iterable[Any]] = structure.spread if structure else map
         self._density = in_blocks(
-            lambda u: (target.log_likelihood(u), target.log_prior(u)), self._width, self._each
+            lambda u: jnp.stack([target.log_likelihood(u), target.log_prior(u)]),
+            self._width,
+            self._each,
+            hot=True,
         )
         self._exact = shared_jit(partial(_exact_leapfrog, target, self.layout))
         if weaving := target.interweaving:
             width = min(2 * self._width, WIDTH)  # it has no solves to fill a call
             self._weave = in_blocks(
-                lambda x: weaving.move(x[: target.dim], x[target.dim :]), width, self._each
+                lambda x: weaving.move(x[: target.dim], x[target.dim :]),
+                width,
+                self._each,
+                hot=True,
             )
         if structure:
             features = structure.features
@@ -115,7 +132,8 @@ class Hamiltonian:
 
     def evaluate(self, u: np.ndarray) -> Points:
         """Return the rows of `u` with their exact densities."""
-        return Points(u, *self._density(u))
+        densities = self._density(u)
+        return Points(u, densities[:, 0], densities[:, 1])
 
     def parts(self, chains: int) -> list[slice]:
         """Return the parts of a group that each repay a thread, and that fill the SIMD lanes."""
@@ -133,15 +151,30 @@ class Hamiltonian:
             return np.zeros((REFERENCE_INPUTS, 0))
         return self.structure.reference_inputs(np.resize(u, (WIDTH, self.target.dim)))
 
-    def leapfrog(self, level: int, geometry: Geometry, start: TrajectoryStart) -> TrajectoryEnd:
-        if level != EXACT:
-            if not self.cheap_gradient:
+    def flow(self, geometry: Geometry, chains: int) -> Flow:
+        """Return the trajectories of so many chains in this geometry."""
+        cheap = self.cheap_gradient and self.cheap_gradient.flow(geometry, chains)
+
+        def follow(level: int, start: TrajectoryStart) -> TrajectoryEnd:
+            if level == EXACT:
+                return self._follow_exactly(geometry, start)
+            if not cheap:
                 raise RuntimeError(f"these chains began on the cheap gradient, but {self.refusal}.")
-            return TrajectoryEnd(*self.cheap_gradient.leapfrog(level, geometry, start))
+            return cheap(level, start)
+
+        return follow
+
+    def leapfrog(self, level: int, geometry: Geometry, start: TrajectoryStart) -> TrajectoryEnd:
+        return self.flow(geometry, len(start.position))(level, start)
+
+    def _follow_exactly(self, geometry: Geometry, start: TrajectoryStart) -> TrajectoryEnd:
+        shift = np.zeros(self.target.dim) if start.shift is None else start.shift
         chains = len(start.position)
         rows = [
             x if np.ndim(x) > rank else np.full((chains, *np.shape(x)), x, float)
-            for x, rank in zip((*start[:4], *geometry[:3]), (1, 1, 0, 0, 2, 1, 2), strict=True)
+            for x, rank in zip(
+                (*start[:4], shift, *geometry[:3]), (1, 1, 0, 0, 1, 2, 1, 2), strict=True
+            )
         ]
         width = min(chains, self._width)
 
@@ -157,49 +190,52 @@ class Hamiltonian:
         rng: np.random.Generator,
         at: Points,
         level: int,
-        geometry: Geometry,
+        flow: Flow,
         step: Any,
         steps: int,
         beta: Any = 1.0,
     ) -> tuple[Points, HmcInfo]:
         """Move each chain along one trajectory, with a random step no longer than `step`.
 
+        `beta` is the likelihood's power, and is positive.
         The curvature of a UDE's posterior varies a hundredfold. So the step is also capped by the
         curvature at the start, and the accept step weighs the chance of that step from either end.
         """
-        momentum, probe = rng.normal(size=(2, *at.u.shape))
+        momentum = rng.standard_normal(at.u.shape)
         size, accept = rng.random((2, len(at.u)))
+        probe = rng.standard_normal(at.u.shape) if steps >= LOCAL_STEPS else None
 
         def longest(u: np.ndarray, widest: Any = step) -> np.ndarray:
-            frequency = self._frequency(
-                level, geometry, TrajectoryStart(u, probe, widest / 4, beta, 1)
-            )
-            return np.fmin(widest, STABLE / frequency)
+            start = TrajectoryStart(u, probe, widest / 4, beta, 0)
+            return np.fmin(widest, STABLE / self._frequency(level, flow, start))
 
         def energy_at(x: Points, p: np.ndarray) -> np.ndarray:
-            return (p * p).sum(1) / 2 - np.where(beta, beta * x.log_likelihood, 0) - x.log_prior
+            return np.vecdot(p, p) / 2 - beta * x.log_likelihood - x.log_prior
 
-        is_local = steps >= LOCAL_STEPS
-        limit = longest(at.u) if is_local else step
-        step = limit * size ** (1 / POWER)
-        end = self.leapfrog(level, geometry, TrajectoryStart(at.u, momentum, step, beta, steps))
-        proposal = self.evaluate(end.position)
         with np.errstate(all="ignore"):
+            limit = step if probe is None else longest(at.u)
+            step = limit * size ** (1 / POWER)
+            end = flow(level, TrajectoryStart(at.u, momentum, step, beta, steps))
+            proposal = self.evaluate(end.position)
             before, after = energy_at(at, momentum), energy_at(proposal, end.momentum)
             error = np.fmin(after - before, np.inf)  # NaN counts as infinite
             odds = -error
-            if is_local:
+            if probe is not None:
                 back = longest(end.position)
                 odds = np.where(step <= back, POWER * np.log(limit / back) - error, -np.inf)
             chance = np.exp(np.minimum(odds, 0))
         moved = accept < chance
-        new = Points(*(np.where(moved, a.T, b.T).T for a, b in zip(proposal, at, strict=True)))
-        failed = np.isfinite(proposal.log_prior) & ~np.isfinite(proposal.log_likelihood)
-        energy = np.where(moved, after, before)
+        u = np.where(moved[:, None], proposal.u, at.u)
+        likelihood = np.where(moved, proposal.log_likelihood, at.log_likelihood)
+        prior = np.where(moved, proposal.log_prior, at.log_prior)
+        failed = np.isfinite(proposal.log_prior) > np.isfinite(proposal.log_likelihood)
         if weaving := self.target.interweaving:
-            u, prior = self._weave(np.hstack([new.u, rng.random((len(new.u), weaving.uniforms))]))
-            new = Points(u, new.log_likelihood, prior)
-        return new, HmcInfo(chance, error > DIVERGENCE, energy, end.taken, step, failed)
+            for _ in range(min(1 + steps // WEAVE_STEPS, MOST_WEAVES)):
+                u, prior = self._weave(np.hstack([u, rng.random((len(u), weaving.uniforms))]))
+        info = HmcInfo(
+            chance, error > DIVERGENCE, np.where(moved, after, before), end.taken, step, failed
+        )
+        return Points(u, likelihood, prior), info
 
     def sample(
         self, u: np.ndarray, level: int, reference_inputs: np.ndarray, beta: Any = 1
@@ -217,7 +253,9 @@ class Hamiltonian:
         """Return the sample with the networks' features at other reference inputs."""
         if not self.layout.pivots.size:
             return sample
-        flat = self._features(np.concatenate(sample.points), reference_inputs)
+        given = np.concatenate(sample.points), reference_inputs
+        cheap = self.cheap_gradient
+        flat = cheap.features(*given, self.layout.pivots) if cheap else self._features(*given)
         features, jacobians = (x.reshape(*sample.points.shape[:2], *x.shape[1:]) for x in flat)
         return sample._replace(features=features, jacobians=jacobians)
 
@@ -282,18 +320,20 @@ class Hamiltonian:
             self.cheap_gradient.arguments(level, geometry, TrajectoryStart(u, 0 * u, 0.0, 1.0, 0))
         )
 
-    def _frequency(self, level: int, geometry: Geometry, start: TrajectoryStart) -> np.ndarray:
-        """Return the fastest frequency, by two power iterations from the momentum, or NaN."""
-        v = start.momentum
-        with np.errstate(all="ignore"):
-            for _ in range(2):
-                # One step each way differences the force.
-                ahead, behind = (
-                    self.leapfrog(level, geometry, start._replace(momentum=x))[1] for x in (v, -v)
-                )
-                product = (2 * v - ahead + behind) / np.reshape(start.step, (-1, 1)) ** 2
-                length = np.linalg.norm(product, axis=1)
-                v = product / length[:, None]
+    def _frequency(self, level: int, flow: Flow, start: TrajectoryStart) -> np.ndarray:
+        """Return the fastest frequency, by two power iterations from the momentum, or NaN.
+
+        Each takes the difference of the force over the distance `start.step`.
+        """
+        distance = np.reshape(start.step, (-1, 1))
+        # Half a kick of size two is the force.
+        kick = start._replace(momentum=np.zeros_like(start.momentum), step=2.0, steps=0)
+        here, product = flow(level, kick).momentum, start.momentum
+        length = np.sqrt(np.vecdot(product, product))
+        for _ in range(2):
+            shift = product * (distance / length[:, None])
+            product = (here - flow(level, kick._replace(shift=shift)).momentum) / distance
+            length = np.sqrt(np.vecdot(product, product))
         return np.where((length > 0) & (length < np.inf), np.sqrt(length), np.nan)
 
     def _plain(self, reference_inputs: np.ndarray) -> Geometry:
@@ -317,8 +357,11 @@ def _exact_leapfrog(
     """Return the trajectories that the cheap kernel would make, but on the exact gradient."""
     block, pivots = layout
 
-    def one(u: Array, momentum: Array, step: Array, beta: Array, *geometry: Array) -> TrajectoryEnd:
-        matrix, scales, shear = geometry
+    def one(u: Array, momentum: Array, step: Array, beta: Array, *rest: Array) -> TrajectoryEnd:
+        shift, matrix, scales, shear = rest
+
+        def velocity(p: Array) -> Array:
+            return (scales * p).at[block].set(matrix @ p[block])
 
         def offset(z: Array) -> Array:
             if not (target.structure and pivots.size):
@@ -339,14 +382,14 @@ def _exact_leapfrog(
             push = (scales * pull).at[block].set(pull[block] @ matrix)
             momentum += jnp.where((i == 0) | (i == steps), 0.5, 1) * step * push
             sound = momentum @ momentum < runaway(target.dim)
-            velocity = (scales * momentum).at[block].set(matrix @ momentum[block])
             # A chain that has diverged asks for NaN, which costs nothing.
-            onwards = jnp.where(sound, z + step * velocity, jnp.nan)
+            onwards = jnp.where(sound, z + step * velocity(momentum), jnp.nan)
             return TrajectoryEnd(
                 jnp.where(i < steps, onwards, z), momentum, taken + (sound & (i < steps))
             )
 
-        end = jax.lax.fori_loop(0, steps + 1, leapfrog, TrajectoryEnd(u - offset(u), momentum, 0.0))
+        first = TrajectoryEnd(u - offset(u) + velocity(shift), momentum, 0.0)
+        end = jax.lax.fori_loop(0, steps + 1, leapfrog, first)
         return end._replace(position=end.position + offset(end.position))
 
     return jax.vmap(one)(*rows)

@@ -21,8 +21,9 @@ from udeuq.model.prior import log_prior
 from udeuq.model.symbolic import Model
 from udeuq.model.terms.base import Affine
 
-SWEEPS = 16
-# A step's size is drawn between these, in units of the prior's width over √subjects.
+SWEEPS = 4
+# A step's size is drawn between these, in units of the prior's width over √subjects. Each sweep
+# has its own part of that range.
 SHORTEST, LONGEST = 0.01, 5.0
 FEW_WEIGHTS = 4  # stand in for the subjects, for a term's parameters
 
@@ -41,7 +42,10 @@ def interweaving(system: System) -> Interweaving | None:
     parameters = list(model.parameters.values())
     widths = [np.ptp(parameters[i].free_quantile(np.array([0.16, 0.84]))) / 2 for i in moving]
     widths /= np.sqrt([count] * len(shared) + [FEW_WEIGHTS] * len(hyper))
-    coordinates, units = np.tile(moving, SWEEPS), jax.device_put(np.tile(widths, SWEEPS))
+    # The first step has no length. It finds the density at the start, without more code to compile.
+    coordinates = np.append(0, np.tile(moving, SWEEPS))
+    units = jax.device_put(np.append(0, np.tile(widths, SWEEPS)))
+    sweeps = np.append(0, np.arange(SWEEPS).repeat(len(moving)))
 
     def move(u: Array, uniforms: Array) -> tuple[Array, Array]:
         overrides = [x.overrides for x in system.conditions.values()]
@@ -70,15 +74,20 @@ def interweaving(system: System) -> Interweaving | None:
             coordinate, length, accept = given
             at = now[0].at[coordinate].add(length)
             location, scale = affine(at)
-            at = at.at[places].set((held - location) / scale)
+            at = at.at[places].set(jnp.where(length, (held - location) / scale, at[places]))
             prior = log_prior(model, at)
             then = (at, prior, prior - jnp.log(jnp.abs(scale)).sum())
-            return choose(jnp.isfinite(then[2]) & (accept < then[2] - now[2]), then, now), None
+            is_taken = (length == 0) | jnp.isfinite(then[2]) & (accept < then[2] - now[2])
+            return choose(is_taken, then, now), None
 
         size, side, accept = uniforms.reshape(3, -1)
-        lengths = units * SHORTEST * (LONGEST / SHORTEST) ** size * jnp.sign(side - 0.5)
-        prior = log_prior(model, u)
-        start = (u, prior, prior - jnp.log(jnp.abs(scale)).sum())
+        lengths = (
+            units
+            * SHORTEST
+            * (LONGEST / SHORTEST) ** ((sweeps + size) / SWEEPS)
+            * jnp.sign(side - 0.5)
+        )
+        start = (u, -np.inf, -np.inf)
         end = jax.lax.scan(step, start, (coordinates, lengths, jnp.log(accept)))[0]
         return end[0], end[1]
 

@@ -49,9 +49,7 @@ static INLINE V fastest(const V* p, const V* c, const V (*x)[K], const V (*memo)
   return y[0];
 }}
 
-static DEVICE void prior(const V* p, const V* c, V* y) {{
 {prior}
-}}
 }};
 """
 
@@ -109,7 +107,7 @@ def generate(system: System, rows: Observations) -> Program:
     functions = [
         print_part(model, "Prelude", free, prelude.part),
         print_part(model, "Forcing", fixed, forcing),
-        print_part(model, "Features", free, sheared),
+        print_part(model, "Features", free, sheared, inline=False),
         print_part(model, "Rate", fixed, rate, memo),
     ]
     for name, parts in (("Event", events), ("Row", observed), ("Source", sources)):

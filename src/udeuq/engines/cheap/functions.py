@@ -44,7 +44,12 @@ class Part(NamedTuple):
 
 
 def print_part(
-    model: Model, name: str, fixed: Mapping[Node, str], part: Part, memo: Memo | None = None
+    model: Model,
+    name: str,
+    fixed: Mapping[Node, str],
+    part: Part,
+    memo: Memo | None = None,
+    inline: bool = True,
 ) -> str:
     """Return the part's struct. `fixed` names the leaves that are in `p` or `c`."""
     inputs, memo = [*part.inputs, *part.nondiff_inputs], memo or Memo()
@@ -65,7 +70,7 @@ def print_part(
         nondiff=len(part.nondiff_inputs),
         outputs=len(values) + len(further),
         memo=max(memo.size, 1),
-        inline="INLINE" if len(run.lines) <= INLINE_LINES else "DEVICE NOINLINE",
+        inline="INLINE" if inline and len(run.lines) <= INLINE_LINES else "DEVICE NOINLINE",
         run=run.body(),
         vjp=vjp.body(),
     )

@@ -109,13 +109,21 @@ class Gradient {
     stage(at[0], c, f, V{}, k);
     const V need = M::template fastest<1>(p, c, at[0].x, at[0].memo) * move.length;
     const float least = plan->substeps;
-    const Tableau method(to.stiff = need > Tableau::CLASSICAL * least);
-    // A lane that needs more will blow up, and must not hold the others back.
-    const V more = upper(all(least - 1), need * (1 / Tableau::STABILISED));
-    const Mask count = CONVERT(select(more < MAX_SUBSTEPS, more, V{}), Mask) + 1;
-    const V substeps = CONVERT(count, V), width = 1 / substeps;
-    int most = count[0];
-    EACH_LANE most = count[lane] > most ? count[lane] : most;
+    Mask stiff{};
+    V substeps = all(least);
+    int most = plan->substeps;
+    // As a branch, this keeps the usual step from waiting for the fastest rate.
+    if (__builtin_expect(any(need > Tableau::CLASSICAL * least), 0)) {
+      stiff = need > Tableau::CLASSICAL * least;
+      // A lane that needs more will blow up, and must not hold the others back.
+      const V more = upper(all(least - 1), need * (1 / Tableau::STABILISED));
+      const V extra = select(stiff & (more < MAX_SUBSTEPS), more, all(least - 1));
+      const Mask count = CONVERT(extra, Mask) + 1;
+      substeps = CONVERT(count, V);
+      EACH_LANE most = count[lane] > most ? count[lane] : most;
+    }
+    const Tableau method(to.stiff = stiff);
+    const V width = 1 / substeps;
     for (int sub = 0; sub < most; ++sub, at += 4) {
       const V part = select(float(sub) < substeps, width, V{}), h = part * move.length;
       V sum[N];

@@ -20,7 +20,7 @@ from udeuq.engines.cuda.leapfrog import RunLeapfrog, gpu_leapfrog
 from udeuq.engines.cuda.scope import for_chains
 from udeuq.engines.system import System
 from udeuq.inference.compiling import shared
-from udeuq.inference.geometry import Geometry, TrajectoryEnd, TrajectoryStart, runaway
+from udeuq.inference.geometry import Flow, Geometry, TrajectoryEnd, TrajectoryStart, runaway
 from udeuq.model.families import FAMILIES
 from udeuq.model.families.correlated import NORMAL, Correlated
 from udeuq.runtime.threads import spare_threads
@@ -31,6 +31,8 @@ GPU_STEPS = 8  # a shorter trajectory does not repay the copies to a GPU and bac
 # The least work that repays a thread, in seconds: in a call, for which it must be woken, and in
 # each gradient, whose sum it must hand over.
 WORTH_WAKING, WORTH_SHARING = 2e-4, 1e-5
+TIMED = 32  # one call in so many, since reading the clock costs as much as a gradient
+VARYING = slice(4, 6)  # the numbers of a `Trajectories` that each call sets
 
 
 class StepGrid(NamedTuple):
@@ -54,20 +56,32 @@ class CheapGradient:
         library = build(self.program.source + '#include "cheap/entry.h"\n')
         kernel = ctypes.CDLL(str(library))
         self.call, self.lanes = kernel.udeuq_leapfrog, kernel.udeuq_lanes()
+        self._features = kernel.udeuq_features
         self.pace = 0.0  # seconds for one step of the grid, in one pack of chains; 0 if unknown
         self.on_gpu = shared(self._on_gpu)
         self.grid = functools.lru_cache(8)(self._grid)
         self.limit = np.array([runaway(system.model.dim)])
 
-    def leapfrog(self, level: int, geometry: Geometry, start: TrajectoryStart) -> TrajectoryEnd:
-        """Integrate the trajectories. Each `level` from 0 has 1.4 times the steps of the last."""
-        return self._run(level, geometry, start, np.zeros((len(start.position), 0)))
+    def flow(self, geometry: Geometry, chains: int) -> Flow:
+        """Return the trajectories of so many chains. Each level has 1.4 times the last's steps."""
+        return KernelFlow(self, geometry, np.zeros((chains, 0)))
 
     def arguments(self, level: int, geometry: Geometry, start: TrajectoryStart) -> np.ndarray:
         """Return the arguments `[chain, row, argument]` of the rows' densities, at the ends."""
         arguments = np.zeros((len(start.position), len(self.rows), self.program.arguments))
-        self._run(level, geometry, start, arguments)
+        KernelFlow(self, geometry, arguments)(level, start)
         return arguments
+
+    def features(
+        self, u: np.ndarray, reference_inputs: np.ndarray, pivots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features `[point, feature]` at `u[point, dim]`, and their Jacobians."""
+        features = np.empty((len(u), len(reference_inputs) * len(pivots)))
+        jacobians = np.empty((*features.shape, u.shape[1]))
+        given = [np.ascontiguousarray(x, float) for x in (u, reference_inputs)]
+        if self._features(_struct([features, jacobians, len(u), *given, pivots])):
+            raise MemoryError("no room to tune the trajectories. Ask for more memory.")
+        return features, jacobians
 
     def _grid(self, level: int, coarsening: tuple[int, ...]) -> StepGrid:
         # Costly forcings are read once for three steps, and interpolated.
@@ -78,32 +92,6 @@ class CheapGradient:
         conditions, moves = len(tables["conditions"]), max(len(tables["moves"]) * substeps, 1)
         plan = [*usual, conditions, len(tables["numbers"]), substeps, delays]
         return StepGrid(plan, _struct(plan), conditions, moves)
-
-    def _run(
-        self, level: int, geometry: Geometry, start: TrajectoryStart, arguments: np.ndarray
-    ) -> TrajectoryEnd:
-        plan, struct, conditions, moves = self.grid(level, tuple(geometry.coarsening.tolist()))
-        chains = len(start.position)
-        position, momentum = (np.array(x, float, order="C") for x in start[:2])
-        end = TrajectoryEnd(position, momentum, np.zeros(chains))
-        each = ((start.step, 0), (start.beta, 0), (geometry.scales, 1), (geometry.shear, 2))
-        rows = [_by_chain(x, rank, chains) for x, rank in each]
-        common = [np.ascontiguousarray(x) for x in (geometry.reference_inputs, *geometry.layout)]
-        sizes = [chains, start.steps, arguments.size // chains, len(geometry.layout.block)]
-        matrix = np.ascontiguousarray(geometry.matrix, np.float32)
-        sizes.append(len(matrix) if matrix.ndim == 3 else 1)
-        paths = [*end, arguments, *sizes, matrix, self.limit, *rows, *common]
-        if start.steps >= GPU_STEPS and for_chains(self.system.engine.solver.engine, chains):
-            self.on_gpu()(plan, paths, chains)
-            return end
-        packs = math.ceil(chains / self.lanes)
-        threads = self.threads(packs, conditions, self.pace * moves, start.steps + 1)
-        began = time.thread_time()
-        if self.call(struct, _struct(paths), *threads):
-            raise MemoryError("no room for the tape of a trajectory. Ask for more memory.")
-        if threads == (1, 1):
-            self.pace = (time.thread_time() - began) / (packs * moves * (end.taken.max() + 1))
-        return end
 
     @staticmethod
     def threads(packs: int, conditions: int, seconds: float, gradients: int) -> tuple[int, int]:
@@ -126,6 +114,52 @@ class CheapGradient:
 
     def _on_gpu(self) -> RunLeapfrog:
         return build_on_gpu(lambda x: gpu_leapfrog(self.program.source, self.system.model, x))[0]
+
+
+class KernelFlow:
+    """The kernel's trajectories in one geometry. Their arrays are laid out once, for all calls."""
+
+    def __init__(self, gradient: CheapGradient, geometry: Geometry, arguments: np.ndarray) -> None:
+        self.gradient, self.coarsening = gradient, tuple(geometry.coarsening.tolist())
+        self.chains = chains = len(arguments)
+        self.packs = math.ceil(chains / gradient.lanes)
+        self.suits_gpu = for_chains(gradient.system.engine.solver.engine, chains)
+        self.position, self.momentum, self.shift = np.zeros((3, chains, len(geometry.scales.T)))
+        self.taken, self.step, self.beta = np.zeros((3, chains))
+        matrix = np.ascontiguousarray(geometry.matrix, np.float32)
+        matrices = len(matrix) if matrix.ndim == 3 else 1
+        # The fields of a `Trajectories`.
+        self.paths = [
+            *(self.position, self.momentum, self.taken, arguments),
+            *(0, 0, chains, arguments.size // chains, len(geometry.layout.block), matrices),
+            *(matrix, gradient.limit, self.step, self.beta, self.shift),
+            *(_by_chain(geometry.scales, 1, chains), _by_chain(geometry.shear, 2, chains)),
+            *(np.ascontiguousarray(x) for x in (geometry.reference_inputs, *geometry.layout)),
+        ]
+        self.struct, self.calls = _struct(self.paths), 0
+
+    def __call__(self, level: int, start: TrajectoryStart) -> TrajectoryEnd:
+        gradient, grid = self.gradient, self.gradient.grid(level, self.coarsening)
+        self.position[:], self.momentum[:], self.step[:], self.beta[:] = start[:4]
+        if is_shifted := start.shift is not None:
+            self.shift[:] = start.shift
+        self.paths[VARYING] = self.struct[VARYING] = int(start.steps), is_shifted
+        if self.suits_gpu and start.steps >= GPU_STEPS:
+            gradient.on_gpu()(grid.plan, self.paths, self.chains)
+        else:
+            self._on_cpu(grid, start.steps)
+        return TrajectoryEnd(self.position.copy(), self.momentum.copy(), self.taken.copy())
+
+    def _on_cpu(self, grid: StepGrid, steps: int) -> None:
+        gradient, seconds = self.gradient, self.gradient.pace * grid.moves
+        threads = gradient.threads(self.packs, grid.conditions, seconds, steps + 1)
+        is_timed, self.calls = threads == (1, 1) and not self.calls % TIMED, self.calls + 1
+        began = time.thread_time() if is_timed else 0
+        if gradient.call(grid.struct, self.struct, *threads):
+            raise MemoryError("no room for the tape of a trajectory. Ask for more memory.")
+        if is_timed:
+            gradients = self.packs * (self.taken.max() + 1)
+            gradient.pace = (time.thread_time() - began) / (gradients * grid.moves)
 
 
 def _require_support(system: System, rows: Observations) -> None:

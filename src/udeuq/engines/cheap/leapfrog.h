@@ -9,12 +9,27 @@ namespace udeuq {
 INLINE V narrow(const Doubles& x) { return CONVERT(x, V); }
 #define WIDEN(x) CONVERT(x, Doubles)
 
+// Puts a row of `size` numbers into each of the `used` lanes, and NaN into the others.
+template <class To, class From>
+DEVICE NOINLINE void load_lanes(To* to, const From* from, int64_t size, int used) {
+  EACH_LANE for (int64_t i = 0; i < size; ++i)
+    to[i][lane] = lane < used ? from[lane * size + i] : NOT_A_NUMBER;
+}
+
+// Writes each of the `used` lanes as a row. The rows are `stride` apart.
+template <class From>
+DEVICE NOINLINE void store_lanes(double* to, const From* from, int64_t size, int used,
+                                 int64_t stride) {
+  for (int lane = 0; lane < used; ++lane)
+    for (int64_t i = 0; i < size; ++i) to[lane * stride + i] = from[i][lane];
+}
+
 // `kernel.py` fills this in. `inference/geometry.py` explains the arrays of the geometry.
 struct Trajectories {
   double *position, *momentum, *taken, *arguments;
-  int64_t chains, steps, values, dense, matrices;  // one matrix for all chains, or one each
+  int64_t steps, shifted, chains, values, dense, matrices;  // one matrix for all, or one each
   const float* matrix;
-  const double *limit, *step, *beta, *scales, *shear, *reference_inputs;
+  const double *limit, *step, *beta, *shift, *scales, *shear, *reference_inputs;
   const int64_t *block, *pivots;
 };
 
@@ -64,13 +79,13 @@ class Leapfrog {
       UNROLL for (int i = 0; i < ROWS; ++i) force[paths.block[row[i]]] = sum[i];
     }
   }
-  DEVICE void multiply(int down, int across) {
+  DEVICE NOINLINE void multiply(int down, int across) {
     if (entries) product(matrices, down, across);
     else product(paths.matrix, down, across);
   }
 
   // Finds the shear's offsets. They depend on no pivot, so it preserves volume.
-  DEVICE void find_offsets() {
+  DEVICE NOINLINE void find_offsets() {
     for (int i = 0; i < DIM; ++i) at[i] = narrow(z[i]);
     for (int i = 0; i < PIVOTS; ++i) at[paths.pivots[i]] = offset[i] = V{};
     for (int b = 0; b < BATCHES; ++b) {
@@ -106,6 +121,15 @@ class Leapfrog {
     multiply(1, dense);
   }
 
+  // Moves each lane along its momentum for this time.
+  DEVICE NOINLINE void drift(const Doubles& time) {
+    for (int i = 0; i < DIM; ++i) z[i] += time * scales[i] * momentum[i];
+    // Rounding is symmetric about zero, so this velocity too is reversed with the momentum.
+    for (int j = 0; j < dense; ++j) column[j] = narrow(momentum[paths.block[j]]);
+    multiply(dense, 1);
+    for (int i = 0; i < dense; ++i) z[paths.block[i]] += time * WIDEN(force[paths.block[i]]);
+  }
+
  public:
   template <class... Options>
   DEVICE Leapfrog(const Plan* plan, const Trajectories& paths, Options... of_gradient)
@@ -115,10 +139,12 @@ class Leapfrog {
   DEVICE void integrate(int64_t first) {
     const int used = paths.chains - first < LANES ? paths.chains - first : LANES;
     auto load = [&](auto* to, const auto* from, int64_t size) {
-      for (int i = 0; i < size; ++i)
-        EACH_LANE to[i][lane] = lane < used ? from[(first + lane) * size + i] : NOT_A_NUMBER;
+      load_lanes(to, from + first * size, size, used);
     };
-    load(z, paths.position, DIM), load(momentum, paths.momentum, DIM);
+    auto store = [&](double* to, const auto* from, int64_t size) {
+      store_lanes(to + first * size, from, size, used, size);
+    };
+    load(z, paths.position, DIM);
     load(scales, paths.scales, DIM), load(matrices, paths.matrix, entries);
     load(shear, paths.shear, PIVOTS * FEATURES);
     load(step, paths.step, 1), load(beta, paths.beta, 1);
@@ -127,6 +153,8 @@ class Leapfrog {
       EACH for (int i = 0; i < Features::IN; ++i) batches[b].x[i][k] = all(*input++);
     find_offsets();
     for (int i = 0; i < PIVOTS; ++i) z[paths.pivots[i]] -= WIDEN(offset[i]);
+    if (paths.shifted) load(momentum, paths.shift, DIM), drift(WIDEN(all(1)));
+    load(momentum, paths.momentum, DIM);
     V taken{};
     for (int64_t done = 0;; ++done) {
       find_force();
@@ -139,26 +167,13 @@ class Leapfrog {
       if (done == paths.steps) break;
       // A lane that has diverged turns NaN, and then asks for no substeps.
       const V running = truth(narrow(square) < float(*paths.limit));
-      const Doubles drift = *step * WIDEN(running / running);
-      for (int i = 0; i < DIM; ++i) z[i] += drift * scales[i] * momentum[i];
-      // Rounding is symmetric about zero, so this velocity too is reversed with the momentum.
-      for (int j = 0; j < dense; ++j) column[j] = narrow(momentum[paths.block[j]]);
-      multiply(dense, 1);
-      for (int i = 0; i < dense; ++i) z[paths.block[i]] += drift * WIDEN(force[paths.block[i]]);
+      drift(*step * WIDEN(running / running));
       taken += running;
-      float left = 0;
-      EACH_LANE left += running[lane];
-      if (!left) break;
+      if (!any(running > 0)) break;
     }
     for (int i = 0; i < PIVOTS; ++i) z[paths.pivots[i]] += WIDEN(offset[i]);
-    for (int lane = 0; lane < used; ++lane) {
-      const int64_t chain = first + lane;
-      for (int i = 0; i < DIM; ++i) paths.position[chain * DIM + i] = z[i][lane];
-      for (int i = 0; i < DIM; ++i) paths.momentum[chain * DIM + i] = momentum[i][lane];
-      for (int64_t i = 0; i < paths.values; ++i)
-        paths.arguments[chain * paths.values + i] = arguments[i][lane];
-      paths.taken[chain] = taken[lane];
-    }
+    store(paths.position, z, DIM), store(paths.momentum, momentum, DIM);
+    store(paths.arguments, arguments, paths.values), store(paths.taken, &taken, 1);
   }
 };
 

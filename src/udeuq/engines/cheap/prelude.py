@@ -36,10 +36,17 @@ from udeuq.model.vectors import unroll
 
 Context = tuple[int, int | None]
 
+_RUN = """static DEVICE NOINLINE void prior_{index}(const V* p, const V* c, V* y, int i, int end) {{
+  for (; i < end; ++i) {{
+{body}
+  }}
+}}
+"""
+
 
 class Prelude(NamedTuple):
     part: Part
-    prior: str  # statements that set `y` to the log prior's gradient
+    prior: str  # the function `prior`, which sets `y` to the log prior's gradient
     # By context: where each coefficient and initial state is, among the outputs and then `numbers`.
     slots: np.ndarray
     numbers: np.ndarray
@@ -137,26 +144,30 @@ def _datum(value: float, numbers: list[float]) -> Node:
 
 
 def _print_prior(model: Model, numbers: list[float]) -> str:
-    """Return a loop for each run of free values that share a prior."""
+    """Return the function `prior`. It calls a loop for each run of free values that share one."""
     runs = [(1, x, name in model.hyperparameters) for name, x in model.parameters.items()]
     runs += [(*run, False) for term in model.terms.values() for run in term.weight_priors]
-    free, loops, first = node("state"), [], 0
+    # Runs that differ only in their numbers share a loop, since a network may have hundreds.
+    free, loops, calls, first = node("state"), dict[str, int](), [], 0
     for count, parameter, is_scaled in runs:
         transform = Transform() if parameter.prior_on_free else parameter.transform
-        value = transform.constrain(free)
+        value, own = transform.constrain(free), list[float]()
         seeds = [(transform.log_jacobian(free), ONE)]
         if not parameter.dependent:
             prior = parameter.prior
-            args = [_datum(x, numbers) if is_scaled else number(x) for x in prior.args]
+            args = [_datum(x, own) if is_scaled else number(x) for x in prior.args]
             density = FAMILIES[prior.family].log_density
             seeds.insert(0, (value, slopes(density, [value, *args], stop=1)[0]))
         slope = pull_back(seeds, lambda x: x is free)[0].get(free, ZERO)
         printer = Printer({free: "p[i]"})
-        printer.assign("y[i]", _with_data([_finite(slope)], numbers))
-        head = f"for (int i = {first}; i < {first + count}; ++i)"
-        loops.append(f"  {head} {{\n{printer.body()}\n  }}")
+        printer.assign("y[i]", [_finite(slope, own)])
+        index = loops.setdefault(printer.body(), len(loops))
+        calls.append(f"  prior_{index}(p, c + {len(numbers)}, y, {first}, {first + count});")
+        numbers += own
         first += count
-    return "\n".join([*loops, *_print_dependent(model, numbers)])
+    functions = "".join(_RUN.format(index=i, body=x) for x, i in loops.items())
+    body = "\n".join([*calls, *_print_dependent(model, numbers)])
+    return f"{functions}static DEVICE void prior(const V* p, const V* c, V* y) {{\n{body}\n}}"
 
 
 def _print_dependent(model: Model, numbers: list[float]) -> Iterator[str]:
@@ -175,12 +186,12 @@ def _print_dependent(model: Model, numbers: list[float]) -> Iterator[str]:
         cotangents = pull_back(seeds, lambda x: x.op == "state")[0]
         for leaf in filter(cotangents.__contains__, free.values()):
             printer = Printer({x: f"p[{x.label}]" for x in free.values()} | {total: "y[i]"})
-            printer.assign("y[i]", _with_data([total + _finite(cotangents[leaf])], numbers))
+            printer.assign("y[i]", [total + _finite(cotangents[leaf], numbers)])
             yield f"  {{\n    const int i = {leaf.label};\n{printer.body()}\n  }}"
 
 
-def _finite(slope: Node) -> Node:
-    """Return a prior's slope, made cheap, and zero where it is not finite."""
-    (slope,) = rewrite([slope], cheapen)
+def _finite(slope: Node, numbers: list[float]) -> Node:
+    """Return a prior's slope, made cheap, on data, and zero where it is not finite."""
+    (slope,) = _with_data(rewrite([slope], cheapen), numbers)
     # Far out, a value rounds onto a bound. A NaN there would close that region to the chain.
     return apply("where", apply("lt", apply("abs", slope), np.inf), slope, 0)

@@ -13,7 +13,7 @@ import numpy as np
 
 from udeuq.evaluation.bands import evenly
 from udeuq.inference import adaptation
-from udeuq.inference.geometry import Geometry
+from udeuq.inference.geometry import Flow, Geometry
 from udeuq.inference.hamiltonian import EXACT, Hamiltonian, HmcInfo, Points, hamiltonian
 from udeuq.inference.target import Result, Run, Target
 from udeuq.methods.hmc.settings import Hmc
@@ -69,22 +69,29 @@ def start(
         nothing,
     )
 
-    def moves(at: Points, tuning: Tuning, iterations: range) -> list[tuple[Points, HmcInfo]]:
-        """Return the outcome of each iteration. Parts of the group may be on different cores."""
-        most = min(settings.max_leapfrogs, exact_steps if tuning.level == EXACT else math.inf)
+    def most_steps(level: int) -> float:
+        return min(settings.max_leapfrogs, exact_steps if level == EXACT else math.inf)
 
-        def of_part(part: slice) -> list[tuple[Points, HmcInfo]]:
+    def moves(
+        at: Points, tuning: Tuning, flows: list[tuple[slice, Flow]], iterations: range
+    ) -> list[tuple[Points, HmcInfo]]:
+        """Return the outcome of each iteration. Parts of the group may be on different cores."""
+        step = float(tuning.step)
+        typical = adaptation.typical_steps([float(tuning.width)], [step])
+
+        def of_part(given: tuple[slice, Flow]) -> list[tuple[Points, HmcInfo]]:
+            part, flow = given
             here, rows = Points(*(x[part] for x in at)), []
             for i in iterations:
                 rng = np.random.default_rng([seed, i])
-                steps = adaptation.draw_steps(rng, tuning.width, tuning.step, most)
+                steps = adaptation.draw_steps(rng, typical, most_steps(tuning.level))
                 level = adaptation.draw_level(rng, tuning.level)
                 rng = np.random.default_rng([seed, i, part.start]) if part.start else rng
-                rows.append(system.move(rng, here, level, tuning.geometry, tuning.step, steps))
+                rows.append(system.move(rng, here, level, flow, step, steps))
                 here = rows[-1][0]
             return rows
 
-        parts = spread(of_part, system.parts(len(at.u)))
+        parts = spread(of_part, flows)
         if len(parts) == 1:
             return parts[0]
         return [
@@ -99,16 +106,22 @@ def start(
         opened = max([0, *(x for x in ends if x <= done)])
         until = min(done + budget, total, *(x for x in ends if x > done))
         at, path, infos = Points(*(x[-1] for x in state.path)), list[Points](), list[HmcInfo]()
+        flows = [(x, system.flow(tuning.geometry, len(at.u[x]))) for x in system.parts(len(at.u))]
         # Warm-up joins the chains after each move. Later, their parts need not wait for each other.
         edges = [*range(done, min(until, settings.warmup)), max(done, settings.warmup), until]
         for first, end in pairwise(sorted({x for x in edges if x <= until})):
-            rows = moves(at, tuning, range(first, end))
-            path, infos = path + [x for x, _ in rows], infos + [x for _, x in rows]
+            rows = moves(at, tuning, flows, range(first, end))
+            path += [x for x, _ in rows]
+            infos += [x for _, x in rows]
             at, info = rows[-1]
             if first < settings.warmup:
                 excess = info.acceptance_rate.mean() - settings.target_accept
                 step = adaptation.adapt_step(tuning.step, excess, first - opened, not opened)
                 tuning = tuning._replace(step=step)
+            if end == settings.warmup:
+                given = float(tuning.step), float(tuning.width), most_steps(tuning.level)
+                step, width = map(np.array, adaptation.for_draws(*given, tuning.level))
+                tuning = tuning._replace(step=step, width=width)
         state = HmcState(
             _extend(state.path, path), _extend(state.info, infos), tuning, state.restarts
         )

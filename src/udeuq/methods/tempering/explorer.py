@@ -5,13 +5,13 @@ A block of 16 neighbouring temperatures shares the SIMD lanes, a grid and a numb
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from udeuq.inference import adaptation
-from udeuq.inference.geometry import Geometry, Sample
+from udeuq.inference.geometry import Flow, Geometry, Sample
 from udeuq.inference.hamiltonian import WIDTH, HmcInfo, Points, hamiltonian
 from udeuq.inference.target import Chain, Target
 from udeuq.methods.tempering import ladder
@@ -22,7 +22,7 @@ TARGET_ACCEPTANCE = 0.75
 SHORT_WIDTH = 1.5
 NEIGHBOURS = 7  # temperatures whose snapshots tune each one
 THINNING = 4  # of the snapshots that choose a block's grid
-PRIOR_DRAWS = 4 * WIDTH  # are solved at once
+BATCH = 4 * WIDTH  # scans whose draws from the prior are solved at once
 # A chain's seed is followed by one of these, so that no two uses share random numbers.
 SWAP_STREAM, PRIOR_STREAM, MOVE_STREAM = range(3)
 
@@ -34,6 +34,16 @@ class ExplorerTuning(NamedTuple):
     step_sizes: np.ndarray
     widths: np.ndarray  # 0 in the first round
     levels: np.ndarray
+
+
+class Share(NamedTuple):
+    """A block of temperatures in which this rank has rows, with what its moves need in a round."""
+
+    number: int
+    block: slice
+    mine: np.ndarray  # which of its rows
+    flow: Flow
+    streams: Callable[[int], np.random.Generator]  # by scan
 
 
 class Explorer:
@@ -48,14 +58,19 @@ class Explorer:
         temperatures = np.arange(settings.temperatures)
         self.blocks = np.split(temperatures, temperatures[WIDTH::WIDTH])
         owners = temperatures // settings.dealt_together % chain.ranks.size
-        mine = (owners == chain.ranks.rank) & (temperatures > 0)
-        # Each block in which this rank has rows: its index, its temperatures, and which those are.
-        self.shares = [
-            (index, slice(x[0], x[-1] + 1), mine[x, None])
-            for index, x in enumerate(self.blocks)
-            if mine[x].any()
-        ]
+        self.mine = (owners == chain.ranks.rank) & (temperatures > 0)
         self.prior_draws = functools.lru_cache(1)(self._prior_draws)
+
+    def shares(self, tuning: ExplorerTuning) -> list[Share]:
+        """Return this rank's shares, which serve until the next `retune`."""
+        shares = []
+        for i, rows in enumerate(self.blocks):
+            if self.mine[rows].any():
+                block = slice(rows[0], rows[-1] + 1)
+                flow = self.system.flow(_part(tuning.geometry, block), len(rows))
+                streams = adaptation.numbered_streams(self.chain.seed, MOVE_STREAM, i)
+                shares.append(Share(i, block, self.mine[rows], flow, streams))
+        return shares
 
     def first_tuning(self, points: Points) -> ExplorerTuning:
         """Return a cautious tuning, with the prior's geometry."""
@@ -65,32 +80,38 @@ class Explorer:
         return ExplorerTuning(_stack([geometry] * size), steps, np.zeros(size), levels)
 
     def explore(
-        self, scan: int, points: Points, betas: np.ndarray, tuning: ExplorerTuning
+        self,
+        scan: int,
+        points: Points,
+        betas: np.ndarray,
+        tuning: ExplorerTuning,
+        shares: list[Share],
     ) -> tuple[Points, HmcInfo]:
         """Move the point at every temperature. Every rank gets all of them."""
-        moves = []
-        for index, block, mine in self.shares:
-            rng = np.random.default_rng([self.chain.seed, MOVE_STREAM, scan, index])
-            step, most = tuning.step_sizes[block], self.settings.max_leapfrogs
-            steps = adaptation.draw_steps(rng, tuning.widths[block], step, most)
+        moves = list[Sequence[np.ndarray]]()
+        for index, block, mine, flow, streams in shares:
+            rng, step = streams(scan), tuning.step_sizes[block]
+            typical = adaptation.typical_steps(tuning.widths[block].tolist(), step.tolist())
+            steps = adaptation.draw_steps(rng, typical, self.settings.max_leapfrogs)
             level = adaptation.draw_level(rng, int(tuning.levels[index]))
-            u, *densities = (x[block] for x in points)
-            start = Points(np.where(mine, u, np.nan), *densities)
-            geometry = _part(tuning.geometry, block)
-            end, info = self.system.move(rng, start, level, geometry, step, steps, betas[block])
+            u = np.where(mine[:, None], points.u[block], np.nan)
+            start = Points(u, points.log_likelihood[block], points.log_prior[block])
+            end, info = self.system.move(rng, start, level, flow, step, steps, betas[block])
             moves.append((*end, *info))
-        columns = self._join(moves)
-        for column, value in zip(columns, self._draw_from_prior(scan), strict=True):
+        columns = self._join(shares, moves)
+        for column, value in zip(
+            columns, self.prior_draws(scan // BATCH)[scan % BATCH], strict=True
+        ):
             column[0] = value
         return Points(*columns[: len(points)]), HmcInfo(*columns[len(points) :])
 
-    def _join(self, moves: list[tuple[np.ndarray, ...]]) -> list[np.ndarray]:
+    def _join(self, shares: list[Share], moves: list[Sequence[np.ndarray]]) -> Sequence[np.ndarray]:
         """Return each array of the moves of this rank's blocks, with the rows of all ranks."""
         if self.chain.ranks.size == 1:
-            return [np.concatenate(x) for x in zip(*moves, strict=True)]
+            return [np.concatenate(x) for x in zip(*moves, strict=True)] if moves[1:] else moves[0]
         own = [
-            [x[mine[:, 0]] for x in (self.blocks[index], *move)]
-            for (index, _, mine), move in zip(self.shares, moves, strict=True)
+            [x[share.mine] for x in (self.blocks[share.number], *move)]
+            for share, move in zip(shares, moves, strict=True)
         ]
         every = [move for part in self.chain.ranks.allgather(own) for move in part]
         temperatures, *columns = map(np.concatenate, zip(*every, strict=True))
@@ -133,16 +154,12 @@ class Explorer:
             widths = np.minimum(widths, SHORT_WIDTH)
         return ExplorerTuning(_stack(geometries), *map(np.array, (steps, widths, levels)))
 
-    def _draw_from_prior(self, scan: int) -> tuple[Any, ...]:
-        """Return the fields of the move at β = 0: an independent draw, which is always accepted."""
-        batch, row = divmod(scan, PRIOR_DRAWS)
-        point = take(self.prior_draws(batch), row)
-        return *point, 1, False, 0, 0, 0, not math.isfinite(point.log_likelihood)
-
-    def _prior_draws(self, batch: int) -> Points:
+    def _prior_draws(self, batch: int) -> list[tuple[Any, ...]]:
+        """Return the fields of each scan's move at β = 0: a new draw, which is always accepted."""
         target = self.system.target
         rng = np.random.default_rng([self.chain.seed, PRIOR_STREAM, batch])
-        return self.system.evaluate(target.prior_quantiles(rng.random((PRIOR_DRAWS, target.dim))))
+        points = self.system.evaluate(target.prior_quantiles(rng.random((BATCH, target.dim))))
+        return [(*x, 1, False, 0, 0, 0, not math.isfinite(x[1])) for x in zip(*points, strict=True)]
 
 
 def take(arrays: Any, rows: Any) -> Any:

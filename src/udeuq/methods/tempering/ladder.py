@@ -4,6 +4,8 @@ After Syed, Bouchard-Côté, Deligiannidis and Doucet (2022), J. R. Stat. Soc. B
 by temperature, from the prior (β = 0) to the posterior (β = 1).
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
@@ -24,12 +26,13 @@ def swap_probabilities(betas: np.ndarray, log_likelihoods: np.ndarray) -> np.nda
     return np.asarray(np.exp(np.minimum(0, gains)))
 
 
-def swap(replicas: np.ndarray, accepted: np.ndarray, scan: int) -> np.ndarray:
+def swap(replicas: Iterable[int], accepted: np.ndarray, scan: int) -> np.ndarray:
     """Return the replicas after the swaps. Even and odd pairs take turns, so replicas travel on."""
-    pairs = 2 * accepted[scan % 2 :: 2].nonzero()[0] + scan % 2
-    swapped = replicas.copy()
-    swapped[pairs], swapped[pairs + 1] = replicas[pairs + 1], replicas[pairs]
-    return swapped
+    swapped, is_accepted = list(replicas), accepted.tolist()
+    for i in range(scan % 2, len(is_accepted), 2):
+        if is_accepted[i]:
+            swapped[i], swapped[i + 1] = swapped[i + 1], swapped[i]
+    return np.array(swapped)
 
 
 def travel(headings: np.ndarray, replicas: np.ndarray) -> tuple[np.ndarray, int]:
@@ -59,9 +62,9 @@ def nearest(old: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def stones(betas: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
-    """Return one scan's log weights for stepping to each gap's middle, from below and above."""
+    """Return each scan's log weights for stepping to each gap's middle, from below and above."""
     half = (betas[1:] - betas[:-1]) / 2
-    return np.array([half * log_likelihoods[:-1], -half * log_likelihoods[1:]])
+    return np.stack([half * log_likelihoods[:, :-1], -half * log_likelihoods[:, 1:]], axis=1)
 
 
 def log_evidence(log_sums: np.ndarray) -> float:

@@ -6,17 +6,25 @@ step sizes. Between rounds, the temperatures and the explorer *adapt*.
 """
 
 import copy
+import functools
 from dataclasses import dataclass
 
 import jax
 import numpy as np
 
-from udeuq.inference.hamiltonian import Points
+from udeuq.inference.hamiltonian import HmcInfo, Points
 from udeuq.inference.target import Chain, Result, Run, Target
 from udeuq.methods.tempering import ladder
-from udeuq.methods.tempering.explorer import SWAP_STREAM, Explorer, ExplorerTuning, take
+from udeuq.methods.tempering.explorer import (
+    BATCH,
+    SWAP_STREAM,
+    Explorer,
+    ExplorerTuning,
+    Share,
+    take,
+)
 from udeuq.methods.tempering.settings import Tempering
-from udeuq.methods.tempering.tally import Tally
+from udeuq.methods.tempering.tally import Scan, Tally
 
 FEWEST_TUNING_SCANS, TUNING_SHARE = 24, 1 / 8  # the latter of a round's recorded scans
 SNAPSHOTS = 64  # the most that a round takes, to tune the next
@@ -48,15 +56,29 @@ def start(target: Target, settings: Tempering, chain: Chain) -> Run:
     explorer = Explorer(target, settings, chain)
     total = sum(map(_length, range(1, settings.rounds + 1)))
 
+    @functools.lru_cache(1)
+    def swap_uniforms(batch: int) -> np.ndarray:
+        rng = np.random.default_rng([chain.seed, SWAP_STREAM, batch])
+        return rng.random((BATCH, settings.temperatures - 1))
+
     def advance(state: TemperingState, budget: int) -> TemperingState:
         state = copy.deepcopy(state)
         if state.position == _length(state.round):
             _adapt(explorer, state)
-        for _ in range(min(budget, _length(state.round) - state.position)):
-            _explore(explorer, state)
-            _communicate(chain, state)
+        shares, recorded = explorer.shares(state.tuning), list[Scan]()
+        length, unrecorded = _length(state.round), _tuning_scans(state.round)
+        for _ in range(min(budget, length - state.position)):
+            info = _explore(explorer, shares, state)
+            scan = _communicate(state, info, swap_uniforms(state.scan // BATCH)[state.scan % BATCH])
+            if state.position < unrecorded:
+                given = info, state.position, state.round == 1
+                state.tuning = explorer.adapt_steps(state.tuning, *given)
+            else:
+                recorded.append(scan)
             state.position += 1
             state.scan += 1
+        if recorded:
+            state.tally.count(recorded, state.position - unrecorded, 2**state.round)
         if state.position == _length(state.round):
             state.history = np.vstack([state.history, state.tally.summary()])
         return state
@@ -93,32 +115,27 @@ def _initial(explorer: Explorer, chain: Chain) -> TemperingState:
     )
 
 
-def _explore(explorer: Explorer, state: TemperingState) -> None:
-    """Move the point at each temperature. Then tune the step sizes, or record the scan."""
-    points, info = explorer.explore(state.scan, state.points, state.tally.betas, state.tuning)
+def _explore(explorer: Explorer, shares: list[Share], state: TemperingState) -> HmcInfo:
+    """Move the point at each temperature, and now and then take a snapshot."""
+    given = state.points, state.tally.betas, state.tuning
+    points, info = explorer.explore(state.scan, *given, shares)
     state.points = points
-    state.gradients += int(info.n_steps.sum()) + len(points.u)
-    recorded = state.position - _tuning_scans(state.round)
-    if recorded < 0:
-        state.tuning = explorer.adapt_steps(state.tuning, info, state.position, state.round == 1)
-    else:
-        state.tally.count_moves(points.log_likelihood, info)
-        state.tally.keep_draw(recorded, 2**state.round, state.replicas[-1], take(points, -1))
+    state.gradients += int(sum(info.n_steps.tolist())) + len(points.u)
     spacing = -(-_length(state.round) // SNAPSHOTS)
     if state.position >= SETTLING_SCANS and state.position % spacing == 0:
         state.snapshots = jax.tree.map(lambda x, y: np.vstack([x, [y]]), state.snapshots, points)
+    return info
 
 
-def _communicate(chain: Chain, state: TemperingState) -> None:
-    """Offer swaps to the even pairs of neighbours, or to the odd ones, and count round trips."""
-    log_likelihoods = state.points.log_likelihood
-    chances = ladder.swap_probabilities(state.tally.betas, log_likelihoods)
-    uniforms = np.random.default_rng([chain.seed, SWAP_STREAM, state.scan]).random(len(chances))
-    order = ladder.swap(np.arange(len(log_likelihoods)), uniforms < chances, state.scan)
-    state.points, state.replicas = take(state.points, order), state.replicas[order]
+def _communicate(state: TemperingState, info: HmcInfo, uniforms: np.ndarray) -> Scan:
+    """Offer swaps to the even pairs of neighbours, or to the odd ones. Return the scan's record."""
+    points, replica = state.points, state.replicas[-1]
+    chances = ladder.swap_probabilities(state.tally.betas, points.log_likelihood)
+    order = ladder.swap(range(len(points.u)), uniforms < chances, state.scan)
+    state.points, state.replicas = take(points, order), state.replicas[order]
     state.headings, returned = ladder.travel(state.headings, state.replicas)
-    if state.position >= _tuning_scans(state.round):
-        state.tally.count_swaps(log_likelihoods, chances, returned)
+    moves = points.log_likelihood, info.acceptance_rate, info.failed
+    return Scan(*moves, chances, returned, points.u[-1].copy(), replica)
 
 
 def _adapt(explorer: Explorer, state: TemperingState) -> None:

@@ -1,15 +1,27 @@
 """What one round of tempering records."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from udeuq.inference.hamiltonian import HmcInfo, Points
 from udeuq.methods.tempering import ladder
 
 MAX_DRAWS = 2**14  # a longer round is thinned
+
+
+class Scan(NamedTuple):
+    """What a scan found, before its swaps. The first three are by temperature."""
+
+    log_likelihoods: np.ndarray
+    acceptance: np.ndarray
+    failed: np.ndarray
+    chances: np.ndarray  # of a swap, by pair
+    returned: Any  # 1 if its swaps completed a round trip
+    draw: np.ndarray  # the posterior's point, and the replica that holds it
+    replica: Any
 
 
 @jax.tree_util.register_dataclass
@@ -43,26 +55,23 @@ class Tally:
             draw_log_likelihoods=np.zeros(draws),
         )
 
-    def count_moves(self, log_likelihoods: np.ndarray, info: HmcInfo) -> None:
-        """Add one scan's local moves, and its stepping stones towards the evidence."""
-        self.acceptance += info.acceptance_rate
-        self.failures += info.failed
-        self.log_sums = np.logaddexp(self.log_sums, ladder.stones(self.betas, log_likelihoods))
-
-    def count_swaps(self, log_likelihoods: np.ndarray, chances: np.ndarray, returned: int) -> None:
-        """Add one scan's chances of a swap, and the round trip that it may have completed."""
+    def count(self, scans: Sequence[Scan], end: int, total: int) -> None:
+        """Add the scans that come just before number `end`, of the round's `total`."""
+        found = Scan(*map(np.array, zip(*scans, strict=True)))
+        self.acceptance = _in_turn(np.add, self.acceptance, found.acceptance)
+        self.failures += found.failed.sum(0)
+        stones = ladder.stones(self.betas, found.log_likelihoods)
+        self.log_sums = _in_turn(np.logaddexp, self.log_sums, stones)
         # No schedule can make a failed solve swap, so it should not count against one.
-        solved = np.isfinite(log_likelihoods[:-1])
-        self.rejection += solved * (1 - chances)
-        self.proposals += solved
-        self.round_trips += returned
-
-    def keep_draw(self, scan: int, scans: int, replica: int, point: Points) -> None:
-        """Keep the posterior's point of one of the round's `scans`, unless it is thinned out."""
-        draw, skipped = divmod(scan, scans // len(self.draws))
-        if not skipped:
-            self.draws[draw], self.draw_replicas[draw] = point.u, replica
-            self.draw_log_likelihoods[draw] = point.log_likelihood
+        solved = np.isfinite(found.log_likelihoods[:, :-1])
+        self.rejection = _in_turn(np.add, self.rejection, solved * (1 - found.chances))
+        self.proposals += solved.sum(0)
+        self.round_trips += int(found.returned.sum())
+        places, skipped = np.divmod(np.arange(end - len(scans), end), total // len(self.draws))
+        kept = skipped == 0
+        self.draws[places[kept]] = found.draw[kept]
+        self.draw_replicas[places[kept]] = found.replica[kept]
+        self.draw_log_likelihoods[places[kept]] = found.log_likelihoods[kept, -1]
 
     def rejection_rates(self) -> np.ndarray:
         return np.asarray(self.rejection / np.maximum(self.proposals, 1))
@@ -70,3 +79,8 @@ class Tally:
     def summary(self) -> list[float]:
         """Return the log evidence, the barrier and the number of round trips."""
         return [ladder.log_evidence(self.log_sums), self.rejection_rates().sum(), self.round_trips]
+
+
+def _in_turn(operation: np.ufunc, first: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the rows combined one by one, so that no bit depends on how many come at a time."""
+    return np.array(operation.accumulate(np.concatenate([first[None], rows]))[-1])

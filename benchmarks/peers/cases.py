@@ -103,7 +103,7 @@ def consett(folder: Path, data: Path) -> Case:
         model=MODELS / "consett.yaml",
         data={"file": file, "time": "week"},
         methods=["ensemble"],
-        ensemble={"starts": 16},
+        ensemble={"scheme": "multistart", "validation": 0, "recipe": "second_order", "starts": 16},
     )
     return Case("consett", config, lambda _: {"data": table.to_dict("list")}, best=(-104.27, 0.5))
 

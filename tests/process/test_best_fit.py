@@ -1,5 +1,7 @@
 """The search for the exact mode, and what the ensemble makes of it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -38,6 +40,23 @@ def test_a_wrong_guide_still_leads_to_the_exact_maximum(shift, sharpness):
     assert found.converged and exact(found.point) > -0.5
 
 
+def test_the_search_stays_on_a_ridge_that_curves():
+    """The guide's ridge lies a standard deviation beside the exact one, and has another top."""
+
+    def ridge(u, beside=0, top=0):
+        across, along = (u[1] - u[0] ** 2) / 0.05 - beside, u[0] - top
+        gradient = np.array([2 * u[0] * across / 0.05 - along, -across / 0.05])
+        return -(across**2 + along**2) / 2, gradient
+
+    both = partial(ridge, beside=1, top=0.5)
+    wrong, losses = Guide(lambda x: np.array([both(u)[0] for u in x]), both, np.ones(2)), []
+    for rng in map(np.random.default_rng, range(8)):
+        start = wrong.mode(np.zeros(2))
+        found = maximise(lambda u, rng=rng: ridge(u)[0] + 0.6 * rng.normal(), wrong, start, rng)
+        losses.append(-ridge(found.point)[0])
+    assert np.mean(losses) < 0.2  # from 0.625 at the guide's mode
+
+
 def test_a_held_value_stays_and_a_search_without_values_says_so():
     rng, start = np.random.default_rng(0), 2 * SCALES
     found = maximise(exact, guide(1, 1, (1, 1, 1, 1, 0)), start, rng)
@@ -66,13 +85,14 @@ def test_members_far_from_the_exact_mode_are_no_answer():
 
 
 @pytest.mark.long
-def test_an_ensemble_alone_reports_the_mode_of_the_master_equation(tmp_path):
+@pytest.mark.parametrize("keys", [{}, {"scheme": "multistart", "validation": 0, "marquardt": {}}])
+def test_an_ensemble_alone_reports_the_mode_of_the_master_equation(tmp_path, keys):
     problem, equation = load(tmp_path, SMALL_OUTBREAK, SICK_TABLE), MasterEquation()
-    result = udeuq.fit(problem, "ensemble", starts=32, progress=False)
+    result = udeuq.fit(problem, "ensemble", starts=32, progress=False, **keys)
     best = result["best_fit"].to_dataset()
 
     def energy(u):
-        return -equation.filter(*np.exp(u))[0] - float(problem.log_prior(u))
+        return -equation.filter(*np.exp(u))[0] - (0 if keys else float(problem.log_prior(u)))
 
     mode = best.sel(fit="exact_mode")
     least = optimize.minimize(energy, np.log([2, 0.5])).fun

@@ -14,7 +14,8 @@ from scipy import optimize
 
 MOST_ROUNDS, MOST_ITERATIONS = 12, 40
 # Lengths are in standard deviations, by the approximation's curvature.
-FIRST_RADIUS, FIRST_SPREAD = 3.0, 0.7
+FIRST_RADIUS, NEAR, FIRST_SPREAD = 3.0, 1.0, 0.7
+MOST_FALL, SHRINK, MOST_SHRINKINGS = 1, 0.7, 10  # a normal density falls by ½ over an axis
 FEWEST_PAIRS, PAIRS_PER_VALUE = 32, 4
 REPEATS = 8  # of the noisy density, where two points are compared
 SMALL_GAIN, LARGE_GAIN = 0.05, 2  # in nats. After a large one, the curvature is out of date
@@ -42,7 +43,15 @@ class Guide:
         changes = np.array([self.value_and_gradient(centre + step * x)[1] - here for x in units])
         hessian = np.nan_to_num(changes @ units.T / step, posinf=0, neginf=0)
         sizes, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
-        return (vectors / np.sqrt(np.maximum(np.abs(sizes), 1))).T @ units
+        axes = (vectors / np.sqrt(np.maximum(np.abs(sizes), 1))).T @ units
+        # An axis along a ridge that curves soon leaves it, and the density falls far faster.
+        for _ in range(MOST_SHRINKINGS):
+            here, *ends = self.values(np.vstack([centre, centre + axes, centre - axes]))
+            is_steep = ~(here - np.reshape(ends, (2, -1)).mean(axis=0) < MOST_FALL)
+            if not is_steep.any():
+                break
+            axes[is_steep] *= SHRINK
+        return axes
 
     def climb(
         self, centre: np.ndarray, axes: np.ndarray, slope: np.ndarray, radius: float | None
@@ -92,6 +101,9 @@ def maximise(
             spread /= 2
             continue
         candidate, gain = guide.climb(centre, axes, slope / spread, radius)
+        if gain < LARGE_GAIN and radius > NEAR:
+            # The slope was measured nearby, and runs cannot tell if so small a gain is real.
+            candidate, gain = guide.climb(centre, axes, slope / spread, NEAR)
         # Steps that turn back have overshot, and are shortened (Kesten 1958). Others lengthen.
         turn = np.dot(*np.array([candidate - centre, last]) @ np.linalg.pinv(axes))
         share = share / 2 if turn < 0 else min(1.5 * share, 3 if turn else 1)
@@ -104,7 +116,7 @@ def maximise(
             # The slope's error alone promises a gain of half its variance.
             if gain < SMALL_GAIN + noise / spread**2:
                 return Maximum(candidate, radius >= 1 and noise / spread**2 < 1 + len(axes) / 10)
-            centre, axes = candidate, guide.axes(candidate) if gain > LARGE_GAIN else axes
+            centre, axes = candidate, guide.axes(candidate)
             radius = min(2 * radius, FIRST_RADIUS)
         else:
             radius, share = radius / 2, share / 2

@@ -17,7 +17,10 @@ from udeuq.runtime.streams import stream
 
 
 def best_fit_group(inputs: Inputs, prepared: Prepared, path: Path) -> dict[str, xr.Dataset]:
-    """Return the group `best_fit`. Where chains give the answer, the fit is only judged."""
+    """Return the group `best_fit`. Where chains give the answer, the fit is only judged.
+
+    Under `multistart`, the scheme's penalty on the weights takes the place of the priors.
+    """
     system, rows, _ = prepared
     if not isinstance(system, StochasticSystem) or is_gaussian_exact(system):
         return {}
@@ -27,7 +30,10 @@ def best_fit_group(inputs: Inputs, prepared: Prepared, path: Path) -> dict[str, 
         stream(inputs.seed, inputs.name, "polish"),
         not has_chains(inputs.settings.methods),
     )
-    found = best_fits(system, build_target(system, rows), members, rng, polish)
+    target, settings = build_target(system, rows), inputs.settings.section("ensemble")
+    ignores_priors = settings.scheme == "multistart"
+    penalty = settings.weight_penalty * len(rows) if ignores_priors else None
+    found = best_fits(system, target, members, rng, polish, penalty)
     free, *scores = map(np.array, zip(*found.fits.values(), strict=True))
     parameters = system.model.parameters
     values = [x.transform.natural(free[:, i]) for i, x in enumerate(parameters.values())]
@@ -38,5 +44,6 @@ def best_fit_group(inputs: Inputs, prepared: Prepared, path: Path) -> dict[str, 
         "value": (("parameter", "fit"), np.reshape(values, (-1, len(free)))),
     }
     attrs = found.effort._asdict() | {"filters": found.filters, "converged": int(found.converged)}
+    attrs["ignores_priors"] = int(ignores_priors)
     coords = {"fit": list(found.fits), "parameter": np.array(list(parameters), str)}
     return {"best_fit": xr.Dataset(variables | arrays, coords, attrs | {"trouble": found.trouble})}

@@ -40,9 +40,10 @@ def best_fit_concerns(method: str, best: xr.Dataset) -> Iterator[Concern]:
 def best_fit_table(best: xr.Dataset) -> ReportTable:
     """Return the exact log-likelihood and the parameters of each fit."""
     scores = {"Log-likelihood": "log_likelihood", "Its standard error": "error"}
+    if not (ignores_priors := best.attrs.get("ignores_priors")):
+        scores["Log prior"] = "log_prior"
     rows: list[list[Cell]] = [
-        [title, *(f"{x:.2f}" for x in best[key].values)]
-        for title, key in (scores | {"Log prior": "log_prior"}).items()
+        [title, *(f"{x:.2f}" for x in best[key].values)] for title, key in scores.items()
     ]
     for name, values in zip(best["parameter"].values, best["value"].values, strict=True):
         rows.append([str(name), *(number(x, 4) for x in values)])
@@ -50,6 +51,8 @@ def best_fit_table(best: xr.Dataset) -> ReportTable:
         "The ensemble and its waterfall use the Gaussian filter. These log-likelihoods are from "
         "fresh runs of the particle filter."
     )
+    if "exact_mode" in best["fit"] and not ignores_priors:
+        note += " The modes are the posterior's; the scheme multistart maximises the likelihood."
     if not best.attrs["converged"]:
         note += " The search for the exact mode stopped before it had settled."
     columns = ["", *(TITLES[x] for x in best["fit"].values)]

@@ -33,6 +33,11 @@ FIRST_STEP = 1e-3  # as a share of the span. Also in `compiler/control.h`.
 Integrate = Callable[..., tuple[Array, Array]]
 
 
+def hold(_: Any, initial: Array, stops: Array, *__: Any) -> tuple[Array, Array]:
+    """Return the states at the stops, as the `Integrate` of a model that only its events move."""
+    return jnp.broadcast_to(initial, (len(stops), len(initial))), jnp.int32(OK)
+
+
 def is_forced(model: Model) -> bool:
     """Return whether a rate is a formula of t, so that a switch may set off a pulse."""
     opaque = ("network", "floor", *COMPARISONS)

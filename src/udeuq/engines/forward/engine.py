@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,7 +14,7 @@ from udeuq.engines.compiler.build import BuildError, build
 from udeuq.engines.compiler.ffi import KernelLibrary, doubles, kernel_source
 from udeuq.engines.native.codegen import generate
 from udeuq.engines.native.engine import CompiledSolver, Inputs, load_kernel, solve_results
-from udeuq.engines.timeline import Engine
+from udeuq.engines.timeline import Engine, hold
 from udeuq.runtime.threads import spread
 
 HANDLERS = ("linearise", "push")
@@ -37,19 +38,27 @@ def forward_engine(engine: Engine) -> Forward | None:
     """Return the engine with forward sensitivities, or None if there can be none."""
     if not has_sensitivities(engine):
         return None
-    kernel = generate(engine.model, engine.dynamics)
-    source = kernel_source("forward/handlers.h", kernel.source, HANDLERS)
-    # These know no model, so that one library serves them all.
-    shared = kernel_source("forward/normal.h", "struct Model;", NORMAL_HANDLERS)
-    builds = [
-        lambda: load_kernel(kernel, source, HANDLERS),
-        lambda: KernelLibrary(build(shared), NORMAL_HANDLERS),
-    ]
+    parts = [_normal_library, partial(_with_jvp, engine)]
     try:
-        library, normal = spread(lambda x: x(), builds)
+        library, engine = spread(lambda x: x(), parts)
     except BuildError as failure:  # a node without a compiler, but with the model's kernel cached
         warnings.warn(f"Using slower finite differences, because {failure}.", stacklevel=2)
         return None
+    return Forward(engine, library)
+
+
+def _normal_library() -> KernelLibrary:
+    """Return the normal equations' handlers. They know no model, so one library serves all."""
+    source = kernel_source("forward/normal.h", "struct Model;", NORMAL_HANDLERS)
+    return KernelLibrary(build(source), NORMAL_HANDLERS)
+
+
+def _with_jvp(engine: Engine) -> Engine:
+    if engine.integrate is hold:
+        return engine
+    kernel = generate(engine.model, engine.dynamics)
+    source = kernel_source("forward/handlers.h", kernel.source, HANDLERS)
+    library = load_kernel(kernel, source, HANDLERS)
     compiled = CompiledSolver(engine.model, kernel, engine.solver, library)
 
     def linearise(longest: float, inputs: Inputs) -> tuple[Array, ...]:
@@ -65,5 +74,4 @@ def forward_engine(engine: Engine) -> Forward | None:
 
     solve = jax.custom_jvp(lambda longest, x: linearise(longest, x)[:2], nondiff_argnums=(0,))
     solve.defjvp(jvp)
-    engine = replace(engine, integrate=compiled.as_integrate(solve))
-    return Forward(engine, normal)
+    return replace(engine, integrate=compiled.as_integrate(solve))

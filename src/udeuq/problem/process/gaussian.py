@@ -1,11 +1,8 @@
 """A stochastic problem's Gaussian filter, as an ordinary ODE system."""
 
 from dataclasses import replace
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from udeuq.data.observations import ABOVE, EXACT, Observations
 from udeuq.engines.choose import choose_engine
@@ -13,7 +10,7 @@ from udeuq.engines.gaussian.model import Timetable, filter_model, is_linear
 from udeuq.engines.particles.plan import STEP
 from udeuq.engines.particles.system import StochasticSystem
 from udeuq.engines.system import System
-from udeuq.engines.timeline import OK
+from udeuq.engines.timeline import hold
 
 
 def smooth_system(system: System, rows: Observations) -> System:
@@ -26,7 +23,7 @@ def smooth_system(system: System, rows: Observations) -> System:
     solver = system.engine.solver.model_copy(update={"engine": system.engine.name})
     engine = choose_engine(model, solver)
     if system.compiled.graphs.process.step:
-        engine = replace(engine, integrate=_hold)
+        engine = replace(engine, integrate=hold)
     return System(model, engine, model.conditions)
 
 
@@ -35,11 +32,6 @@ def is_gaussian_exact(system: StochasticSystem) -> bool:
     rows = system.rows
     places = np.unique([rows.observable, rows.condition, rows.time], axis=1)
     return is_linear(system.model) and not rows.censoring.any() and places.shape[1] == len(rows)
-
-
-def _hold(_: Any, initial: Array, stops: Array, *__: Any) -> tuple[Array, Array]:
-    """Return the states at the stops. Between stated steps, nothing moves."""
-    return jnp.broadcast_to(initial, (len(stops), len(initial))), jnp.int32(OK)
 
 
 def _timetable(system: StochasticSystem, condition: int) -> Timetable:

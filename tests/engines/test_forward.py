@@ -1,5 +1,7 @@
 """The forward sensitivities and the normal equations, against differences and the adjoint."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from problems import load
 from scipy import stats
 
 from udeuq.engines.forward.normal import PackedEquations
-from udeuq.inference.optimise.normal import Sparsity
+from udeuq.inference.optimise.normal import NormalEquations, Sparsity
 from udeuq.problem.scoring import ProblemScoring
 
 # Everything that the kernel carries a slope through: networks of time and of the state, a switch,
@@ -133,6 +135,13 @@ def test_packed_equations_agree_with_numpy(busy, shared, subjects, each):
     found = jax.vmap(equations.solver(curvature, added, ~moves))(np.stack([x, np.nan * x, 2 * x]))
     assert_allclose(found[::2], [expected, 2 * expected], atol=1e-10)
     assert np.isnan(found[1]).all()
+    for kind in (equations, NormalEquations(sparsity)):  # a failed fit keeps its old matrices
+        old = kind.square(packed, roots, scores)[:2]
+        every = np.stack([scores, np.nan * scores, 1e200 * scores])
+        *new, gradients = jax.vmap(partial(kind.square, 2 * packed, roots, old=old))(every)
+        for x, before, factor in zip(new, old, (2, 4), strict=True):
+            assert_allclose(x, [factor * before, before, before], atol=1e-11)
+        assert list(np.isfinite((gradients**2).sum(axis=1))) == [True, False, False]
 
 
 # Its solution is a sum of exponentials. Subjects differ in their doses, and the last has none.

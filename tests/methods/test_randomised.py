@@ -132,6 +132,12 @@ def test_any_prior_becomes_a_standard_normal(tmp_path):
     for z in (-3.3, -0.71, 0.0, 1.234, 2.9):
         free = quantiles(np.full(5, stats.norm.cdf(z)))
         np.testing.assert_allclose(scores(jnp.asarray(free)), z, atol=1e-3)
+    # Past the tables' ends a score goes on in a straight line, so that a prior still pulls.
+    ends = quantiles(np.repeat(stats.norm.cdf([[-5], [5]]), 5, axis=1))
+    for end, sign in zip(ends, (-1, 1), strict=True):
+        near, far = (sign * scores(jnp.asarray(end + sign * x)) - 5 for x in (1, 2))
+        assert (near > 0).all()
+        np.testing.assert_allclose(far, 2 * near, rtol=0.01, atol=1e-6)
 
 
 def test_noise_parameters_are_those_that_move_no_centre(tmp_path):

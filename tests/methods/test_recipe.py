@@ -62,6 +62,17 @@ def test_added_starts_are_those_of_a_longer_run_however_it_is_cut(tmp_path):
     assert np.array_equal(whole["free"], grown["free"])
 
 
+def test_a_search_for_one_optimum_adds_starts_only_until_it_is_confirmed(tmp_path):
+    keys = {"scheme": "multistart", "validation": 0, "recipe": "second_order", "progress": False}
+    with pytest.warns(UserWarning, match="no measure of its uncertainty"):
+        found = udeuq.fit(load(tmp_path), "ensemble", starts=2, max_starts=64, **keys)
+    assert found["starts"].attrs["repeats"] == found["starts"].sizes["start"] == 4
+    assert "check" not in found.children
+    with pytest.warns(UserWarning) as caught:
+        udeuq.fit(load(tmp_path), "ensemble", starts=2, **keys)
+    assert any("Only 2 of 2 starts reached the best fit" in str(x.message) for x in caught)
+
+
 def test_added_starts_have_a_cap():
     assert Ensemble().totals() == [256, 512, 1024]
     assert Ensemble(starts=8).totals() == [8]

@@ -16,7 +16,6 @@ from udeuq.engines.system import System
 from udeuq.methods import METHODS
 from udeuq.methods.base import Fitter, Method, Task, initial_starts
 from udeuq.methods.ensemble import resumable_shards
-from udeuq.methods.ensemble.settings import FEWEST_MEMBERS
 from udeuq.methods.ensemble.shards import first_starts
 from udeuq.problem.accuracy import Settled, fit_and_check
 from udeuq.problem.checks import OF_FITS, LikelihoodCheck, Programs, fit_points
@@ -49,17 +48,15 @@ class Refitter:
         return replace(self, prepared=prepared, directory=directory, _fitters={})
 
     def add_starts(self, method: Method, shards: Sequence[Path], store: Path) -> None:
-        """While the ensemble's store has too few members, make it again with more starts."""
-        from udeuq.methods.ensemble.gather import count_members, note_added
+        """While the ensemble's store has too few good fits, make it again with more starts."""
+        from udeuq.methods.ensemble.gather import note_added, shortfall
 
         inputs = self.folder.inputs
         asked = settings = inputs.settings.section(method.name)
         for more in method.attempts(asked)[1:]:
-            if (kept := count_members(store)) >= FEWEST_MEMBERS:
+            if not (reason := shortfall(store)):
                 break
-            log.info(
-                "%s: %d of %d starts were kept. Adding more.", inputs.name, kept, settings.starts
-            )
+            log.info("%s: %s. Adding more.", inputs.name, reason)
             shards = [*shards, *self.starts(range(settings.starts, more.starts))]
             longer = replace(
                 inputs, settings=inputs.settings.model_copy(update={method.name: more})

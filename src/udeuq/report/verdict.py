@@ -25,6 +25,8 @@ MEANINGS: dict[str, tuple[Level, str]] = {
     CORRELATED: ("bad", "correlated residuals make the intervals too narrow"),
     "Collapsed to a point": ("bad", "the draws have collapsed to one point"),
     "Too few members": ("bad", "the ensemble kept too few members"),
+    "No intervals": ("bad", "maximum likelihood gives no intervals"),
+    "Best fit not confirmed": ("bad", "too few starts reached the best fit"),
     "Ensemble parts from the posterior": ("bad", "exact chains contradict the ensemble"),
     "Forecast misses the held-out data": ("care", "the forecast misses the held-out data"),
     "Truth outside the band": ("care", "the known truth lies outside the intervals"),

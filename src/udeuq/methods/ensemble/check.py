@@ -35,6 +35,8 @@ def check_group(
 ) -> dict[str, xr.Dataset]:
     """Return the group `check`, if there are enough members. `solve` gives values at `times`."""
     with open_store(path) as store:
+        if "repeats" in store["starts"].attrs:  # optima of one likelihood are no sample
+            return {}
         free = store["unconstrained_posterior"].to_dataset()["free"][0]
         members = free[evenly(len(free), MEMBERS)].to_numpy()
         affordable = SHARE * float(store["starts"]["gradients"].sum()) / CHAINS / (WARMUP + DRAWS)

@@ -10,6 +10,7 @@ import xarray as xr
 
 from udeuq.errors import NoDrawsError
 from udeuq.inference.outcomes import STATUS, TERMINATION, explain_failures
+from udeuq.methods.ensemble.settings import FEWEST_MEMBERS, FEWEST_REPEATS, SAME_OPTIMUM
 from udeuq.methods.ensemble.shards import read_starts, sources
 from udeuq.methods.ensemble.threshold import best_first, choose_members
 from udeuq.problem.inputs import Inputs
@@ -47,13 +48,19 @@ def gather_starts(inputs: Inputs, count: int, shards: Sequence[Path], store: Pat
     add_group(store, "starts", table)
 
 
-def count_members(store: Path) -> int:
+def shortfall(store: Path) -> str:
+    """Return why the ensemble needs more starts; empty if it does not."""
     with reading(store) as file:
-        return int(file["sample_stats/start"].shape[1])
+        starts, kept = file["starts"], file["sample_stats/start"].shape[1]
+        total = starts["nll"].shape[0]
+        if "repeats" not in starts.attrs:
+            return f"{kept} of {total} starts were kept" * (kept < FEWEST_MEMBERS)
+        repeats = int(starts.attrs["repeats"])
+        return f"{repeats} of {total} starts reached the best fit" * (repeats < FEWEST_REPEATS)
 
 
 def note_added(store: Path, count: int) -> None:
-    """Record how many of the starts were added because too few were kept."""
+    """Record how many of the starts were added because of a `shortfall`."""
     with editing(store) as file:
         file["starts"].attrs["added"] = count
 
@@ -95,6 +102,8 @@ def select(inputs: Inputs, count: int, store: Path) -> None:
     stats = {k: (("chain", "draw"), x[None, members]) for k, x in (("start", start), ("nll", nll))}
     rule = {"threshold": str(settings.threshold), "significance": settings.significance}
     rule["cutoff"] = limit
+    if settings.seeks_one_optimum(dim > len(inputs.model.parameters)):
+        rule["repeats"] = int(np.sum(nll <= nll.min() + SAME_OPTIMUM))
     add_group(store, "starts", xr.Dataset({"kept": ("start", kept)}, attrs=rule))
     add_group(store, "sample_stats", xr.Dataset(stats, coords))
     add_group(store, "unconstrained_posterior", xr.Dataset(coords=coords))

@@ -22,11 +22,12 @@ class Starts:
     cutoff: float
     gradients: float
     recipe: str
-    added: int  # starts, because too few were kept
+    added: int  # starts, because too few were good
     levels: xr.Dataset
     best: xr.Dataset
     check: xr.Dataset
     best_fit: xr.Dataset  # by the particle filter, with process noise
+    repeats: int = 0  # the starts that reached the best fit, if all sought one optimum
 
     @property
     def failed(self) -> int:

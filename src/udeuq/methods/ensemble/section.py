@@ -8,7 +8,7 @@ import xarray as xr
 
 from udeuq.methods.ensemble.best_fit_section import best_fit_concerns, best_fit_table, why_misled
 from udeuq.methods.ensemble.record import Starts
-from udeuq.methods.ensemble.settings import FEWEST_MEMBERS
+from udeuq.methods.ensemble.settings import FEWEST_MEMBERS, FEWEST_REPEATS, SAME_OPTIMUM
 from udeuq.report.presenter import Check, Place, Presenter
 from udeuq.report.section import Concern, Figure, ReportTable
 from udeuq.report.style import BLUE, count, listing, number
@@ -61,7 +61,11 @@ class EnsemblePresenter(Presenter):
         "that have converged; `hmc` gives them."
     )
     checks = (
-        Check("members", ("Too few members",), f"At least {FEWEST_MEMBERS} members were kept."),
+        Check(
+            "members",
+            ("Too few members", "No intervals", "Best fit not confirmed"),
+            f"At least {FEWEST_MEMBERS} members were kept.",
+        ),
         Check("starts", ("Many failed starts",), f"At most {FAILED_SHARE:.0%} of starts failed."),
     )
 
@@ -82,6 +86,7 @@ class EnsemblePresenter(Presenter):
             best=groups.get("best_members", xr.Dataset()).compute(),
             check=groups.get("check", xr.Dataset()).compute(),
             best_fit=groups.get("best_fit", xr.Dataset()).compute(),
+            repeats=int(group.attrs.get("repeats", 0)),
         )
 
     def is_usable(self, fit: Summary) -> bool:
@@ -94,7 +99,7 @@ class EnsemblePresenter(Presenter):
         return fit.record.gradients
 
     def concerns(self, fit: Summary) -> list[Concern]:
-        checks = (_few_members, _failed_starts, _parted)
+        checks = (_one_optimum if fit.record.repeats else _few_members, _failed_starts, _parted)
         own = [concern for check in checks for concern in check(fit, fit.record)]
         return [*own, *best_fit_concerns(fit.method, fit.record.best_fit)]
 
@@ -119,7 +124,10 @@ class EnsemblePresenter(Presenter):
         note = f"Threshold: {rule}. How the optimiser ended: {ends}."
         if starts.recipe:
             note = f"Recipe: {starts.recipe}. {note}"
-        if starts.added:
+        if starts.repeats:
+            note += f" Within {SAME_OPTIMUM} nats of the best fit: {starts.repeats:,}."
+            note += f" To confirm it, {starts.added:,} starts were added." * bool(starts.added)
+        elif starts.added:
             note += (
                 f" The first {size - starts.added:,} starts kept fewer than {FEWEST_MEMBERS} "
                 f"members, so {starts.added:,} were added."
@@ -162,6 +170,24 @@ def _few_members(fit: Summary, starts: Starts) -> Iterator[Concern]:
         f"kept. With fewer than {FEWEST_MEMBERS} members, bands and intervals are too narrow and "
         "change from seed to seed.",
         "Raise ensemble.starts" + (", or choose a wider ensemble.threshold." if excluded else "."),
+    )
+
+
+def _one_optimum(fit: Summary, starts: Starts) -> Iterator[Concern]:
+    if starts.repeats < FEWEST_REPEATS:
+        yield Concern(
+            fit.method,
+            "Best fit not confirmed",
+            f"Only {starts.repeats} of {count(starts.nll.size, 'start')} reached the best fit, so "
+            "a better one may have been missed.",
+            "Raise ensemble.starts, or the optimiser's steps.",
+        )
+    yield Concern(
+        fit.method,
+        "No intervals",
+        "All starts maximise the same likelihood. So the best fit is an estimate, but the members' "
+        "spread is no measure of its uncertainty.",
+        "Take intervals from `hmc` or from profiles.",
     )
 
 

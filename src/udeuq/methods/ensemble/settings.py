@@ -11,6 +11,8 @@ from udeuq.config.fields import Count, CountOrAuto, MethodSettings, Natural, Pos
 RULES = ("effective", "joint", "pointwise", "mean", "none")
 # The range of n draws spans (n - 1)/(n + 1) of their distribution on average: 90% at about 20.
 FEWEST_MEMBERS = 20
+# A search for one optimum is trusted once so many starts end within so many nats of the best.
+FEWEST_REPEATS, SAME_OPTIMUM = 3, 0.1
 # The work of a second-order step grows with the cube of the first, and its memory with the second:
 # the entries of the Jacobian.
 MAX_UNKNOWNS, MAX_ENTRIES = 300, 250_000
@@ -94,6 +96,10 @@ class Ensemble(MethodSettings):
         while totals[-1] < most:
             totals.append(min(2 * totals[-1], most))
         return totals
+
+    def seeks_one_optimum(self, has_weights: bool) -> bool:
+        """Return whether all starts maximise one likelihood, whose maximum is a point."""
+        return self.scheme == "multistart" and not self.validation and not has_weights
 
     def is_second_order(self, unknowns: int, observations: int) -> bool:
         return self.recipe == "second_order" and is_small(unknowns, observations)

@@ -165,7 +165,8 @@ def test_each_warning_is_raised_by_its_cause_alone(tmp_path, groups, attrs, expe
     presenter = presenters([method])[method] if method == "ensemble" else Presenter()
     with open_store(save(tmp_path, groups, **attrs) / f"{method}.nc") as store:
         raised = concerns.find_concerns(presenter.summarise(method, store), presenter)
-        lines = warnings_of(xr.DataTree.from_dict({"/": store.dataset, **groups}), presenter)
+        held = xr.DataTree.from_dict({"/": store.dataset, **groups})
+        lines = warnings_of(presenter.summarise(method, held), presenter)
     assert lines == [f"{method}: {c.text} {c.remedy}".strip() for c in raised]
     found = {c.title: c.text + c.remedy for c in raised}
     assert found.keys() == expected.keys()

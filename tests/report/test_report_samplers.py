@@ -341,7 +341,7 @@ from udeuq.report.concerns import warnings_of
 from udeuq.runtime.stores import open_store
 for method, presenter in presenters(sys.argv[2:]).items():
     with open_store(f"{sys.argv[1]}/{method}.nc") as store:
-        assert warnings_of(store, presenter) == []
+        assert warnings_of(presenter.summarise(method, store), presenter) == []
 assert "matplotlib" not in sys.modules
 import udeuq.analyses.embed.section, udeuq.evaluation.convergence, udeuq.report.chapter
 assert not {"umap", "numba", "jax", "arviz_stats", "scipy.stats"} & set(sys.modules)

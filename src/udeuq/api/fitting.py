@@ -113,11 +113,12 @@ def fit(
     except KeyboardInterrupt:
         unfinished.set_aside()
         raise
-    if status_of(summarise_result(result, "fit"), last.presenter()) == "unconverged":
+    summary = summarise_result(result, "fit")
+    if status_of(summary, last.presenter()) == "unconverged":
         unfinished.set_aside()
     else:
         unfinished.forget()
-    for line in warnings_of(result, last.presenter()):
+    for line in warnings_of(summary, last.presenter()):
         warn(f"{inputs.name}, {line}")
     return result
 

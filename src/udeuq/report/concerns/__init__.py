@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import xarray as xr
-
 from udeuq.report.concerns.agreement import disagreements
 from udeuq.report.concerns.chains import chain_concerns, has_converged
 from udeuq.report.concerns.fits import fit_concerns, partial_run
@@ -13,9 +11,8 @@ from udeuq.report.section import Concern
 from udeuq.results.summary import Summary
 
 
-def warnings_of(store: xr.DataTree, presenter: Presenter) -> list[str]:
+def warnings_of(fit: Summary, presenter: Presenter) -> list[str]:
     """Return the report's warnings about one result, a line each."""
-    fit = presenter.summarise(str(store.attrs["method"]), store)
     return [concern.line() for concern in find_concerns(fit, presenter)]
 
 

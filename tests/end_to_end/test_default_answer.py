@@ -53,7 +53,8 @@ def run(path, name=NAME):
     return lambda table: pd.read_csv(config.results / name / f"{table}.csv")
 
 
-def test_the_answer_is_the_closed_form_and_the_analyses_use_it(tmp_path):
+def test_the_answer_is_the_closed_form_and_the_analyses_use_it(tmp_path, monkeypatch):
+    monkeypatch.delattr("udeuq.results.store.Diagnoser")  # the chains were judged as they stopped
     analyses = {
         "scenarios": {"twice": {"set": {"rate": "2 * rate"}}},
         "new_states": {"states": {"C": "uniform(0, 1)"}, "count": 2},

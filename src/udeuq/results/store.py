@@ -65,7 +65,9 @@ def complete_store(
     fitted, everything = prepared.system, observations.joined(inputs.held_out)
     times = time_grid(everything, inputs.until, observations.time.max(), most_times(model))
     wanted = affordable_draws(fitted, times, inputs.settings.predict.draws)
-    with open_store(path, "unconstrained_posterior", "particles", "lineages") as store:
+    with open_store(
+        path, "unconstrained_posterior", "convergence", "particles", "lineages"
+    ) as store:
         every = store["unconstrained_posterior"].to_dataset()["free"]
         chains, length = every.shape[:2]
         count = min(length, -(-wanted // chains))

@@ -1,4 +1,4 @@
-"""The native engine compiles each pass of each method when a solve first needs it."""
+"""The native engine compiles each pass of its solver when that is first called."""
 
 import os
 import shutil
@@ -42,28 +42,27 @@ def libraries():
 
 def test_only_what_a_solve_needs_is_compiled_and_only_once(last_state):
     assert last_state(0.0) == pytest.approx(2 - np.exp(-1), rel=1e-6)
+    assert last_state(20.0) == pytest.approx(2)  # which the explicit method cannot reach
     assert libraries() == 1
     with ThreadPoolExecutor(2) as pool:
-        slopes = list(pool.map(jax.jit(jax.grad(last_state)), [0.0, 0.0]))
-    assert slopes == pytest.approx([np.exp(-1)] * 2, rel=1e-5)
+        slopes = list(pool.map(jax.jit(jax.grad(last_state)), [0.0, 20.0]))
+    assert slopes == pytest.approx([np.exp(-1), 0], abs=1e-5)
     assert libraries() == 2
-    assert last_state(20.0) == pytest.approx(2)  # which the explicit method cannot reach
-    assert libraries() == 3
 
 
 def test_a_part_that_cannot_be_built_is_explained_and_tried_again(last_state, monkeypatch):
-    wrapper = Path(os.environ["CXX"])
+    slope, wrapper = jax.grad(last_state), Path(os.environ["CXX"])
     working = wrapper.read_text()
     wrapper.write_text("#!/bin/sh\nexit 3\n")
     with pytest.raises(RuntimeError, match=r"cannot be built.*status 3.*in CXX"):
-        last_state(20.0)
+        slope(0.0)
     wrapper.write_text(working)
 
     header = build.HEADERS / "native/solver.h"
     header.write_text((text := header.read_text()) + "\n")
     with pytest.raises(RuntimeError, match="files changed while it ran"):
-        last_state(20.0)
+        slope(0.0)
     header.write_text(text)
 
     monkeypatch.setenv("CXX", "no-such-compiler")  # a part takes its kernel's
-    assert last_state(20.0) == pytest.approx(2)
+    assert slope(0.0) == pytest.approx(np.exp(-1), abs=1e-5)

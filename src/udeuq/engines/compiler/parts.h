@@ -7,10 +7,10 @@
 
 namespace udeuq {
 
-// Python finds `name<Model, implicit, single>` of the `header`, or says why it cannot.
+// Python finds `name<Model, form>`, or says why it cannot.
 struct PartRequest {
-  const char *header, *name;
-  int implicit, single;
+  const char* name;
+  int form;
   void* function;
   const char* error;
 };
@@ -26,13 +26,13 @@ NOINLINE inline void* find_part(PartRequest request) {
   return request.function;
 }
 
-// Returns a part for this method. The type of the `Function` tells one part from another.
-template <class Function, class Method>
-Function* part(const char* header, const char* name) {
+// Returns a part. The type of the `Function` tells one name from another.
+template <class Function, int FORM>
+Function* part(const char* name) {
   static void* known;
   void* function = __atomic_load_n(&known, __ATOMIC_ACQUIRE);
   if (!function) {
-    function = find_part({header, name, !Method::EXPLICIT, Method::SINGLE_FIT});
+    function = find_part({name, FORM});
     __atomic_store_n(&known, function, __ATOMIC_RELEASE);
   }
   return reinterpret_cast<Function*>(function);

@@ -4,29 +4,14 @@ import ctypes
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from udeuq.engines.compiler.build import BuildError
 
 
-class Part(NamedTuple):
-    """A function template of a header, for one method."""
-
-    header: str
-    name: str
-    implicit: bool
-    single: bool
-
-    def export(self) -> str:
-        """Return the C++ that exports its address, given a `struct Model`."""
-        function = f"{self.name}<Model, {self.implicit:d}, {self.single:d}>"
-        return f"EXPORT void* udeuq_part() {{ return (void*){function}; }}\n"
-
-
 class _Request(ctypes.Structure):
     _fields_ = (
-        *(("header", ctypes.c_char_p), ("name", ctypes.c_char_p)),
-        *(("implicit", ctypes.c_int), ("single", ctypes.c_int)),
+        *(("name", ctypes.c_char_p), ("form", ctypes.c_int)),
         *(("function", ctypes.c_void_p), ("error", ctypes.c_char_p)),
     )
 
@@ -37,16 +22,20 @@ _LINKED: set[Path] = set()
 _COMPILING = threading.Lock()  # threads that need the same part wait for the first one's
 
 
-def link(library: Path, build_part: Callable[[Part], Path]) -> None:
-    """Have a library get its parts from `build_part`, which returns a library that exports one."""
+def export(name: str, form: int) -> str:
+    """Return the C++ that exports a part, given a `struct Model`."""
+    return f"EXPORT void* udeuq_part() {{ return (void*){name}<Model, {form}>; }}\n"
+
+
+def link(library: Path, build_part: Callable[[str], Path]) -> None:
+    """Have a library get its parts from `build_part`, which builds a part's `export`."""
 
     def answer(pointer: Any) -> None:
         request = pointer.contents
-        flags = bool(request.implicit), bool(request.single)
         try:
             with _COMPILING:
-                path = build_part(Part(request.header.decode(), request.name.decode(), *flags))
-            address = ctypes.CDLL(path).udeuq_part
+                path = build_part(export(request.name.decode(), request.form))
+            address = ctypes.CDLL(str(path)).udeuq_part
             address.restype = ctypes.c_void_p
             request.function = address()
         except Exception as failure:  # none can pass through C++
@@ -56,5 +45,5 @@ def link(library: Path, build_part: Callable[[Part], Path]) -> None:
 
     if library not in _LINKED:
         _KEPT.append(callback := _Answer(answer))
-        ctypes.CDLL(library).udeuq_link(callback)
+        ctypes.CDLL(str(library)).udeuq_link(callback)
         _LINKED.add(library)

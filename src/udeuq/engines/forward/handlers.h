@@ -6,18 +6,8 @@
 
 namespace udeuq {
 
-// Calls `solver.carry`, which for the implicit method is compiled only if a fit needs it.
-template <class Model, class Method>
-void run_carry(Sensitivities<Model, Method>& solver, const Batch& batch, double* slopes) {
-  using Carry = decltype(run_carry<Model, Method>);
-  if constexpr (Method::EXPLICIT) solver.carry(batch, slopes);
-  else part<Carry, Method>("forward/sensitivities.h", "carry_part")(solver, batch, slopes);
-}
-
 template <class Model>
-struct Linearisation {
-  Sensitivities<Model, MethodOf<Model, false, false>> first;
-  Sensitivities<Model, MethodOf<Model, true, false>> second;
+struct Linearisation : Solvers<Model, ACROSS_LANES, Sensitivities> {
   List<int64_t> fits;
 };
 
@@ -28,11 +18,16 @@ void linearise(XLA_FFI_CallFrame* frame) {
   double *states = Buffer<>(frame->rets.rets[0]).data, *slopes = Buffer<>(frame->rets.rets[2]).data;
   int32_t* status = Buffer<int32_t>(frame->rets.rets[1]).data;
   Borrowed<Linearisation<Model>> work;
-  explicit_then_implicit(batch, work->fits, work->first, work->second, [&](auto& solver) {
+  explicit_then_implicit(batch, work->fits, [&](bool implicit) -> Queue& {
+    Queue& solver = work->of(implicit);
     solver.schedule(batch, work->fits);
-    for (bool done = false; !done; run_carry(solver, batch, slopes))
-      done = run_solve(solver, batch, true, states);
+    for (bool done = false; !done;) {
+      done = work->solve()(solver, implicit, batch, true, states);
+      if (implicit) work->second.carry(batch, slopes);
+      else work->first.carry(batch, slopes);
+    }
     for (int64_t fit : work->fits) status[fit] = solver.status[fit];
+    return solver;
   });
   const int64_t size = batch.stops * Model::STATES, columns = Model::COEFFICIENTS + Model::STATES;
   for (int64_t fit = 0; fit < batch.fits; ++fit) {

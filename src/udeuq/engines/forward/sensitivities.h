@@ -83,10 +83,4 @@ class Sensitivities : public Solver<Model, Method> {
   }
 };
 
-template <class Model, bool IMPLICIT, bool SINGLE_FIT = false>
-void carry_part(Sensitivities<Model, MethodOf<Model, IMPLICIT, SINGLE_FIT>>& solver,
-                const Batch& batch, double* slopes) {
-  solver.carry(batch, slopes);
-}
-
 }  // namespace udeuq

@@ -13,12 +13,7 @@ from udeuq.engines.compiler.printer import Memo, Printer, cotangent_names
 from udeuq.engines.native.factors import factor_members, listed
 from udeuq.engines.native.large import coupling, few_forcings, stiffness_bounds
 from udeuq.engines.native.located import located_members, located_roots
-from udeuq.engines.native.single_fit import (
-    StatePrinter,
-    can_pack,
-    prefers_single_fits,
-    single_fit_members,
-)
+from udeuq.engines.native.single_fit import StatePrinter, can_pack, single_fit_members
 from udeuq.engines.stiffness import feedback
 from udeuq.model.batches import make_batches
 from udeuq.model.calculus import fragile, jacobian
@@ -103,7 +98,6 @@ class Kernel:
     coefficients: tuple[Node, ...]
     tables: tuple[Node, ...]
     networks: tuple[str, ...]
-    batch_as_single_fits: bool
 
 
 # Each check of the solver's accuracy asks for the last kernel again, which can take seconds.
@@ -201,7 +195,6 @@ def _generate(model: Model, dynamics: Dynamics, for_gpu: bool) -> Kernel:
         matrix.do(f"entries[{places[entry]}] = {matrix.value(x)}")
 
     broadcast = size - sum(networks[x][0].length for x in packed)
-    serial = prefers_single_fits(rate, rates)
     small = len(rate.lines) <= _INLINE_LINES and not large
     source = _SOURCE.format(
         states=len(states),
@@ -215,7 +208,7 @@ def _generate(model: Model, dynamics: Dynamics, for_gpu: bool) -> Kernel:
         uses_lanes=bool(networks) if large else forcing.memo.size > len(forcings) or bool(calls),
         packs=bool(calls),
         adjoint=model.dim > 0 or any(x.period for x in model.events),
-        single_fit=single_fit_members(rate, serial, broadcast),
+        single_fit=single_fit_members(rate, rates, broadcast),
         factors=factors,
         jacobian=matrix.body(),
         inline="INLINE" if small else "DEVICE NOINLINE",
@@ -228,7 +221,7 @@ def _generate(model: Model, dynamics: Dynamics, for_gpu: bool) -> Kernel:
         stiffness=stiffness.body(),
         located=located_members(dynamics, networks, fixed),
     )
-    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks), serial)
+    return Kernel(source, tuple(coefficients), tuple(vectors), tuple(networks))
 
 
 def _print_stiffness(printer: Printer, entries: dict[tuple[int, int], Node], size: int) -> None:

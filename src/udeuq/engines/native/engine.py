@@ -11,7 +11,7 @@ from jax import Array
 from udeuq.config.settings import Solver
 from udeuq.engines.compiler.build import builder
 from udeuq.engines.compiler.ffi import KernelLibrary, doubles, kernel_source
-from udeuq.engines.compiler.parts import Part, link
+from udeuq.engines.compiler.parts import export, link
 from udeuq.engines.native.codegen import Kernel, generate
 from udeuq.engines.timeline import Integrate, is_forced
 from udeuq.model.evaluate import Values, evaluate, evaluate_vector
@@ -34,15 +34,14 @@ def load_kernel(
 ) -> KernelLibrary:
     """Return the library of the kernel's own handlers, or of those in another `source`.
 
-    The solver's passes are compiled when they are first called. Every use needs the explicit solve
-    of a batch, so that one comes with the kernel's own handlers.
+    The solver's passes are compiled when they are first called. Every use needs the solve of a
+    batch, so that one comes with the kernel's own handlers.
     """
-    build = builder()
-    first = Part("native/methods.h", "solve_part", False, kernel.batch_as_single_fits)
-    own = kernel_source("native/handlers.h", kernel.source, HANDLERS) + first.export()
+    build, first = builder(), export("solve_part", 0)
+    own = kernel_source("native/handlers.h", kernel.source, HANDLERS) + first
 
-    def build_part(part: Part) -> Path:
-        alone = kernel_source(part.header, kernel.source, ()) + part.export()
+    def build_part(part: str) -> Path:
+        alone = kernel_source("native/methods.h", kernel.source, ()) + part
         return build(own if part == first else alone)
 
     link(path := build(source or own), build_part)

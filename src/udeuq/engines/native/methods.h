@@ -9,31 +9,49 @@
 
 namespace udeuq {
 
-template <class Model, bool IMPLICIT, bool SINGLE_FIT>
-struct Choose {
+// What solvers are for: a batch, a call with one fit, or a batch that must have a fit in each lane.
+enum Form { BATCH, ONE_FIT, ACROSS_LANES };
+
+// The explicit and the implicit method of a form.
+template <class Model, int FORM>
+struct Methods {
+  static constexpr bool single(int form) {
+    if (form == BATCH) return Model::BATCH_AS_SINGLE_FITS;
+    return form == ONE_FIT && Model::SINGLE_FIT_USES_LANES;
+  }
+
+  // With many states, a single fit's implicit adjoint has a use for the lanes in any case. The
+  // adjoint of packed networks adds to their gradients, so it cannot also find the Jacobian.
+  static constexpr bool single_implicit(int form) {
+    const bool gains = single(form) || (form == ONE_FIT && Model::STATES > 64);
+    return gains && (Model::HAS_JACOBIAN || !Model::PACKS);
+  }
+
   // What is kept for the weights' gradient lies on the stack, so there must not be much.
-  static constexpr bool DEFER = !SINGLE_FIT && Model::KEPT > 0 && Model::KEPT <= 512;
-  using Method = Tsit5<Model, SINGLE_FIT, DEFER>;
+  static constexpr bool DEFER = !single(FORM) && Model::KEPT > 0 && Model::KEPT <= 512;
+  using Explicit = Tsit5<Model, single(FORM), DEFER>;
+  using Implicit = Esdirk<Model, single_implicit(FORM)>;
+
+  // The form whose parts serve this one.
+  static constexpr int PARTS =
+      single(FORM) == single(BATCH) && single_implicit(FORM) == single_implicit(BATCH) ? BATCH : FORM;
 };
 
-template <class Model, bool SINGLE_FIT>
-struct Choose<Model, true, SINGLE_FIT> {
-  using Method = Esdirk<Model, SINGLE_FIT>;
-};
-
-template <class Model, bool IMPLICIT, bool SINGLE_FIT>
-using MethodOf = typename Choose<Model, IMPLICIT, SINGLE_FIT>::Method;
-
-template <class Model, bool IMPLICIT, bool SINGLE_FIT>
-bool solve_part(Solver<Model, MethodOf<Model, IMPLICIT, SINGLE_FIT>>& solver, const Batch& batch,
-                bool taped, double* states) {
-  return solver.solve(batch, taped, states);
+// A part has both methods, so that what is compiled does not depend on whether a fit proves stiff.
+template <class Model, int FORM>
+bool solve_part(Queue& solver, bool implicit, const Batch& batch, bool taped, double* states) {
+  using Explicit = Solver<Model, typename Methods<Model, FORM>::Explicit>;
+  using Implicit = Solver<Model, typename Methods<Model, FORM>::Implicit>;
+  return implicit ? static_cast<Implicit&>(solver).solve(batch, taped, states)
+                  : static_cast<Explicit&>(solver).solve(batch, taped, states);
 }
 
-template <class Model, bool IMPLICIT, bool SINGLE_FIT>
-void sweep_part(Adjoint<Model, MethodOf<Model, IMPLICIT, SINGLE_FIT>>& solver, const Batch& batch,
-                const Cotangents& bar) {
-  solver.sweep(batch, bar);
+template <class Model, int FORM>
+void sweep_part(Queue& solver, bool implicit, const Batch& batch, const Cotangents& bar) {
+  using Explicit = Adjoint<Model, typename Methods<Model, FORM>::Explicit>;
+  using Implicit = Adjoint<Model, typename Methods<Model, FORM>::Implicit>;
+  if (implicit) static_cast<Implicit&>(solver).sweep(batch, bar);
+  else static_cast<Explicit&>(solver).sweep(batch, bar);
 }
 
 }  // namespace udeuq

@@ -104,7 +104,7 @@ class StatePrinter(Printer):
         self._either(each, start, "slopes", "{}", name)
 
 
-def prefers_single_fits(rate: StatePrinter, rates: Sequence[Node]) -> bool:
+def _prefers_single_fits(rate: StatePrinter, rates: Sequence[Node]) -> bool:
     """Return whether the networks of the state are large, and most of the work."""
     nodes = [x for x in ordered(rates, lambda x: x.static) if not x.static]
     sizes = {x: rate.networks[x.label][0].length for x in nodes if x.op == "network"}
@@ -113,9 +113,10 @@ def prefers_single_fits(rate: StatePrinter, rates: Sequence[Node]) -> bool:
     return sum({x.label: sizes[x] for x in rate.calls}.values()) > MANY_WEIGHTS and packed > rest
 
 
-def single_fit_members(rate: StatePrinter, serial: bool, broadcast: int) -> str:
-    """Return what a single fit needs of the C++ model. With `serial`, so does a batch."""
+def single_fit_members(rate: StatePrinter, rates: Sequence[Node], broadcast: int) -> str:
+    """Return what a single fit needs of the C++ model. `rate` has printed the `rates`."""
     networks = {base: x for x, base in (rate.networks[each.label] for each in rate.calls)}
+    serial = _prefers_single_fits(rate, rates)
     types = [
         f"  using Packed{at} = SingleFitNetwork<"
         f"{x.activations[0].upper()}, {serial:d}, {str(x.widths)[1:-1]}>;"

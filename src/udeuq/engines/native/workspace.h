@@ -5,80 +5,72 @@
 
 namespace udeuq {
 
-// These call the solver's members of the same purpose, without compiling them here.
-template <class Model, class Method>
-bool run_solve(Solver<Model, Method>& solver, const Batch& batch, bool taped, double* states) {
-  using Solve = decltype(run_solve<Model, Method>);
-  return part<Solve, Method>("native/methods.h", "solve_part")(solver, batch, taped, states);
-}
+using Solve = bool(Queue&, bool, const Batch&, bool, double*);
+using Sweep = void(Queue&, bool, const Batch&, const Cotangents&);
 
-template <class Model, class Method>
-void run_sweep(Adjoint<Model, Method>& solver, const Batch& batch, const Cotangents& bar) {
-  using Sweep = decltype(run_sweep<Model, Method>);
-  part<Sweep, Method>("native/methods.h", "sweep_part")(solver, batch, bar);
-}
+// A form's two solvers, which are of a `Kind` that extends `Solver`, and its parts.
+template <class Model, int FORM, template <class, class> class Kind = Adjoint>
+struct Solvers {
+  using Both = Methods<Model, FORM>;
+  Kind<Model, typename Both::Explicit> first;
+  Kind<Model, typename Both::Implicit> second;
 
-// Calls `use(solver)` with the list of `fits` that each solver is to take. Every fit tries the
-// explicit method, and one that proves stiff is solved again by the implicit one.
-template <class Explicit, class Implicit, class Use>
-void explicit_then_implicit(const Batch& batch, List<int64_t>& fits, Explicit& first,
-                            Implicit& second, Use use) {
+  Queue& of(bool implicit) { return implicit ? static_cast<Queue&>(second) : first; }
+  static Solve* solve() { return part<Solve, Both::PARTS>("solve_part"); }
+  static Sweep* sweep() { return part<Sweep, Both::PARTS>("sweep_part"); }
+};
+
+// Calls `use(implicit)` with the list of `fits` that each method is to take; it returns its solver.
+// Every fit tries the explicit method, and one that proves stiff is solved again by the implicit one.
+template <class Use>
+void explicit_then_implicit(const Batch& batch, List<int64_t>& fits, Use use) {
   fits.resize(batch.fits);
   for (int64_t fit = 0; fit < batch.fits; ++fit) fits[fit] = fit;
-  if (fits.size && batch.choice != ONLY_IMPLICIT) {
-    use(first);
+  for (int implicit = batch.choice == ONLY_IMPLICIT; implicit < 2 && fits.size; ++implicit) {
+    const Queue& solver = use(implicit);
     fits.size = 0;
     for (int64_t fit = 0; fit < batch.fits; ++fit)
-      if (first.status[fit] == STIFF) fits.push(fit);
+      if (solver.status[fit] == STIFF) fits[fits.size++] = fit;
   }
-  if (fits.size) use(second);
 }
 
 template <class Model>
 class Workspace {
-  // With many states, a single fit's implicit adjoint has a use for the lanes in any case.
-  static constexpr bool ALWAYS_LANES = Model::STATES > 64;
-  // The adjoint of packed networks adds to their gradients, so it cannot also find the Jacobian.
-  static constexpr bool IMPLICIT_LANES = Model::HAS_JACOBIAN || !Model::PACKS;
-  template <bool SINGLE_FIT, bool SINGLE_IMPLICIT = SINGLE_FIT>
-  struct Solvers {
-    Adjoint<Model, MethodOf<Model, false, SINGLE_FIT>> first;
-    Adjoint<Model, MethodOf<Model, true, SINGLE_IMPLICIT && IMPLICIT_LANES>> second;
-  };
-  Solvers<Model::BATCH_AS_SINGLE_FITS> many;
-  Solvers<Model::SINGLE_FIT_USES_LANES, Model::SINGLE_FIT_USES_LANES || ALWAYS_LANES> one;
+  Solvers<Model, BATCH> many;
+  Solvers<Model, ONE_FIT> one;
   List<int64_t> fits;
-
-  template <class Use>
-  void in_turn(const Batch& batch, Use use) {
-    if (batch.fits == 1) explicit_then_implicit(batch, fits, one.first, one.second, use);
-    else explicit_then_implicit(batch, fits, many.first, many.second, use);
-  }
 
  public:
   List<double> taped_inputs;
 
   // Returns whether the tapes hold the whole batch.
   bool solve(const Batch& batch, bool taped, double* states, int32_t* status) {
+    Solve* const solve = batch.fits == 1 ? one.solve() : many.solve();
     bool whole = taped;
-    in_turn(batch, [&](auto& solver) {
+    explicit_then_implicit(batch, fits, [&](bool implicit) -> Queue& {
+      Queue& solver = batch.fits == 1 ? one.of(implicit) : many.of(implicit);
       solver.schedule(batch, fits);
-      if (!run_solve(solver, batch, taped, states))
-        whole = false, run_solve(solver, batch, false, states);
+      if (!solve(solver, implicit, batch, taped, states))
+        whole = false, solve(solver, implicit, batch, false, states);
       for (int64_t fit : fits) {
         status[fit] = solver.status[fit];
         const int64_t size = batch.stops * Model::STATES;
         if (status[fit] == STIFF) fill(states + fit * size, size, NOT_A_NUMBER);
       }
+      return solver;
     });
     return whole;
   }
 
   void pull_back(const Batch& batch, bool from_tape, const Cotangents& bar) {
-    in_turn(batch, [&](auto& solver) {
+    Solve* const solve = batch.fits == 1 ? one.solve() : many.solve();
+    Sweep* const sweep = batch.fits == 1 ? one.sweep() : many.sweep();
+    explicit_then_implicit(batch, fits, [&](bool implicit) -> Queue& {
+      Queue& solver = batch.fits == 1 ? one.of(implicit) : many.of(implicit);
       if (!from_tape) solver.schedule(batch, fits);
-      for (bool done = false; !done; run_sweep(solver, batch, bar))
-        done = from_tape || run_solve(solver, batch, true, nullptr);
+      for (bool done = false; !done; sweep(solver, implicit, batch, bar))
+        done = from_tape || solve(solver, implicit, batch, true, nullptr);
+      return solver;
     });
   }
 };

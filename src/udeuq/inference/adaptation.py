@@ -19,7 +19,7 @@ TYPICAL_STEP = POWER / (POWER + 1)  # the mean step, as a share of the longest
 FIRST_GAIN, GAIN, GAIN_DECAY = 2.0, 1.5, 0.7
 # Each draw that is kept is also scored, judged and stored, at the cost of about so many cheap
 # gradients, or exact ones. They repay shorter steps, and then a longer way, up to these factors.
-DRAW_COST, EXACT_DRAW_COST, MOST_FINER, MOST_FARTHER = 32, 3, 2.3, 1.7
+DRAW_COST, EXACT_DRAW_COST, MOST_FINER, MOST_FARTHER = 20, 3, 2.3, 1.7
 
 
 def typical_steps(widths: Iterable[float], steps: Iterable[float]) -> float:

@@ -41,6 +41,7 @@ class Geometry(NamedTuple):
     layout: MetricLayout
     # By how many levels the grid is coarser in each of the equal zones of the time span.
     coarsening: np.ndarray = np.zeros(ZONES, int)
+    midpoints: Any = False  # whether level 0 may take its gentlest steps by the midpoint method
 
 
 class TrajectoryStart(NamedTuple):

@@ -280,12 +280,16 @@ class Hamiltonian:
         """Return the geometry with fewer steps than level 0 has, if they are very accurate at `u`.
 
         So it is where the solution changes little between the stops, as between a subject's doses.
+        Then a method of lower order may do too.
         """
-        for levels in COARSENINGS:
-            coarser = geometry._replace(coarsening=np.full(ZONES, levels))
-            if _error(self._cheap(u, 0, coarser), exact, 1) < GRID_ERROR / 3:
-                return coarser
-        return geometry
+
+        def will_do(cheaper: Geometry) -> bool:
+            return _error(self._cheap(u, 0, cheaper), exact, 1) < GRID_ERROR / 3
+
+        coarser = (geometry._replace(coarsening=np.full(ZONES, x)) for x in COARSENINGS)
+        if not (found := next(filter(will_do, coarser), None)):
+            return geometry
+        return rougher if will_do(rougher := found._replace(midpoints=True)) else found
 
     def thin_grid(
         self, u: np.ndarray, exact: np.ndarray, level: int, geometry: Geometry

@@ -26,23 +26,27 @@ struct Plan {
   const Move* moves;
   const int *slots, *rows;
   const float *numbers, *points, *nondiff;
-  int64_t condition_count, number_count, substeps;
+  int64_t condition_count, number_count, substeps, midpoints;
   const int* delays;
 };
 
 // Four stages, each from the slope of the one before, at 0, `second`, 1/2 and 1 of a step. The
 // classical method is stable while the fastest rate times the step is under 2.78. Stiff lanes take
 // a third-order method that is stable up to 5.79, and split their steps to stay within that.
+// If the plan allows it, gentle lanes take the midpoint method, which needs only two stages.
 struct Tableau {
-  V second, weight[4];
-  static constexpr float CLASSICAL = 2.4f, STABILISED = 5.2f;
-  INLINE explicit Tableau(Mask stiff)
-      : second(select(stiff, all(0.24321754), all(0.5))),
-        weight{select(stiff, all(0.19911366), all(1 / 6.)),
-               select(stiff, all(-0.08348492), all(1 / 3.)),
-               select(stiff, all(0.72813253), all(1 / 3.)),
-               select(stiff, all(0.15623873), all(1 / 6.))} {}
-  INLINE V node(int s) const { return s == 1 ? second : all(s == 2 ? 0.5f : s == 3); }
+  V nodes[3], weight[4];
+  static constexpr float GENTLE = 0.15f, CLASSICAL = 2.4f, STABILISED = 5.2f;
+  INLINE Tableau(Mask gentle, Mask stiff) {
+    auto by_kind = [&](float midpoint, float classical, float stabilised) {
+      return select(gentle, all(midpoint), select(stiff, all(stabilised), all(classical)));
+    };
+    nodes[0] = by_kind(0.5, 0.5, 0.24321754), nodes[1] = by_kind(0, 0.5, 0.5);
+    nodes[2] = by_kind(0, 1, 1);
+    weight[0] = by_kind(0, 1 / 6., 0.19911366), weight[1] = by_kind(1, 1 / 3., -0.08348492);
+    weight[2] = by_kind(0, 1 / 3., 0.72813253), weight[3] = by_kind(0, 1 / 6., 0.15623873);
+  }
+  INLINE V node(int s) const { return s ? nodes[s - 1] : V{}; }
 };
 
 template <class M>
@@ -60,8 +64,8 @@ class Gradient {
   };
   struct Mark {
     V y[N], bar[N], substeps;
-    Mask stiff;
-    int most;
+    Mask gentle, stiff;
+    int most, stages;
   };
   struct Block {
     V x[Forcing::IN][K], memo[Forcing::MEMO][K], value[F][K], bar[F][K];
@@ -109,10 +113,14 @@ class Gradient {
     stage(at[0], c, f, V{}, k);
     const V need = M::template fastest<1>(p, c, at[0].x, at[0].memo) * move.length;
     const float least = plan->substeps;
-    Mask stiff{};
+    Mask gentle{}, stiff{};
     V substeps = all(least);
-    int most = plan->substeps;
-    // As a branch, this keeps the usual step from waiting for the fastest rate.
+    int most = plan->substeps, stage_count = 4;
+    // As branches, these keep the usual step from waiting for the fastest rate.
+    if (plan->midpoints) {
+      if (any(need > Tableau::GENTLE)) gentle = ~(need > Tableau::GENTLE);
+      else gentle = ~Mask{}, stage_count = 2;
+    }
     if (__builtin_expect(any(need > Tableau::CLASSICAL * least), 0)) {
       stiff = need > Tableau::CLASSICAL * least;
       // A lane that needs more will blow up, and must not hold the others back.
@@ -122,12 +130,13 @@ class Gradient {
       substeps = CONVERT(count, V);
       EACH_LANE most = count[lane] > most ? count[lane] : most;
     }
-    const Tableau method(to.stiff = stiff);
+    const Tableau method(to.gentle = gentle, to.stiff = stiff);
     const V width = 1 / substeps;
     for (int sub = 0; sub < most; ++sub, at += 4) {
       const V part = select(float(sub) < substeps, width, V{}), h = part * move.length;
       V sum[N];
       UNROLL for (int s = 0; s < 4; ++s) {
+        if (s == 2 && stage_count == 2) break;
         if (s || sub) {
           UNROLL for (int i = 0; i < N; ++i)
             at[s].x[i][0] = s ? y[i] + h * method.node(s) * k[i][0] : y[i];
@@ -139,7 +148,7 @@ class Gradient {
       UNROLL for (int i = 0; i < N; ++i) y[i] = sum[i];
     }
     UNROLL for (int i = 0; i < N; ++i) to.y[i] = y[i];
-    to.substeps = substeps, to.most = most, taped += 4 * most;
+    to.substeps = substeps, to.most = most, to.stages = stage_count, taped += 4 * most;
   }
 
   DEVICE void step_vjp(const Move& move, const V* __restrict c, V* __restrict c_bar, Mark& from,
@@ -148,22 +157,23 @@ class Gradient {
     V y_bar[N];
     UNROLL for (int i = 0; i < N; ++i) y_bar[i] = to.bar[i];
     const V width = 1 / to.substeps;
-    const Tableau method(to.stiff);
+    const Tableau method(to.gentle, to.stiff);
     const Stage* at = stages.data + taped;
     taped -= 4 * to.most;
     for (int sub = to.most - 1; sub >= 0; --sub) {
       at -= 4;
       const V part = select(float(sub) < to.substeps, width, V{}), h = part * move.length;
       V later[N], total[N];
+      UNROLL for (int i = 0; i < N; ++i) later[i] = V{}, total[i] = y_bar[i];
       UNROLL for (int s = 3; s >= 0; --s) {
+        if (s >= 2 && to.stages == 2) continue;
         V k_bar[N][1], x_bar[N + F][1];
         UNROLL for (int i = 0; i < N; ++i) {
           k_bar[i][0] = h * method.weight[s] * y_bar[i];
           if (s < 3) k_bar[i][0] += h * method.node(s + 1) * later[i];
         }
         Rate::template vjp<1>(p, c, at[s].x, at[s].memo, k_bar, x_bar, p_bar, c_bar);
-        UNROLL for (int i = 0; i < N; ++i)
-          total[i] = (s < 3 ? total[i] : y_bar[i]) + (later[i] = x_bar[i][0]);
+        UNROLL for (int i = 0; i < N; ++i) total[i] += later[i] = x_bar[i][0];
         const V share = (float(sub) + method.node(s)) * part;
         UNROLL for (int i = 0; i < F; ++i) {
           const V bar = x_bar[N + i][0];

@@ -83,14 +83,14 @@ class CheapGradient:
             raise MemoryError("no room to tune the trajectories. Ask for more memory.")
         return features, jacobians
 
-    def _grid(self, level: int, coarsening: tuple[int, ...]) -> StepGrid:
+    def _grid(self, level: int, coarsening: tuple[int, ...], midpoints: bool) -> StepGrid:
         # Costly forcings are read once for three steps, and interpolated.
         substeps = 3 if self.program.forced and level else 1
         steps = np.round(COARSEST * 2 ** ((level - np.array(coarsening)) / 2) / substeps)
         tables = make_tables(self.system, self.rows, self.program, tuple(steps))
         *usual, delays = tables.values()
         conditions, moves = len(tables["conditions"]), max(len(tables["moves"]) * substeps, 1)
-        plan = [*usual, conditions, len(tables["numbers"]), substeps, delays]
+        plan = [*usual, conditions, len(tables["numbers"]), substeps, midpoints, delays]
         return StepGrid(plan, _struct(plan), conditions, moves)
 
     @staticmethod
@@ -121,6 +121,7 @@ class KernelFlow:
 
     def __init__(self, gradient: CheapGradient, geometry: Geometry, arguments: np.ndarray) -> None:
         self.gradient, self.coarsening = gradient, tuple(geometry.coarsening.tolist())
+        self.midpoints = bool(geometry.midpoints)
         self.chains = chains = len(arguments)
         self.packs = math.ceil(chains / gradient.lanes)
         self.suits_gpu = for_chains(gradient.system.engine.solver.engine, chains)
@@ -139,7 +140,8 @@ class KernelFlow:
         self.struct, self.calls = _struct(self.paths), 0
 
     def __call__(self, level: int, start: TrajectoryStart) -> TrajectoryEnd:
-        gradient, grid = self.gradient, self.gradient.grid(level, self.coarsening)
+        gradient = self.gradient
+        grid = gradient.grid(level, self.coarsening, self.midpoints and not level)
         self.position[:], self.momentum[:], self.step[:], self.beta[:] = start[:4]
         if is_shifted := start.shift is not None:
             self.shift[:] = start.shift

@@ -291,6 +291,28 @@ def test_trajectories_agree_with_those_on_the_exact_gradient(learned, launched):
     assert np.abs(unsheared.position - exact.position).max() > 0.01
 
 
+def test_a_shift_is_in_the_coordinates_of_the_momentum(learned, launched):
+    """So a step is half a kick and then a shift."""
+    geometry, start = launched
+    kicked = learned.leapfrog(FINE, geometry, start._replace(steps=0)).momentum
+    shifted = start._replace(steps=0, shift=start.step[:, None] * kicked)
+    stepped = learned.leapfrog(FINE, geometry, start._replace(steps=1)).position
+    assert np.abs(stepped - start.position).mean() > 0.003
+    for level in (FINE, EXACT):
+        np.testing.assert_allclose(
+            learned.leapfrog(level, geometry, shifted)[0], stepped, atol=1e-5
+        )
+
+
+def test_the_kernels_features_and_their_jacobians_are_those_of_jax(learned):
+    u = near_zero(learned, 11)
+    inputs = np.random.default_rng(0).random(learned.reference_inputs(u).shape)
+    found = learned.cheap_gradient.features(u, inputs, learned.layout.pivots)
+    for ours, exact in zip(found, learned._features(u, inputs), strict=True):
+        assert len(learned.layout.pivots) > 1 and np.abs(exact).max() > 0.1
+        np.testing.assert_allclose(ours, exact, atol=1e-4)
+
+
 @pytest.mark.parametrize("level", [0, EXACT])
 def test_trajectories_are_reversible(learned, launched, level):
     geometry, start = launched

@@ -13,7 +13,7 @@ from problems import load
 
 from udeuq.engines.cheap import kernel
 from udeuq.engines.cheap.kernel import CheapGradient
-from udeuq.inference.geometry import TrajectoryStart
+from udeuq.inference.geometry import ZONES, TrajectoryStart
 from udeuq.inference.hamiltonian import hamiltonian
 from udeuq.methods.hmc import sampler
 from udeuq.methods.hmc.settings import Hmc
@@ -125,6 +125,22 @@ def test_only_work_that_repays_them_gets_threads(
 ):
     monkeypatch.setattr(CORES, "available", lambda: cores)
     assert CheapGradient.threads(packs, conditions, seconds, 16) == expected
+
+
+def test_midpoint_steps_are_near_the_others_and_heed_no_neighbour(system):
+    u = POINTS[:16].copy()
+    u[:, 0] = np.linspace(-6, 2, 16)
+    coarse = plain_geometry(system)._replace(coarsening=np.full(ZONES, 6))
+
+    def force(rows, midpoints):
+        kick = TrajectoryStart(u[rows], 0 * u[rows], 2.0, 1.0, 0)
+        return system.leapfrog(0, coarse._replace(midpoints=midpoints), kick).momentum
+
+    rough, fine = force(slice(16), True), force(slice(16), False)
+    misses = np.linalg.norm(rough - fine, axis=1) / np.linalg.norm(fine, axis=1)
+    assert 1e-5 < misses.max() < 0.02
+    for i in range(16):
+        np.testing.assert_array_equal(force([i], True)[0], rough[i])
 
 
 @pytest.mark.parametrize(("log_rate", "is_coarser"), [(-1, True), (3, False)])

@@ -9,7 +9,14 @@ import jax
 import numpy as np
 import pytest
 import targets
-from gradients import cheap_gradient, errors, exact_gradient, hamiltonian_of, target_of
+from gradients import (
+    cheap_gradient,
+    errors,
+    exact_gradient,
+    hamiltonian_of,
+    plain_geometry,
+    target_of,
+)
 from jax.scipy.stats import norm
 from plans import perform, plan
 from problems import load
@@ -20,6 +27,8 @@ import udeuq
 from udeuq.engines.choose import FallbackWarning
 from udeuq.errors import StoppedError
 from udeuq.evaluation.convergence import convergence
+from udeuq.inference import adaptation
+from udeuq.inference.geometry import TrajectoryStart
 from udeuq.inference.hamiltonian import EXACT, hamiltonian
 from udeuq.methods import METHODS
 from udeuq.methods.base import Task
@@ -191,6 +200,29 @@ def test_a_step_capped_by_the_local_curvature_keeps_a_funnel(monkeypatch, weighe
     white = at.u[:, 0], at.u[:, 1] / np.exp(at.u[:, 0])
     p = min(stats.kstest(x, "norm").pvalue for x in white)
     assert p > 0.005 if weighed else p < 1e-6
+
+
+def test_the_fastest_frequency_is_that_of_the_narrowest_direction(decay):
+    target = target_of(decay)
+    system, probes = hamiltonian(target), np.random.default_rng(0).normal(size=NEAR.shape)
+    flow = system.flow(plain_geometry(system), len(NEAR))
+    found = system._frequency(4, flow, TrajectoryStart(NEAR, probes, 1e-3, 1.0, 0))
+    ahead, behind = (
+        np.stack([cheap_gradient(system, NEAR + x) for x in sign * np.eye(2)], 1)
+        for sign in (1e-3, -1e-3)
+    )
+    exact = np.sqrt(np.linalg.eigvalsh((behind - ahead) / 2e-3)[:, -1])
+    assert np.median(found / exact) == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("typical", "most", "finer", "steps"),
+    [(2, 4096, 2.3, 7.82), (40, 4096, 1.5, 60), (2000, 4096, 1.01, 2020), (40, 30, 1, 40)],
+)
+def test_kept_draws_take_a_few_more_steps_within_the_limit(typical, most, finer, steps):
+    width = typical * adaptation.TYPICAL_STEP / adaptation.DURATION
+    step, width = adaptation.for_draws(1.0, width, most, 0)
+    assert (1 / step, adaptation.typical_steps([width], [step])) == pytest.approx((finer, steps))
 
 
 @pytest.mark.parametrize("accept", ["exact", "cheap"])

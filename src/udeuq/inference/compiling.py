@@ -48,12 +48,12 @@ class CompileEffort(NamedTuple):
 class SharedProgram(NamedTuple):
     """What was compiled for one structure of function."""
 
-    run: Callable[..., Any] | None  # of the data and the arguments; None if it needs their values
+    program: "Lowered | None"  # None if it needs the values of the data
     kept: list[Any]  # alive, since the structure has their addresses
 
 
 _PROGRAMS: OrderedDict[Any, SharedProgram] = OrderedDict()
-# Threads that need the same program wait for the first one's.
+# One thread traces at a time, so that none repeats another's. XLA compiles outside this lock.
 _COMPILING = threading.RLock()
 
 
@@ -71,9 +71,25 @@ def shared(function: Callable[..., Any]) -> Callable[..., Any]:
     return _Remembered(function)
 
 
+class Lowered:
+    """A traced program. The first thread that needs it compiles it, and others wait for that."""
+
+    def __init__(self, lowered: Any, options: dict[str, Any] | None, lifted: Any) -> None:
+        self._program, self._options, self._lifted = lowered, options, lifted
+        self._lock, self._is_compiled = threading.Lock(), False
+
+    def compiled(self, data: list[Any]) -> Callable[..., Any]:
+        """Return the program on these data, as a function of the arguments' leaves."""
+        with self._lock:
+            if not self._is_compiled:
+                self._program, self._is_compiled = self._program.compile(self._options), True
+        return partial(self._program, self._lifted, jax.device_put(data))
+
+
 class _Compiled:
     def __init__(self, function: Callable[..., Any], effort: CompileEffort) -> None:
         self._function, self._effort = function, effort
+        self._found: dict[Any, tuple[Lowered, list[Any]]] = {}
         self._runs: dict[Any, Callable[..., Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
@@ -81,38 +97,40 @@ class _Compiled:
         signature = tree, _types(leaves), jax.config.jax_default_device  # type: ignore[attr-defined]
         if signature not in self._runs:
             with _COMPILING:
-                if signature not in self._runs:
-                    self._runs[signature] = self._find(args, signature)
+                if signature not in self._found:
+                    self._found[signature] = self._find(args, signature)
+            program, data = self._found[signature]
+            self._runs[signature] = program.compiled(data)
         return self._runs[signature](leaves)
 
-    def _find(self, args: tuple[Any, ...], signature: Any) -> Callable[..., Any]:
-        """Return the program as a function of the arguments' leaves, compiling it if need be."""
+    def _find(self, args: tuple[Any, ...], signature: Any) -> tuple[Lowered, list[Any]]:
+        """Return the program and its data, tracing it if need be."""
         try:
-            if run := _shared_program(Closure(self._function), args, signature, self._effort):
-                return run
+            closure = Closure(self._function)
+            if program := _shared_program(closure, args, signature, self._effort):
+                return program, closure.data
         except Exception:  # a fault of the function's own is raised again below
             log.debug("A program is traced for each problem.", exc_info=True)
-        return partial(_compile(lambda _, *rest: self._function(*rest), [], args, self._effort), [])
+        return _lower(lambda _, *rest: self._function(*rest), [], args, self._effort), []
 
 
 def _shared_program(
     closure: Closure, args: tuple[Any, ...], signature: Any, effort: CompileEffort
-) -> Callable[..., Any] | None:
-    """Return the program of this structure, given its data; or None if it is known to have none."""
+) -> Lowered | None:
+    """Return the program of this structure, or None if it is known to have none."""
     data, settings = closure.data, [jax.config.values[x] for x in SETTINGS]
     key = closure.structure, _types(data), signature, effort, *settings
     if key not in _PROGRAMS:
         if len(_PROGRAMS) >= MOST_PROGRAMS:
             _PROGRAMS.popitem(last=False)
         try:
-            run = _compile(lambda x, *rest: closure.rebuilt(x)(*rest), data, args, effort)
+            program = _lower(lambda x, *rest: closure.rebuilt(x)(*rest), data, args, effort)
         except Exception:
             _PROGRAMS[key] = SharedProgram(None, closure.kept)
             raise
-        _PROGRAMS[key] = SharedProgram(run, closure.kept)
+        _PROGRAMS[key] = SharedProgram(program, closure.kept)
     _PROGRAMS.move_to_end(key)
-    found = _PROGRAMS[key].run
-    return partial(found, jax.device_put(data)) if found else None
+    return _PROGRAMS[key].program
 
 
 traced_form.register(_Remembered, lambda _: Withheld())
@@ -146,10 +164,10 @@ def _types(leaves: list[Any]) -> tuple[Any, ...]:
     return tuple([(getattr(x, "shape", ()), getattr(x, "dtype", type(x))) for x in leaves])
 
 
-def _compile(
+def _lower(
     function: Callable[..., Any], data: list[Any], args: tuple[Any, ...], effort: CompileEffort
-) -> Callable[..., Any]:
-    """Return `function(data, *args)` compiled, as a function of the data and the leaves."""
+) -> Lowered:
+    """Return the program of `function(data, *args)`."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(data, *args)
     # Times are arguments too, so that JAX's cache serves other designs of the same shape. Indices
     # and masks are not, since XLA does better when it knows them.
@@ -165,7 +183,7 @@ def _compile(
         return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
     lowered = jax.jit(run).lower(lifted, data, jax.tree.leaves(args))
-    return partial(lowered.compile(_options(traced, effort)), lifted)
+    return Lowered(lowered, _options(traced, effort), lifted)
 
 
 def _options(traced: Any, effort: CompileEffort) -> dict[str, Any] | None:

@@ -130,6 +130,13 @@ class Hamiltonian:
             self._score = in_blocks(structure.log_likelihood)
             self._features = in_blocks(lambda *x: (features(*x), jax.jacrev(features)(*x)))
 
+    def compile(self) -> None:
+        """Compile now what every move needs. A spare core can do so before there are any starts."""
+        nowhere = self.evaluate(np.full((1, self.target.dim), np.nan)).u
+        self.reference_inputs(nowhere)
+        if weaving := self.target.interweaving:
+            self._weave(np.hstack([nowhere, np.zeros((1, weaving.uniforms))]))
+
     def evaluate(self, u: np.ndarray) -> Points:
         """Return the rows of `u` with their exact densities."""
         densities = self._density(u)
@@ -283,13 +290,14 @@ class Hamiltonian:
         Then a method of lower order may do too.
         """
 
-        def will_do(cheaper: Geometry) -> bool:
-            return _error(self._cheap(u, 0, cheaper), exact, 1) < GRID_ERROR / 3
+        def will_do(cheaper: Geometry, most: float = GRID_ERROR / 3) -> bool:
+            return _error(self._cheap(u, 0, cheaper), exact, 1) < most
 
         coarser = (geometry._replace(coarsening=np.full(ZONES, x)) for x in COARSENINGS)
         if not (found := next(filter(will_do, coarser), None)):
             return geometry
-        return rougher if will_do(rougher := found._replace(midpoints=True)) else found
+        rougher = found._replace(midpoints=True)
+        return rougher if will_do(rougher, GRID_ERROR / 2) else found
 
     def thin_grid(
         self, u: np.ndarray, exact: np.ndarray, level: int, geometry: Geometry

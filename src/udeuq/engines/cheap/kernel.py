@@ -12,7 +12,7 @@ import numpy as np
 from udeuq.data.observations import Observations
 from udeuq.engines.capabilities import CHEAP_GRADIENT
 from udeuq.engines.cheap.codegen import generate
-from udeuq.engines.cheap.plan import make_tables
+from udeuq.engines.cheap.plan import table_maker
 from udeuq.engines.compiler.build import build
 from udeuq.engines.compiler.tracing import UnsupportedError
 from udeuq.engines.cuda.choose import build_on_gpu
@@ -59,6 +59,7 @@ class CheapGradient:
         self._features = kernel.udeuq_features
         self.pace = 0.0  # seconds for one step of the grid, in one pack of chains; 0 if unknown
         self.on_gpu = shared(self._on_gpu)
+        self._tables = table_maker(system, rows, self.program)
         self.grid = functools.lru_cache(8)(self._grid)
         self.limit = np.array([runaway(system.model.dim)])
 
@@ -87,7 +88,7 @@ class CheapGradient:
         # Costly forcings are read once for three steps, and interpolated.
         substeps = 3 if self.program.forced and level else 1
         steps = np.round(COARSEST * 2 ** ((level - np.array(coarsening)) / 2) / substeps)
-        tables = make_tables(self.system, self.rows, self.program, tuple(steps))
+        tables = self._tables(tuple(steps))
         *usual, delays = tables.values()
         conditions, moves = len(tables["conditions"]), max(len(tables["moves"]) * substeps, 1)
         plan = [*usual, conditions, len(tables["numbers"]), substeps, midpoints, delays]

@@ -14,7 +14,9 @@ numbers of sources and of sums, and then those.
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,15 +97,53 @@ def _with_values(
     return [[*point, *values] for point, *values in zip(points, *known.values(), strict=True)]
 
 
-def make_tables(
-    system: System, rows: Observations, program: Program, steps: tuple[float, ...]
-) -> dict[str, np.ndarray]:
-    """Return the arrays of a `Plan`, in its order. No step crosses a stop.
+class _Stops(NamedTuple):
+    """What one condition's grids have in common."""
 
-    A condition's span has equal zones. `steps` gives the density of each, as steps per whole span.
+    switches: np.ndarray
+    times: np.ndarray
+    constants: dict[str, float]
+    schedule: tuple[Any, np.ndarray, np.ndarray]  # as `make_schedule` returns it
+
+
+def table_maker(
+    system: System, rows: Observations, program: Program
+) -> Callable[[tuple[float, ...]], dict[str, np.ndarray]]:
+    """Return a map from a grid's steps to the arrays of its `Plan`, in their order.
+
+    A condition's span has equal zones. The steps give the density of each, as steps per whole span.
+    No step crosses a stop.
     """
-    model, dynamics, entries = system.model, system.engine.dynamics, _entries(system, rows, program)
-    reads, delays = entries.reads, [0] * len(np.unique(rows.condition))
+    entries = _entries(system, rows, program)
+    stops = {
+        index: _stops(system, index, entries.reads[entries.conditions == index])
+        for index in np.unique(rows.condition).tolist()
+    }
+    return partial(_tables, system, rows, program, entries, stops)
+
+
+def _stops(system: System, index: int, reads: np.ndarray) -> _Stops:
+    model, dynamics = system.model, system.engine.dynamics
+    switches = np.array([x.label for x in in_context(system, dynamics.switches, index)])
+    times = np.union1d(reads, switches[(switches > 0) & (switches < reads.max())])
+    local = in_context(system, [node("constant", label=x) for x in model.constants], index)
+    constants = {
+        k: x.label for k, x in zip(model.constants, local, strict=True) if x.op == "number"
+    }
+    condition = list(system.conditions.values())[index]
+    schedule = make_schedule(model, dynamics, condition, constants, times)
+    return _Stops(switches, times, constants, schedule)
+
+
+def _tables(
+    system: System,
+    rows: Observations,
+    program: Program,
+    entries: _Entries,
+    every: dict[int, _Stops],
+    steps: tuple[float, ...],
+) -> dict[str, np.ndarray]:
+    model, reads, delays = system.model, entries.reads, [0] * len(every)
     conditions: list[list[int]] = []
     moves: list[tuple[int, int, float]] = []
     points: list[list[float]] = []
@@ -111,17 +151,10 @@ def make_tables(
     nondiff: list[float] = []
     errors = _error_numbers(model, rows)
     contexts = {x: i for i, x in enumerate(program.contexts)}
-    for index in np.unique(rows.condition).tolist():
+    for index, (switches, times, constants, (schedule, segments, stops)) in every.items():
         condition = list(system.conditions.values())[index]
-        switches = np.array([x.label for x in in_context(system, dynamics.switches, index)])
         members = np.flatnonzero(entries.conditions == index)
         end = reads[members].max()
-        times = np.union1d(reads[members], switches[(switches > 0) & (switches < end)])
-        local = in_context(system, [node("constant", label=x) for x in model.constants], index)
-        constants = {
-            k: x.label for k, x in zip(model.constants, local, strict=True) if x.op == "number"
-        }
-        schedule, segments, stops = make_schedule(model, dynamics, condition, constants, times)
         first_move, first_point, first_row = len(moves), len(points), len(table)
         marks = np.zeros(schedule.stops.shape, int)
         for (segment, stop), time in np.ndenumerate(schedule.stops):

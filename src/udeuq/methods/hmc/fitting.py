@@ -68,9 +68,9 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
             return standing.watched(chains, run)
 
         if not task.starts and spare_threads() > 1:
-            # The cheap gradient compiles while the first fits are made. Both are remembered.
+            # The moves compile while the first fits are made. Both are remembered.
             first = partial(first_fits, target, task.labels, None, task.runner)
-            spread(call, [first, partial(hamiltonian, target)])
+            spread(call, [first, lambda: hamiltonian(target).compile()])
         for draws in settings.lengths() if automatic else settings.lengths()[:1]:
             parts = runner.apart(
                 groups,

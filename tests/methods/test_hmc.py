@@ -217,11 +217,11 @@ def test_the_fastest_frequency_is_that_of_the_narrowest_direction(decay):
 
 @pytest.mark.parametrize(
     ("typical", "most", "finer", "steps"),
-    [(2, 4096, 2.3, 7.82), (40, 4096, 1.5, 60), (2000, 4096, 1.01, 2020), (40, 30, 1, 40)],
+    [(2, 4096, 3.2, 10.88), (40, 4096, 1.5, 60), (2000, 4096, 1.01, 2020), (40, 30, 1, 40)],
 )
 def test_kept_draws_take_a_few_more_steps_within_the_limit(typical, most, finer, steps):
     width = typical * adaptation.TYPICAL_STEP / adaptation.DURATION
-    step, width = adaptation.for_draws(1.0, width, most, 0)
+    step, width = adaptation.for_draws(1.0, width, most, 20)
     assert (1 / step, adaptation.typical_steps([width], [step])) == pytest.approx((finer, steps))
 
 

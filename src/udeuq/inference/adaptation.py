@@ -17,9 +17,7 @@ DURATION = 1.2  # of a typical trajectory, in the posterior's widest standard de
 TYPICAL_STEP = POWER / (POWER + 1)  # the mean step, as a share of the longest
 # Robbins and Monro's gain decays. At first it does not, since the step may be a thousandfold off.
 FIRST_GAIN, GAIN, GAIN_DECAY = 2.0, 1.5, 0.7
-# Each draw that is kept is also scored, judged and stored, at the cost of about so many cheap
-# gradients, or exact ones. They repay shorter steps, and then a longer way, up to these factors.
-DRAW_COST, EXACT_DRAW_COST, MOST_FINER, MOST_FARTHER = 20, 3, 2.3, 1.7
+MOST_FINER, MOST_FARTHER = 3.2, 1.7  # than in warm-up: a kept draw's steps, and its way
 
 
 def typical_steps(widths: Iterable[float], steps: Iterable[float]) -> float:
@@ -48,14 +46,14 @@ def draw_steps(rng: np.random.Generator, typical: float, most: float) -> int:
     return math.ceil(min(1.5 * typical, most) * (1 + 2 * rng.random()) / 3)
 
 
-def for_draws(step: float, width: float, most: float, level: int) -> tuple[float, float]:
+def for_draws(step: float, width: float, most: float, spare: float) -> tuple[float, float]:
     """Return the step and the width for the draws that are kept, from those of the warm-up.
 
     Short trajectories gain much from a few more steps: they are rejected less often, and so do not
-    stick where the posterior is sharp.
+    stick where the posterior is sharp. The `spare` steps first make it finer, and then longer.
     """
     typical = typical_steps([width], [step])
-    more = min(typical + (EXACT_DRAW_COST if level == EXACT else DRAW_COST), most / 1.5)
+    more = min(typical + spare, most / 1.5)
     finer = min(max(more / typical, 1), MOST_FINER)
     return step / finer, width * min(max(more / typical / finer, 1), MOST_FARTHER)
 

@@ -120,8 +120,8 @@ def start(
                 tuning = tuning._replace(step=step)
             if end == settings.warmup:
                 given = float(tuning.step), float(tuning.width), most_steps(tuning.level)
-                step, width = map(np.array, adaptation.for_draws(*given, tuning.level))
-                tuning = tuning._replace(step=step, width=width)
+                step, width = adaptation.for_draws(*given, system.draw_cost(tuning.level))
+                tuning = tuning._replace(step=np.array(step), width=np.array(width))
         state = HmcState(
             _extend(state.path, path), _extend(state.info, infos), tuning, state.restarts
         )

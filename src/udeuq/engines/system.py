@@ -22,6 +22,8 @@ from udeuq.model.graph import Node, node
 from udeuq.model.reporting.weighing import convolve
 from udeuq.model.symbolic import Model
 
+MANY_STATES = 64
+
 
 @dataclass(frozen=True)
 class System:
@@ -101,6 +103,7 @@ class System:
         times = [np.unique(all_times[all_conditions == i]) for i in used]
         local = localise_all(model, values, [condition.overrides for condition in conditions])
         states, places, status = self._solve(values, used, local, times)
+        many = sum(len(x.roots) for x in queries) >= max(len(model.initial), MANY_STATES)
 
         def at(rows: np.ndarray, when: np.ndarray, variants: np.ndarray) -> dict[Node, Any]:
             when, where = np.nan_to_num(when), np.zeros(len(when), int)
@@ -110,6 +113,8 @@ class System:
                 where[mine] = places[i][np.searchsorted(times[i], when[mine])]
                 for name, leaf in model.inputs.items():
                     inputs[leaf][mine] = condition.covariates[name].at(when[mine], variants[mine])
+            if many:  # one gather compiles far sooner than one for each state
+                return bind_states(model, when, states[where]) | inputs
             return bind_states(model, when, states, where) | inputs
 
         def reply(query: Query, delays: Mapping[Node, Lagged]) -> list[Array]:

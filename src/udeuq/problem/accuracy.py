@@ -55,15 +55,22 @@ class Settled(NamedTuple):
     doubt: Doubt | None = None
 
 
-def tighten(system: System, check: AccuracyCheck, rounds: int = MOST_TIGHTENINGS) -> Settled:
-    """Tighten the solver, at most so many times, until the check passes."""
+def tighten(
+    system: System, check: AccuracyCheck, rounds: int = MOST_TIGHTENINGS, explain: bool = True
+) -> Settled:
+    """Tighten the solver, at most so many times, until the check passes.
+
+    Unless it is to `explain`, a solver that needs no change is not solved again to settle a doubt.
+    """
     if system.model.process:  # its filter chooses its own steps
         return Settled(system)
-    rtol = system.engine.solver.rtol
+    given, rtol = system, system.engine.solver.rtol
     for left in range(rounds * system.engine.solver.tighten, -1, -1):
         reading, reference = check.read(system), check.read(reference_system(system, check.span))
         excess = check.excess(reading, reference, reference)
         if not (excess > 1).any():
+            if system is given and not explain:
+                return Settled(system)
             doubt = _unconfirmed(system, check, reading, excess)
             if system.engine.solver.rtol < rtol:  # which is costly, and atol alone may be to blame
                 cheaper = with_solver(system, rtol=rtol)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from udeuq.config.settings import Solver
@@ -71,7 +70,11 @@ class LikelihoodCheck:
             each = jax.vmap(partial(pointwise_log_likelihood, system, self.rows), (0, None))
             self.programs[solver] = shared_jit(each, fast_compile=True, calls=1)
         data = self.rows.value if self.data is None else self.data
-        return jax.device_get(self.programs[solver](self.free, data))
+        # Few draws are repeated to fill the batch. NaN in their place costs nothing to solve.
+        _, first, places = np.unique(self.free, True, True, axis=0)
+        free = np.where(np.isin(range(len(places)), first)[:, None], self.free, np.nan)
+        terms, status = jax.device_get(self.programs[solver](free, data))
+        return terms[first[places]], status[first[places]]
 
     def excess(self, first: Any, second: Any, reference: Any) -> np.ndarray:
         before, after, right = (x[0].sum(axis=1) for x in (first, second, reference))
@@ -122,14 +125,14 @@ class StateCheck:
             count, length = len(system.conditions), len(times)
             query = grid_query([system.model.quantities[x] for x in self.names], times, count)
 
-            def solve(u: jax.Array) -> jax.Array:
+            def solve(u: jax.Array) -> list[jax.Array]:
                 (states,), _ = system.answer(system.values(u), [query])
-                return jnp.stack(states).reshape(-1, count, length)
+                return [x.reshape(count, length) for x in states]
 
             self.programs[solver] = shared_jit(jax.vmap(solve), fast_compile=True, calls=1)
-        values, sizes = np.split(
-            np.asarray(self.programs[solver](self.free)), [len(self.times)], -1
-        )
+        # XLA would take minutes and gigabytes to compile a stack of hundreds of states.
+        states = np.stack(self.programs[solver](self.free), axis=1)
+        values, sizes = np.split(states, [len(self.times)], -1)
         return States(values, self._allowed(values, sizes, coarse) if dense else None)
 
     def _allowed(self, values: np.ndarray, sizes: np.ndarray, coarse: np.ndarray) -> np.ndarray:
@@ -166,7 +169,7 @@ def tighten_for_starts(system: System, rows: Observations, starts: np.ndarray) -
     if not system.engine.solver.tighten:
         return system
     check = LikelihoodCheck(rows, starts, OF_STARTS)
-    settled = tighten(system, check)
+    settled = tighten(system, check, explain=False)
     if not settled.doubt:
         return settled.system
     # Some start is chaotic or about to blow up, which is no reason to slow every fit down.

@@ -27,6 +27,7 @@ NO_USE = (
     "No job will use the cuda engine. It takes ensembles by the recipes `fast` and `published`, "
     f"and hmc with a group of at least {FEWEST_CHAINS}."
 )
+NOTABLE_SECONDS = 600  # of work that may turn out to be needed
 NO_GPU = (
     "Those jobs will fail: they need an NVIDIA GPU, nvcc and JAX's CUDA build, and on a cluster "
     "`shard_gres` in the profile. Without those, set solver.engine to auto."
@@ -81,6 +82,8 @@ def describe(
         target = build_target(system, observations)
         prices.gradient_seconds[name], status = trial(target)
         yield from prices.lines(name)
+        if (seconds := prices.added_starts(folder)) > NOTABLE_SECONDS:
+            yield f"  added    up to {core_hours(seconds)} more, if too few starts give good fits"
         if _may_fit_again(folder, observations, prices):
             second_fits += (seconds := prices.second_fit(folder))
             yield f"  refit    about {core_hours(seconds)} more, if the residuals are correlated"

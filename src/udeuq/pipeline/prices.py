@@ -54,6 +54,15 @@ class PriceList:
             shares["ensemble"] = starts / settings.section("ensemble").starts
         return SECOND_FIT_COST * sum(x * self.seconds(items[name]) for name, x in shares.items())
 
+    def added_starts(self, folder: ProblemFolder) -> float:
+        """Return the CPU time of the most starts that an unfinished ensemble may add."""
+        works = self.items[folder.inputs.name].get("ensemble", [])
+        if all(x.output in self.finished for x in works):
+            return 0
+        settings, each = folder.inputs.settings.section("ensemble"), self.gradient_seconds
+        seconds = sum(x.cost.price(each.get(x.name)) for x in works if x.rule.makes_shards)
+        return (settings.totals()[-1] / settings.starts - 1) * seconds
+
     def lines(self, name: str) -> Iterator[str]:
         """Yield a line for each item. One that has shards counts those, as `udeuq status` does."""
         for item, works in sorted(self.items[name].items(), key=lambda x: x[0] == OTHER):

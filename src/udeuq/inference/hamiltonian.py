@@ -43,8 +43,8 @@ DIVERGENCE = 1000.0  # of the energy
 POWER = 1.7  # a step's density grows as the power POWER - 1 of its length, up to the longest
 STABLE = 1.8  # the step times the fastest frequency; leapfrog bears 2
 LOCAL_STEPS = 40  # from this many on, measuring that frequency costs little
-# To score, judge and store a draw costs about so many gradients: cheap ones, cheap ones of a model
-# with many conditions, and exact ones.
+# To score, judge and store a draw costs about so many gradients: cheap ones, those of level 0 in
+# a model with many conditions, and exact ones.
 DRAW_COST, LARGE_DRAW_COST, EXACT_DRAW_COST = 36, 18, 3
 WEAVE_STEPS, MOST_WEAVES = 32, 4  # a trajectory is followed by one more weave for so many steps
 
@@ -152,11 +152,11 @@ class Hamiltonian:
         size = max(2 * self._width, self.cheap_gradient.lanes if self.cheap_gradient else 0)
         return [slice(first, first + size) for first in range(0, chains, size)]
 
-    def draw_cost(self, level: int) -> int:
+    def draw_cost(self, level: int) -> float:
         """Return about how many gradients cost as much as all else that a kept draw needs."""
         if level == EXACT:
             return EXACT_DRAW_COST
-        return DRAW_COST if self._width == WIDTH else LARGE_DRAW_COST
+        return DRAW_COST if self._width == WIDTH else LARGE_DRAW_COST / 2 ** (level / 2)
 
     def first_geometry(self, u: np.ndarray) -> Geometry:
         """Return the prior's geometry, with reference inputs that suit the points `u`."""

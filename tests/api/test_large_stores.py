@@ -12,7 +12,7 @@ import xarray as xr
 import udeuq
 from udeuq.results import agreement, rounding, store
 from udeuq.results.rounding import RowRounding, rounded_curves, spread_step, to_share, to_step
-from udeuq.runtime import netcdf, stores
+from udeuq.runtime import stores
 
 MODEL = {
     "states": {"x": 5},
@@ -99,7 +99,7 @@ def test_a_large_store_is_plain_netcdf_and_agrees_with_the_exact_one(tmp_path, m
 
     exact = written(small := tmp_path / "small.nc")
     monkeypatch.setattr(store, "LARGE", 0)
-    monkeypatch.setattr(netcdf, "MANY_LABELS", 30)
+    monkeypatch.setattr(stores, "MANY_LABELS", 30)
     rounded = written(large := tmp_path / "large.nc")
     assert large.stat().st_size < 0.7 * small.stat().st_size
     with h5py.File(small) as first, h5py.File(large) as second:

@@ -39,7 +39,6 @@ from udeuq.report.presenter import Presenter
 from udeuq.report.presenter import read_summaries as read_fits
 from udeuq.report.write import write_report
 from udeuq.results.tables import bands_table, summary_table, to_csv
-from udeuq.runtime.netcdf import LazyVariable
 from udeuq.runtime.stores import open_store
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -331,13 +330,14 @@ def test_free_vectors_weights_and_pointwise_groups_are_never_read(tmp_path, monk
         groups[name] = groups["expected"].rename(x="large")
     save(tmp_path, groups)
     names = set()
-    original = LazyVariable.__getitem__
+    wrapper = xr.backends.h5netcdf_.H5NetCDFArrayWrapper
+    original = wrapper.__getitem__
 
     def recorded(self, key):
-        names.add(self.path.rpartition("/")[2])
+        names.add(self.variable_name)
         return original(self, key)
 
-    monkeypatch.setattr(LazyVariable, "__getitem__", recorded)
+    monkeypatch.setattr(wrapper, "__getitem__", recorded)
     write_chapter(tmp_path, presenters(["ensemble"]))
-    assert {"x", "k"} <= names
+    assert {"nll", "k"} <= names
     assert not {"free", "β_weights", "large"} & names

@@ -3,8 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from udeuq.runtime.netcdf import MANY_LABELS
-from udeuq.runtime.stores import add_groups, open_store, write_store
+from udeuq.runtime.stores import MANY_LABELS, add_groups, open_store, write_store
 
 
 def test_named_groups_are_those_of_the_whole_store(tmp_path):

@@ -27,6 +27,8 @@ from udeuq.runtime.runner import Runner
 from udeuq.runtime.units import Arrays
 from udeuq.runtime.work import Job, Work
 
+SMALL_STORE = 2**25  # bytes, about
+
 log = logging.getLogger("udeuq")
 
 
@@ -67,12 +69,13 @@ def _fit_wider(
     folder: ProblemFolder, prepared: Prepared, method: str, store: Path, runners: Runners
 ) -> None:
     """Make `<name>+correlated` if this store calls for it, and else remove any that is outdated."""
-    from udeuq.runtime.stores import editing
+    from udeuq.runtime.stores import editing, reading
 
     marker, output = refit_marker(folder.path, method), wider_path(folder.path) / f"{method}.nc"
-    with editing(store) as file:
+    with reading(store) as file:
         failed = failing(read_tests(file.attrs)) if METHODS[method].markov else []
-        if inputs := wider_inputs(folder.inputs, prepared.observations, failed):
+    if inputs := wider_inputs(folder.inputs, prepared.observations, failed):
+        with editing(store) as file:
             file.attrs[REFIT] = inputs.name
     output.unlink(missing_ok=True)
     if not inputs:
@@ -131,7 +134,9 @@ def write_result(
         checks = {} if has_chains(inputs.settings.methods) else method.check_groups(*args)
         return method.more_groups(*args) | checks
 
-    with new_store(output) as store:
+    # The shards hold the draws, and each draw will gain values for every row.
+    held = sum(x.stat().st_size for x in shards) * (1 + len(rows) / max(inputs.model.dim, 1))
+    with new_store(output, held <= SMALL_STORE) as store:
 
         def fit(system: System) -> LikelihoodCheck:
             refitter = planned if system is first else planned.tightened(system)

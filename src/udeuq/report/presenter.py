@@ -10,7 +10,7 @@ from udeuq.report.section import Concern, Figure, ReportTable
 from udeuq.report.style import count
 from udeuq.results.quantities import Groups
 from udeuq.results.summary import Summary, groups_of, summarise
-from udeuq.runtime.stores import open_store
+from udeuq.runtime.stores import recall_store
 
 # Before the bands that all methods share, straight after them, or at the chapter's end.
 Place = Literal["first", "bands", "last"]
@@ -102,6 +102,6 @@ def read_summaries(folder: Path, presenters: Mapping[str, Presenter]) -> list[Su
     """Summarise each `<method>.nc` in a problem's folder."""
     fits = []
     for method, presenter in presenters.items():
-        with open_store(folder / f"{method}.nc") as store:
+        with recall_store(folder / f"{method}.nc") as store:
             fits.append(presenter.summarise(method, store))
     return [presenters[fit.method].beside(fit, fits) for fit in fits]

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-import h5py
+import h5netcdf
 import numpy as np
 import xarray as xr
 
@@ -44,7 +44,7 @@ def affordable_draws(system: System, times: np.ndarray, wanted: int) -> int:
 
 
 def write_subjects(
-    file: h5py.File,
+    file: h5netcdf.File,
     model: Model,
     sizes: dict[str, int],
     blocks: list[dict[str, np.ndarray]],

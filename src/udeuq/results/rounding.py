@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from udeuq.evaluation.bands import evenly
-from udeuq.runtime.netcdf import compression
+from udeuq.runtime.stores import compression
 from udeuq.runtime.threads import spread
 
 LARGE = 2**22  # values in the curves and the pointwise groups. A store with fewer is exact.

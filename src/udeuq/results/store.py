@@ -9,7 +9,7 @@ from operator import call
 from pathlib import Path
 from typing import Any
 
-import h5py
+import h5netcdf
 import numpy as np
 import xarray as xr
 
@@ -186,7 +186,7 @@ def data_group(
     return xr.Dataset({"value": ("observation", rows.value)}, coords)
 
 
-def _write_posterior(file: h5py.File, system: System, is_large: bool) -> None:
+def _write_posterior(file: h5netcdf.File, system: System, is_large: bool) -> None:
     """Write the group `posterior`: every draw's natural values, a block at a time."""
     model, source = system.model, file["unconstrained_posterior/free"]
     sizes = dict(zip(("chain", "draw"), source.shape, strict=False))

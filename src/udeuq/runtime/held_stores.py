@@ -1,6 +1,6 @@
-"""Stores in memory, for a caller that would load the whole file as soon as it was written.
+"""Stores in memory, for a caller that would load the whole file, or will write it at once.
 
-The functions of `stores.py` act on these in place of files.
+The functions of `stores.py` act on these in place of files. HDF5 takes a second for any store.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from udeuq.runtime.netcdf import label_encoding
-
 
 class HeldGroup:
-    """A group that is read and written as one of `h5py` is."""
+    """A group that is read and written as one of `h5netcdf` is."""
 
     def __init__(self) -> None:
         self.attrs: dict[str, Any] = {}
@@ -29,8 +27,7 @@ class HeldGroup:
         """Add attributes, and copies of variables, so that no result shares a problem's arrays."""
         for name, x in group.variables.items():
             # Only curves have four axes. They are large, and were solved for this store alone.
-            self.variables[str(name)] = own = x.copy(deep=x.ndim < 4)
-            own.encoding = label_encoding(x) or x.encoding
+            self.variables[str(name)] = x.copy(deep=x.ndim < 4)
         self.coordinates.update(map(str, group.coords))
         self.attrs |= group.attrs
 
@@ -42,7 +39,7 @@ class HeldGroup:
 
 
 class HeldStore:
-    """A store that is read and written as an `h5py.File` is."""
+    """A store that is read and written as an `h5netcdf.File` is."""
 
     def __init__(self) -> None:
         self.attrs: dict[str, Any] = {}
@@ -67,6 +64,10 @@ class HeldStore:
         if name not in (variables := self.groups[group].variables):
             variables[name] = xr.Variable(tuple(sizes), np.zeros([*sizes.values()]), attrs)
         return variables[name]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x.nbytes for group in self.groups.values() for x in group.variables.values())
 
     def tree(self) -> xr.DataTree:
         children = {name: xr.DataTree(x.dataset()) for name, x in self.groups.items()}

@@ -1,9 +1,10 @@
 """A copy of an engine whose solves have a JVP, so that a whole Jacobian costs a few gradients."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -38,7 +39,7 @@ def forward_engine(engine: Engine) -> Forward | None:
     """Return the engine with forward sensitivities, or None if there can be none."""
     if not has_sensitivities(engine):
         return None
-    parts = [_normal_library, partial(_with_jvp, engine)]
+    parts: list[Callable[[], Any]] = [_normal_library, partial(_with_jvp, engine)]
     try:
         library, engine = spread(lambda x: x(), parts)
     except BuildError as failure:  # a node without a compiler, but with the model's kernel cached

@@ -39,11 +39,19 @@ class AdamThenBfgs(Optimiser):
     ) -> tuple[AdamState, StepInfo]:
         # Both stages share one evaluation, so that the model is compiled once.
         point = jnp.where(warming, search.point, search.bfgs.trial)
-        found = self.bfgs.evaluate(point, task, running)
-        return jax.lax.cond(warming, self._after_adam, self._after_bfgs, search, *found)
+        value, gradient, info = self.bfgs.evaluate(point, task, running)
+        after = self._after_adam(search, gradient, info)
+        search, info = choose(warming, after, (search, info))
+
+        def judge(_: Array, given: tuple[BfgsState, StepInfo]) -> tuple[BfgsState, StepInfo]:
+            return self.bfgs.judge(given[0], value, gradient, given[1])
+
+        # A loop of one pass or none leaves BFGS's matrix in place, where a `cond` would copy it.
+        state, info = jax.lax.fori_loop(0, 1 - warming, judge, (search.bfgs, info))
+        return search._replace(bfgs=state), info
 
     def _after_adam(
-        self, search: AdamState, _: Array, gradient: Array, info: StepInfo
+        self, search: AdamState, gradient: Array, info: StepInfo
     ) -> tuple[AdamState, StepInfo]:
         update, moments = self.adam.update(gradient, search.moments)
         onwards = (search.point + update, search.point, moments)
@@ -52,10 +60,6 @@ class AdamThenBfgs(Optimiser):
         failures = search.failed_solves + ~info.is_candidate
         search = AdamState(point, moments, failures, search.bfgs._replace(point=last_good))
         return search, info._replace(gave_up=failures >= MAX_FAILED_SOLVES)
-
-    def _after_bfgs(self, search: AdamState, *found: Any) -> tuple[AdamState, StepInfo]:
-        state, info = self.bfgs.judge(search.bfgs, *found)
-        return search._replace(bfgs=state), info
 
     def restart(self, searches: AdamState) -> AdamState:
         return searches._replace(bfgs=self.bfgs.restart(searches.bfgs))

@@ -1,7 +1,6 @@
 """The normal equations of a least-squares step, and where their Jacobian can be nonzero."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -63,7 +62,7 @@ class NormalEquations:
         slopes = jax.vmap(whiten, (None, 0))(roots, jacobian)
         gradient = jax.vmap(whiten, (None, 0))(scores[None], jacobian).sum(axis=1)
         new, finite = (slopes, slopes @ slopes.T), jnp.isfinite(gradient @ gradient)
-        return *map(partial(jnp.where, finite), new, old or new), gradient
+        return *(jnp.where(finite, x, y) for x, y in zip(new, old or new, strict=True)), gradient
 
     def diagonal(self, curvature: Array) -> Array:
         return jnp.diagonal(curvature)

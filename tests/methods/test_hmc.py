@@ -223,6 +223,7 @@ def test_kept_draws_take_a_few_more_steps_within_the_limit(typical, most, finer,
     width = typical * adaptation.TYPICAL_STEP / adaptation.DURATION
     step, width = adaptation.for_draws(1.0, width, most, 20)
     assert (1 / step, adaptation.typical_steps([width], [step])) == pytest.approx((finer, steps))
+    assert adaptation.careful(1.0, min(typical, most), most, 20)[1] <= min(2 * typical, most)
 
 
 @pytest.mark.parametrize("accept", ["exact", "cheap"])

@@ -58,6 +58,16 @@ def for_draws(step: float, width: float, most: float, spare: float) -> tuple[flo
     return step / finer, width * min(max(more / typical / finer, 1), MOST_FARTHER)
 
 
+def careful(step: float, steps: int, most: float, spare: float) -> tuple[float, int]:
+    """Return the step and the steps of a kept draw that also takes a finer grid.
+
+    A short trajectory gets twice the steps at a third of the size, which frees a chain from the
+    sharpest corners.
+    """
+    more = max(int(min(steps, 2 * spare, most - steps)), 0)
+    return step / (1 + 2 * more / steps), steps + more
+
+
 def draw_level(rng: np.random.Generator, level: int) -> int:
     """Return `level`, or now and then a finer grid, which frees a chain from where it is poor."""
     chance = rng.random()

@@ -76,16 +76,18 @@ def start(
         at: Points, tuning: Tuning, flows: list[tuple[slice, Flow]], iterations: range
     ) -> list[tuple[Points, HmcInfo]]:
         """Return the outcome of each iteration. Parts of the group may be on different cores."""
-        step = float(tuning.step)
-        typical = adaptation.typical_steps([float(tuning.width)], [step])
+        typical = adaptation.typical_steps([float(tuning.width)], [float(tuning.step)])
+        most, spare = most_steps(tuning.level), system.draw_cost(tuning.level)
 
         def of_part(given: tuple[slice, Flow]) -> list[tuple[Points, HmcInfo]]:
             part, flow = given
             here, rows = Points(*(x[part] for x in at)), []
             for i in iterations:
                 rng = np.random.default_rng([seed, i])
-                steps = adaptation.draw_steps(rng, typical, most_steps(tuning.level))
+                step, steps = float(tuning.step), adaptation.draw_steps(rng, typical, most)
                 level = adaptation.draw_level(rng, tuning.level)
+                if level != tuning.level and i >= settings.warmup:
+                    step, steps = adaptation.careful(step, steps, most, spare)
                 rng = np.random.default_rng([seed, i, part.start]) if part.start else rng
                 rows.append(system.move(rng, here, level, flow, step, steps))
                 here = rows[-1][0]

@@ -87,7 +87,7 @@ def interweaving(system: System) -> Interweaving | None:
             * (LONGEST / SHORTEST) ** ((sweeps + size) / SWEEPS)
             * jnp.sign(side - 0.5)
         )
-        start = (u, -np.inf, -np.inf)
+        start: Any = (u, -np.inf, -np.inf)
         end = jax.lax.scan(step, start, (coordinates, lengths, jnp.log(accept)))[0]
         return end[0], end[1]
 

@@ -70,7 +70,7 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
         if not task.starts and spare_threads() > 1:
             # The moves compile while the first fits are made. Both are remembered.
             first = partial(first_fits, target, task.labels, None, task.runner)
-            spread(call, [first, lambda: hamiltonian(target).compile()])
+            spread(call, [first, partial(_compile_moves, target)])
         for draws in settings.lengths() if automatic else settings.lengths()[:1]:
             parts = runner.apart(
                 groups,
@@ -107,6 +107,10 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
         return arrays, facts | {"attrs": {"hmc": attrs}}
 
     return fit
+
+
+def _compile_moves(target: Target) -> None:
+    hamiltonian(target).compile()
 
 
 def _gradient(target: Target, settings: Hmc, arrays: Arrays) -> str:

@@ -38,7 +38,7 @@ from udeuq.problem.window import read_window, withdraw
 from udeuq.runtime.work import digest
 
 # Raise this when a change to the code changes results, so that old shards are not mixed with new.
-ALGORITHM_VERSION = 7
+ALGORITHM_VERSION = 8
 # Fields of `Observations` that no job gets, and those that only describe the rows. Any other is
 # frozen, and is part of the identity of each fit.
 AS_READ, DESCRIPTIVE = ("spelling", "tally"), ("origin", "source", "notes")

@@ -25,7 +25,7 @@ predict.against: "[Figures](../guides/figures.md#against-a-state) of a quantity 
 ensemble: "The [ensemble](../guides/ensemble.md)"
 ensemble.starts: "How many fits. The 95% band of n members covers about 95% × (n − 1)/(n + 1)"
 ensemble.starts_per_shard: "Starts per shard. The default, `auto`, divides them among the cores, at most 256 to a rank, or gives a [GPU](../guides/cluster.md#gpus) thousands. Starts are fitted 16 at a time, so multiples of 16 waste least"
-ensemble.max_starts: "While fewer than 20 are kept, the starts are [doubled](../guides/ensemble.md#added-starts), up to this many. `auto` is four times `starts`, or just `starts` if that is under 20"
+ensemble.max_starts: "While fewer than 20 are kept, the starts are [doubled](../guides/ensemble.md#added-starts), up to this many. `auto` is four times `starts`, or just `starts` if that is under 20. A search for [one optimum](../guides/ensemble.md#multistart) stops once 3 starts reach it"
 ensemble.scheme: "What makes the members differ"
 ensemble.recipe: "[Which optimisers run](../guides/ensemble.md#recipes), and their defaults. `auto` tries them. The default is `fast` if `adam` or `bfgs` is given, and `published` for `multistart`"
 ensemble.validation: "Only for `multistart`: the share of time points held out, rounded to at least one unless it is 0"

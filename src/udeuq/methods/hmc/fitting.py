@@ -1,9 +1,9 @@
 """One job's groups of chains, for a set number of draws or until they have converged."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import call
 from pkgutil import resolve_name
 
 import numpy as np
@@ -69,8 +69,10 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
 
         if not task.starts and spare_threads() > 1:
             # The moves compile while the first fits are made. Both are remembered.
-            first = partial(first_fits, target, task.labels, None, task.runner)
-            spread(call, [first, partial(_compile_moves, target)])
+            first: Callable[[], object] = partial(
+                first_fits, target, task.labels, None, task.runner
+            )
+            spread(lambda x: x(), [first, lambda: hamiltonian(target).compile()])
         for draws in settings.lengths() if automatic else settings.lengths()[:1]:
             parts = runner.apart(
                 groups,
@@ -107,10 +109,6 @@ def fitter(settings: Hmc, prepared: Prepared) -> Fitter:
         return arrays, facts | {"attrs": {"hmc": attrs}}
 
     return fit
-
-
-def _compile_moves(target: Target) -> None:
-    hamiltonian(target).compile()
 
 
 def _gradient(target: Target, settings: Hmc, arrays: Arrays) -> str:

@@ -30,6 +30,7 @@ UNOPTIMISED = LIGHTLY_OPTIMISED | {"xla_backend_optimization_level": 0}
 # To optimise an operation takes about as long as it would save on so many numbers.
 REPAYING_NUMBERS = 1_000_000
 UNKNOWN_PASSES = 1000  # of a loop within a program
+AT_MOST_ONCE = "at_most_once"  # the scope of a loop that makes one pass or none
 MOST_PROGRAMS = 64  # that outlast their problems; a fit needs about 20
 # JAX's settings that a program depends on.
 SETTINGS = ("jax_enable_x64", "jax_disable_most_optimizations", "jax_numpy_rank_promotion")
@@ -154,6 +155,12 @@ def shared_jit(
     return _Compiled(function, CompileEffort(fast_compile, light, calls))
 
 
+def unless(skip: Any, function: Callable[[Any], Any], state: Any) -> Any:
+    """Return `function(state)`, or `state` if `skip`. A `cond` would copy what does not change."""
+    with jax.named_scope(AT_MOST_ONCE):
+        return jax.lax.fori_loop(0, 1 - skip, lambda _, x: function(x), state)
+
+
 def forget_programs() -> None:
     """Have later functions traced afresh, as is needed once the code that they call has changed."""
     with _COMPILING:
@@ -201,7 +208,8 @@ def _sizes(jaxpr: Any, outermost: bool = False) -> Iterator[int]:
     """Yield about how many numbers each operation works on, in one call."""
     for equation in jaxpr.eqns:
         name, inner = equation.primitive.name, list(jaxprs_in_params(equation.params))
-        passes = UNKNOWN_PASSES if name == "while" and not outermost else 1
+        repeats = name == "while" and AT_MOST_ONCE not in str(equation.source_info.name_stack)
+        passes = UNKNOWN_PASSES if repeats and not outermost else 1
         passes = equation.params["length"] if name == "scan" else passes
         yield from (passes * size for x in inner for size in _sizes(x))
         if not inner:

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from udeuq.inference.compiling import unless
 from udeuq.inference.optimise.bfgs import Bfgs, BfgsState
 from udeuq.inference.optimise.driver import Optimiser, StepInfo
 from udeuq.inference.target import choose
@@ -43,11 +43,10 @@ class AdamThenBfgs(Optimiser):
         after = self._after_adam(search, gradient, info)
         search, info = choose(warming, after, (search, info))
 
-        def judge(_: Array, given: tuple[BfgsState, StepInfo]) -> tuple[BfgsState, StepInfo]:
+        def judge(given: tuple[BfgsState, StepInfo]) -> tuple[BfgsState, StepInfo]:
             return self.bfgs.judge(given[0], value, gradient, given[1])
 
-        # A loop of one pass or none leaves BFGS's matrix in place, where a `cond` would copy it.
-        state, info = jax.lax.fori_loop(0, 1 - warming, judge, (search.bfgs, info))
+        state, info = unless(warming, judge, (search.bfgs, info))
         return search._replace(bfgs=state), info
 
     def _after_adam(

@@ -353,4 +353,5 @@ def test_a_change_to_an_included_header_compiles_the_kernel_again(tmp_path, monk
     source += "EXPORT int answer() { return ANSWER; }"
     assert ctypes.CDLL(build.build(source)).answer() == 1
     header.write_text("#define ANSWER 2")
+    build.read_headers.cache_clear()  # as in the next process
     assert ctypes.CDLL(build.build(source)).answer() == 2

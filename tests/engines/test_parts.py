@@ -59,10 +59,11 @@ def test_a_part_that_cannot_be_built_is_explained_and_tried_again(last_state, mo
     wrapper.write_text(working)
 
     header = build.HEADERS / "native/solver.h"
-    header.write_text((text := header.read_text()) + "\n")
+    changed = header.stat().st_mtime_ns
+    os.utime(header, ns=(0, changed + 10**9))
     with pytest.raises(RuntimeError, match="files changed while it ran"):
         slope(0.0)
-    header.write_text(text)
+    os.utime(header, ns=(0, changed))
 
     monkeypatch.setenv("CXX", "no-such-compiler")  # a part takes its kernel's
     assert slope(0.0) == pytest.approx(np.exp(-1), abs=1e-5)

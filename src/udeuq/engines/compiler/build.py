@@ -1,6 +1,7 @@
 """Compiling a kernel for this processor, once."""
 
 import ctypes
+import functools
 import hashlib
 import os
 import platform
@@ -47,16 +48,10 @@ def build(source: str) -> Path:
 
 def builder() -> Callable[[str], Path]:
     """Return `build` with the compiler that is named now, for libraries that must match."""
-    named, headers = os.environ.get("CXX"), _headers()
+    named = os.environ.get("CXX")
     missing = "no C++ compiler was found. Install g++ or clang++, or name one in CXX"
     tools = Toolchain(find_compiler(), [*FLAGS, "-x", "c++"], "CXX", missing, "C++17 compiler")
-
-    def build_matching(source: str) -> Path:
-        if _headers() != headers:
-            raise BuildError("udeuq's files changed while it ran. Start it again")
-        return compile_once(source, repr((source, named, tools.flags)), tools)
-
-    return build_matching
+    return lambda source: compile_once(source, repr((source, named, tools.flags)), tools)
 
 
 def compile_once(source: str, key: str, tools: Toolchain) -> Path:
@@ -64,7 +59,8 @@ def compile_once(source: str, key: str, tools: Toolchain) -> Path:
 
     `key` says all that the library depends on, apart from udeuq's headers and XLA's.
     """
-    name = _digest(repr((key, _headers(), jaxlib.__version__)).encode())
+    headers, times = read_headers(HEADERS)
+    name = _digest(repr((key, headers, jaxlib.__version__)).encode())
     caches = cache_folders("kernels")
     # Several may be there: one that was built under another compiler module may not load here.
     for library in (x for cache in caches for x in sorted(cache.glob(f"{name}-*.so"))):
@@ -72,6 +68,9 @@ def compile_once(source: str, key: str, tools: Toolchain) -> Path:
             return library
     if not (compiler := tools.command):
         raise BuildError(tools.missing)
+    # The new library would match neither its name nor those that are loaded.
+    if any(x.stat().st_mtime_ns != time for x, time in times.items()):
+        raise BuildError("udeuq's files changed while it ran. Start it again")
     flags = ["-isystem", jax.ffi.include_dir(), "-I", str(HEADERS), *tools.flags]
     try:
         caches[-1].mkdir(parents=True, exist_ok=True)
@@ -106,9 +105,11 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:24]
 
 
-def _headers() -> str:
-    """Return the digest of udeuq's headers."""
-    return _digest(b"\0".join(x.read_bytes() for x in sorted(HEADERS.rglob("*.h"))))
+@functools.cache
+def read_headers(folder: Path) -> tuple[str, dict[Path, int]]:
+    """Return the digest of the headers as this process first saw them, and when each changed."""
+    times = {x: x.stat().st_mtime_ns for x in sorted(folder.rglob("*.h"))}
+    return _digest(b"\0".join(x.read_bytes() for x in times)), times
 
 
 def _fault(library: Path) -> str:

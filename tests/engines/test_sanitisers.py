@@ -102,7 +102,8 @@ def sensitivities(folder):
 
 
 def trajectories(folder, text, table):
-    problem = load(folder, text, table, engine="diffrax", solver={"method": "explicit"})
+    keys = {"solver": {"method": "explicit"}, "data": {"irregular": True}}
+    problem = load(folder, text, table, engine="diffrax", **keys)
     cheap, u = CheapGradient(problem._system, problem._observations), free_vectors(problem)
     u[1, 0], u[3, 0] = 6, 30  # which take substeps, and overflow
     cheap.threads = lambda *_: (2, 2)

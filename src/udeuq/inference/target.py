@@ -67,6 +67,7 @@ class Target:
     # An optimum inflates such a scale, since the weights can then shrink.
     is_scale: np.ndarray | None = None
     is_scaled: np.ndarray | None = None
+    is_level: np.ndarray | None = None  # the parameters about which learned terms vary
 
     # Optional, to make Hamiltonian moves faster.
     structure: "HmcStructure | None" = None

@@ -102,10 +102,12 @@ def build_target(system: System, observations: Observations) -> Target:
     """Return the posterior in the form that methods take, which knows no ODE."""
     system = smooth_system(system, observations)
     model = system.model
-    is_scale, is_scaled = np.zeros((2, model.dim), bool)
+    is_scale, is_scaled, is_level = np.zeros((3, model.dim), bool)
     for name, term in model.terms.items():
         is_scaled[model.weight_slices[name]] = name not in model.networks
         is_scale[[list(model.parameters).index(x) for x in term.scales]] = True
+    levels = {f"{name}_level" for name in model.outputs}
+    is_level[: len(model.parameters)] = [x in levels for x in model.parameters]
     return Target(
         dim=model.dim,
         log_likelihood=partial(log_likelihood, system, observations),
@@ -120,6 +122,7 @@ def build_target(system: System, observations: Observations) -> Target:
         structure=ProblemStructure(system, observations),
         is_scale=is_scale,
         is_scaled=is_scaled,
+        is_level=is_level,
         interweaving=interweaving(system),
         scoring=ProblemScoring(system, observations, np.arange(model.dim)),
         dependence=_dependence(model),

@@ -109,7 +109,7 @@ def slot_target(system: System, rows: Observations, slots: Slots) -> Target:
     is_noise = np.append(whole.noise.is_noise[slots.other_places], none[slots.cuts[0] :])
     target = replace(
         whole, dim=slots.dim, prior_quantiles=quantiles, is_weight=none, is_scaled=none,
-        noise=whole.noise._replace(is_noise=is_noise), scoring=scoring,
+        is_level=none, noise=whole.noise._replace(is_noise=is_noise), scoring=scoring,
     )  # fmt: skip
     scoring.normal = scores_and_slopes(target)
     return target

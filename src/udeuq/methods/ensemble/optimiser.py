@@ -66,17 +66,18 @@ class RecipeDriver(BlockDriver):
         """Return fits from the rows of `points[row, dim]` that have a generator.
 
         A network starts at zero output, under which a solution may blow up: it may be the loss
-        term. Such a start moves its weights in a direction drawn from their prior.
+        term. Such a start moves its weights and levels in a direction drawn from their prior.
         """
         target, wanted = self.target, np.isin(np.arange(len(points)), list(rngs))
         tried, failures = points.copy(), np.zeros(len(points), np.int32)
+        moving = target.is_weight if target.is_level is None else target.is_weight | target.is_level
         block = self.start(points, tasks, wanted, self.limit)
         for attempt in range(OTHER_NETWORKS if target.is_weight.any() else 0):
             stepped = self.advance(block, 1)
             if not (rows := np.flatnonzero(stepped.fits.record.status)).size:
                 block = stepped
                 break
-            shift = FIRST_SHIFT * SHIFT_GROWTH**attempt * target.is_weight
+            shift = FIRST_SHIFT * SHIFT_GROWTH**attempt * moving
             for row in rows.tolist():
                 draws = target.prior_quantiles(rngs[row].random((2, target.dim)))
                 tried[row] = points[row] + shift * np.subtract(*draws)

@@ -267,7 +267,7 @@ def test_a_network_in_a_petab_problem_learns_the_missing_rate(tmp_path):
         "adam": {"steps": 50},
         "bfgs": {"steps": 100},
     }
-    network = {"inputs": "A", "hidden": 2, "bounds": [0, 2]}
+    network = {"inputs": "A", "hidden": 2, "bounds": [0, 2], "weight_prior": "normal(0, sqrt(3))"}
     config = write_petab(
         tmp_path,
         observables=f"{OBSERVABLES}\ny | A | 0.01",

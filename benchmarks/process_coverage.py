@@ -36,7 +36,7 @@ import udeuq
 from udeuq.api.problem import Problem
 from udeuq.data.queries import grid_query
 from udeuq.engines.particles.system import Effort, StochasticSystem, stochastic_system
-from udeuq.inference.hamiltonian import in_blocks
+from udeuq.inference.blocks import in_blocks
 from udeuq.methods import METHODS
 from udeuq.methods.base import Task
 from udeuq.methods.hmc import exact

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from udeuq.inference import metric
+from udeuq.inference.blocks import WIDTH, in_blocks
 from udeuq.inference.compiling import shared, shared_jit
 from udeuq.inference.geometry import (
     REFERENCE_INPUTS,
@@ -26,13 +26,11 @@ from udeuq.inference.geometry import (
     TrajectoryStart,
     diagonal_geometry,
     make_layout,
-    runaway,
 )
+from udeuq.inference.leapfrog import exact_leapfrog
 from udeuq.inference.target import Target, to_numpy
 
-WIDTH = 16  # chains in a block
 MOST_PARTED = 128  # a group of more chains moves as one, which a GPU needs
-USUAL_MOVES = 2000  # of a chain, which set how hard the compiler works
 EXACT = -1
 # A grid beyond the first of these ranges costs more than the exact gradient, unless it is thinned.
 EVEN, UNEVEN = range(11), range(11, 15)
@@ -68,37 +66,6 @@ class HmcInfo(NamedTuple):
     failed: np.ndarray  # whether the trajectory ended where the solve fails
 
 
-def in_blocks(
-    function: Any, width: int = WIDTH, each: Callable[..., Iterable[Any]] = map, hot: bool = False
-) -> Any:
-    """Return `function` mapped over rows, a block at a time, so that no row's bits need another.
-
-    `each` maps over the blocks. A `hot` function is called in every move, and is optimised.
-    """
-    mapped = shared_jit(
-        lambda rows, *rest: jax.vmap(lambda x: function(x, *rest))(rows),
-        fast_compile=True,
-        calls=0 if hot else USUAL_MOVES * WIDTH // width,
-        light=hot,
-    )
-
-    def over(rows: np.ndarray, *rest: Any) -> Any:
-        blocks = rows[None]
-        if len(rows) != width:
-            blocks = np.empty((-(-len(rows) // width), width, *rows.shape[1:]))
-            flat = blocks.reshape(-1, *rows.shape[1:])
-            flat[: len(rows)], flat[len(rows) :] = rows, np.nan
-        if len(blocks) == 1:  # as in each move, whose time is mostly Python's
-            found = mapped(blocks[0], *rest)
-            if not isinstance(found, tuple):
-                return np.array(found)[: len(rows)]
-            return tuple(np.array(x)[: len(rows)] for x in found)
-        parts = each(lambda x: to_numpy(mapped(x, *rest)), blocks)
-        return jax.tree.map(lambda *x: np.concatenate(x)[: len(rows)], *parts)
-
-    return over
-
-
 class Hamiltonian:
     """The compiled densities and trajectories of one target. Get it from `hamiltonian`."""
 
@@ -119,7 +86,7 @@ class Hamiltonian:
             self._each,
             hot=True,
         )
-        self._exact = shared_jit(partial(_exact_leapfrog, target, self.layout))
+        self._exact = shared_jit(partial(exact_leapfrog, target, self.layout))
         if weaving := target.interweaving:
             width = min(2 * self._width, WIDTH)  # it has no solves to fill a call
             self._weave = in_blocks(
@@ -370,47 +337,3 @@ def _error(cheap: np.ndarray, exact: np.ndarray, beta: Any) -> float:
         error = np.nan_to_num(beta * (cheap - exact), nan=1e9, neginf=1e9, posinf=1e9)
     usual = np.median(error)
     return float(np.quantile(np.abs(error - usual), 0.9)) if abs(usual) < 10 else np.inf
-
-
-def _exact_leapfrog(
-    target: Target, layout: Any, rows: list[Array], reference_inputs: Array, steps: Array
-) -> TrajectoryEnd:
-    """Return the trajectories that the cheap kernel would make, but on the exact gradient."""
-    block, pivots = layout
-
-    def one(u: Array, momentum: Array, step: Array, beta: Array, *rest: Array) -> TrajectoryEnd:
-        shift, matrix, scales, shear = rest
-
-        def velocity(p: Array) -> Array:
-            return (scales * p).at[block].set(matrix @ p[block])
-
-        def offset(z: Array) -> Array:
-            if not (target.structure and pivots.size):
-                return 0 * z
-            return (
-                jnp.zeros_like(z)
-                .at[pivots]
-                .set(shear @ target.structure.features(z, reference_inputs))
-            )
-
-        def log_density(z: Array) -> Array:
-            at = z + offset(z)
-            return beta * target.log_likelihood(at) + target.log_prior(at)
-
-        def leapfrog(i: Array, state: TrajectoryEnd) -> TrajectoryEnd:
-            z, momentum, taken = state
-            pull = jax.grad(log_density)(z)
-            push = (scales * pull).at[block].set(pull[block] @ matrix)
-            momentum += jnp.where((i == 0) | (i == steps), 0.5, 1) * step * push
-            sound = momentum @ momentum < runaway(target.dim)
-            # A chain that has diverged asks for NaN, which costs nothing.
-            onwards = jnp.where(sound, z + step * velocity(momentum), jnp.nan)
-            return TrajectoryEnd(
-                jnp.where(i < steps, onwards, z), momentum, taken + (sound & (i < steps))
-            )
-
-        first = TrajectoryEnd(u - offset(u) + velocity(shift), momentum, 0.0)
-        end = jax.lax.fori_loop(0, steps + 1, leapfrog, first)
-        return end._replace(position=end.position + offset(end.position))
-
-    return jax.vmap(one)(*rows)

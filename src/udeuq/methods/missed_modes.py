@@ -7,7 +7,7 @@ import xarray as xr
 from jax import Array
 
 from udeuq.evaluation.bands import evenly
-from udeuq.inference.hamiltonian import in_blocks
+from udeuq.inference.blocks import in_blocks
 from udeuq.inference.target import Target
 from udeuq.model.symbolic import Model
 

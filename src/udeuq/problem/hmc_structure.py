@@ -13,9 +13,9 @@ from udeuq.data.observations import Observations
 from udeuq.data.queries import Query
 from udeuq.engines.compiler.build import BuildError
 from udeuq.engines.system import System
+from udeuq.inference.blocks import WIDTH
 from udeuq.inference.compiling import shared, shared_jit
 from udeuq.inference.geometry import MAX_BLOCK, REFERENCE_INPUTS
-from udeuq.inference.hamiltonian import WIDTH
 from udeuq.model.evaluate import evaluate
 from udeuq.model.families import FAMILIES
 from udeuq.model.pivots import find_features

@@ -19,7 +19,7 @@ from udeuq.errors import NoDrawsError, StoppedError
 from udeuq.evaluation.convergence import convergence
 from udeuq.evaluation.forecasts import FEWEST_EFFECTIVE, LEVELS, MOST_RHAT
 from udeuq.evaluation.serial import failing
-from udeuq.inference.hamiltonian import in_blocks
+from udeuq.inference.blocks import in_blocks
 from udeuq.methods import METHODS
 from udeuq.methods.base import Method, Task
 from udeuq.methods.ensemble.settings import FEWEST_MEMBERS

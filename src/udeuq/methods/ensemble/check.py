@@ -12,7 +12,7 @@ import xarray as xr
 from udeuq.evaluation.bands import evenly
 from udeuq.evaluation.convergence import convergence
 from udeuq.evaluation.density import discrepancy
-from udeuq.inference.hamiltonian import WIDTH
+from udeuq.inference.blocks import WIDTH
 from udeuq.methods.ensemble.settings import FEWEST_MEMBERS
 from udeuq.methods.hmc import sampler
 from udeuq.methods.hmc.settings import Hmc

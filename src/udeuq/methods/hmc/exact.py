@@ -19,8 +19,9 @@ import numpy as np
 from udeuq.engines.particles.system import Effort, StochasticSystem
 from udeuq.evaluation.bands import evenly
 from udeuq.evaluation.convergence import Convergence
+from udeuq.inference.blocks import in_blocks
 from udeuq.inference.compiling import shared
-from udeuq.inference.hamiltonian import EXACT, in_blocks
+from udeuq.inference.hamiltonian import EXACT
 from udeuq.inference.target import Result, Run
 from udeuq.methods.base import Fitter, Task
 from udeuq.methods.hmc.fitting import FREE, fitter

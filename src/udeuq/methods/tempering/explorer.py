@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from udeuq.inference import adaptation
+from udeuq.inference.blocks import WIDTH
 from udeuq.inference.geometry import Flow, Geometry, Sample
-from udeuq.inference.hamiltonian import WIDTH, HmcInfo, Points, hamiltonian
+from udeuq.inference.hamiltonian import HmcInfo, Points, hamiltonian
 from udeuq.inference.target import Chain, Target
 from udeuq.methods.tempering import ladder
 from udeuq.methods.tempering.settings import Tempering
